@@ -1,0 +1,148 @@
+import json
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.auth import admin as auth_admin
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from ailab.core import actions
+from ailab.core.admin_base import ReadOnlyAdmin, visitor
+from ailab.core.audit import Event
+from ailab.core.models import AuditEntry, ExecutionProfile, Token, User
+from ailab.core.permissions import Permission
+from ailab.core.roles import Role
+from ailab.core.templatetags.ailab import revealed
+from ailab.core.text import shorten
+
+admin.site.disable_action("delete_selected")
+admin.site.unregister(Group)
+
+
+@admin.register(User)
+class UserAdmin(auth_admin.UserAdmin[User]):
+    list_display = ["username", "role_names", "profile", "is_active", "last_login"]
+    list_filter = ["groups", "profile", "is_active"]
+    list_select_related = ["profile"]
+    filter_horizontal = ["user_permissions"]
+    fieldsets = [
+        (None, {"fields": ["username", "password", "is_active", "groups", "profile"]}),
+        (
+            _("Advanced"),
+            {"fields": ["is_staff", "is_superuser", "user_permissions"], "classes": ["collapse"]},
+        ),
+    ]
+    add_fieldsets = (
+        (None, {"fields": ["username", "groups", "profile", "usable_password", "password1", "password2"]}),
+    )
+
+    @admin.display(description=_("roles"))
+    def role_names(self, user: User) -> str:
+        return ", ".join(user.roles)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
+        return super().get_queryset(request).prefetch_related("groups")
+
+    def save_model(self, request: HttpRequest, user: User, form: Any, change: bool) -> None:
+        if "groups" in form.changed_data:
+            names = {group.name for group in form.cleaned_data["groups"]}
+            user.is_staff |= any(role.uses_admin for role in Role if role in names)
+        super().save_model(request, user, form, change)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """A user's tokens go with the user, although they cannot be deleted one by one."""
+        deleted, counts, _lacking, protected = super().get_deleted_objects(objs, request)
+        return deleted, counts, set(), protected
+
+
+@admin.register(Group)
+class RoleAdmin(auth_admin.GroupAdmin):
+    """The four built-in roles are defined in code. Other groups are the operator's."""
+
+    def has_change_permission(self, request: HttpRequest, obj: Group | None = None) -> bool:
+        return not (obj and obj.name in list(Role)) and super().has_change_permission(request, obj)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Group | None = None) -> bool:
+        return not (obj and obj.name in list(Role)) and super().has_delete_permission(request, obj)
+
+
+@admin.register(ExecutionProfile)
+class ExecutionProfileAdmin(admin.ModelAdmin[ExecutionProfile]):
+    list_display = ["name", "allow_shell", "allow_write", "max_timeout"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: ExecutionProfile | None = None) -> list[str]:
+        return ["name"] if obj else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: ExecutionProfile | None = None) -> bool:
+        is_default = obj is not None and obj.name == ExecutionProfile.DEFAULT
+        return not is_default and super().has_delete_permission(request, obj)
+
+
+@admin.register(Token)
+class TokenAdmin(admin.ModelAdmin[Token]):
+    list_display = ["__str__", "user", "state", "created_at", "expires_at", "last_used_at"]
+    list_display_links = None
+    list_select_related = ["user"]
+    search_fields = ["user__username", "prefix"]
+    actions = ["revoke"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
+        return obj is None and super().has_change_permission(request)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, token: Any, form: Any, change: bool) -> None:
+        stored, token.secret = actions.create_token(
+            token.user, actor=visitor(request), expires_at=token.expires_at
+        )
+        token.pk, token.prefix = stored.pk, stored.prefix
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:
+        # Shown in this response only: a message would put the secret into a cookie.
+        context = {**self.admin_site.each_context(request), "title": _("New token"), "token": obj}
+        return TemplateResponse(request, "admin/core/token/created.html", context)
+
+    @admin.action(description=_("Revoke the selected tokens"), permissions=["change"])
+    def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
+        for token in tokens:
+            actions.revoke_token(token, actor=visitor(request))
+        self.message_user(request, _("Revoked."))
+
+
+class EventFilter(admin.SimpleListFilter):
+    """Lists the known events, where Django's own filter would scan the whole trail for them."""
+
+    title = _("event")
+    parameter_name = "event_type"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(event, event) for event in Event]
+
+    def queryset(self, request: HttpRequest, entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
+        return entries.filter(event_type=self.value()) if self.value() else entries
+
+
+@admin.register(AuditEntry)
+class AuditEntryAdmin(ReadOnlyAdmin[AuditEntry]):
+    needs = Permission.READ_AUDIT
+    ordering = ["-seq"]
+    list_display = ["seq", "timestamp", "event_type", "actor", "subject"]
+    list_display_links = ["seq", "event_type"]
+    list_filter = [EventFilter, "timestamp"]
+    search_fields = ["body"]
+    fields = ["seq", "timestamp", "event_type", "actor", "record"]
+
+    @admin.display(description=_("about"))
+    def subject(self, entry: AuditEntry) -> str:
+        payload = entry.record["payload"]
+        subject = next((payload[key] for key in ("command", "name", "user", "mode") if key in payload), "")
+        return revealed(shorten(str(subject), 100))
+
+    @admin.display(description=_("record"))
+    def record(self, entry: AuditEntry) -> str:
+        return format_html("<pre>{}</pre>", revealed(json.dumps(entry.record, indent=2, ensure_ascii=False)))

@@ -1,0 +1,62 @@
+import os
+import shutil
+from collections.abc import Iterator
+
+from celery import current_app
+from django.conf import settings
+from django.db import DatabaseError, connection
+from kombu.exceptions import OperationalError
+
+from ailab.core.database import unapplied_migrations
+from ailab.core.doctor import Finding, checkup, error, ok, warning
+from ailab.core.files import is_locked
+from ailab.core.supervisor import lock_path
+
+LOW_DISK = 200 * 1024 * 1024
+
+
+@checkup
+def state_folder() -> Iterator[Finding]:
+    home = settings.AILAB.home
+    if not os.access(home, os.W_OK):
+        yield error(f"{home} is not writable. Run AI-LAB as its owner, or set AILAB_HOME.")
+    elif shutil.disk_usage(home).free < LOW_DISK:
+        yield warning(f"The disk of {home} is nearly full. Free some space.")
+    elif home.stat().st_mode & 0o077:
+        yield warning(f"Other users can open {home}. Run: chmod 700 {home}")
+    else:
+        yield ok(str(home))
+
+
+@checkup
+def database() -> Iterator[Finding]:
+    try:
+        if count := unapplied_migrations():
+            yield warning(f"{count} migrations are not applied. `ailab up` applies them.")
+        else:
+            yield ok(f"{connection.display_name}, up to date")
+    except DatabaseError as problem:
+        yield error(f"{str(problem).strip()}. Check AILAB_DATABASE_URL, or the file in the state folder.")
+
+
+@checkup
+def broker() -> Iterator[Finding]:
+    if not settings.AILAB.redis_url:
+        yield ok("Embedded, in the state folder")
+        return
+    try:
+        with current_app.connection_for_write() as link:
+            link.ensure_connection(max_retries=0)
+        yield ok("Redis")
+    except OperationalError as problem:
+        yield error(f"Redis does not answer ({problem}). Start it, or correct AILAB_REDIS_URL.")
+
+
+@checkup
+def server() -> Iterator[Finding]:
+    if is_locked(lock_path()):
+        yield ok("`ailab up` is running")
+    else:
+        yield warning("`ailab up` is not running on this state folder, so approved commands wait.")
+    if settings.AILAB.public_url.startswith("http:"):
+        yield warning("AILAB_PUBLIC_URL is plain HTTP: others on the network can read passwords and tokens.")

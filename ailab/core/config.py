@@ -1,0 +1,154 @@
+"""What an operator can set: from the environment, or else from `ailab.env` in the state folder."""
+
+import os
+import secrets
+import zoneinfo
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+
+from ailab.core.errors import Misconfigured
+from ailab.core.files import create_once
+
+DEFAULT_PORT = 8084
+
+
+@dataclass(frozen=True)
+class Source:
+    """Typed readers over raw settings. An empty value counts as unset."""
+
+    values: Mapping[str, str]
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.values.get(f"AILAB_{name}", "").strip() or default
+
+    def items(self, name: str, default: str = "") -> tuple[str, ...]:
+        return tuple(item.strip() for item in self.text(name, default).split(",") if item.strip())
+
+    def choice(self, name: str, *choices: str) -> str:
+        if (value := self.text(name, choices[0]).lower()) not in choices:
+            raise self.error(name, " or ".join(choices))
+        return value
+
+    def number(self, name: str, default: int, *, most: int) -> int:
+        value = self.text(name, str(default))
+        if not value.isdecimal() or not 1 <= int(value) <= most:
+            raise self.error(name, f"a whole number from 1 to {most}")
+        return int(value)
+
+    def paths(self, name: str, default: str) -> tuple[Path, ...]:
+        paths = tuple(Path(item).expanduser() for item in self.items(name, default))
+        if not all(path.is_absolute() for path in paths):
+            raise self.error(name, "an absolute path")
+        return paths
+
+    def url(self, name: str, *schemes: str) -> str:
+        if not (value := self.text(name)):
+            return ""
+        try:
+            parts = urlsplit(value)
+            valid = parts.scheme in schemes and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            # Not quoted back: a URL may hold a password.
+            raise Misconfigured(f"AILAB_{name} must be a valid URL that starts with {schemes[0]}://.")
+        return value
+
+    def origin(self, name: str) -> str:
+        parts = urlsplit(self.url(name, "http", "https"))
+        if not parts.scheme:
+            return ""
+        if not parts.hostname or parts.path.strip("/") or parts.query or parts.username:
+            raise self.error(name, "an address without a path, such as http://192.168.1.20:8084")
+        return f"{parts.scheme}://{parts.netloc.lower()}"
+
+    def time_zone(self, name: str) -> str:
+        try:
+            return zoneinfo.ZoneInfo(self.text(name, "UTC")).key
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+            raise self.error(name, "a time zone such as Europe/Madrid") from None
+
+    def error(self, name: str, expected: str) -> Misconfigured:
+        return Misconfigured(f"AILAB_{name} is {self.text(name)!r}; it must be {expected}.")
+
+
+@dataclass(frozen=True)
+class Config:
+    home: Path
+    port: int
+    public_url: str
+    language: str
+    time_zone: str
+    database_url: str
+    redis_url: str
+    sandbox: str
+    sandbox_user: str
+    workspace: Path
+    read_roots: tuple[Path, ...]
+    policy_packs: tuple[str, ...]
+    proposal_ttl: int
+
+    @classmethod
+    def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
+        home = Path(Source(environ).text("HOME", "~/.local/state/ailab")).expanduser().resolve()
+        source = Source({**read_env_file(home / "ailab.env"), **environ})
+        if len(workspace := source.paths("WORKSPACE", "/tmp/ai-lab")) != 1:
+            raise source.error("WORKSPACE", "one path")
+        return cls(
+            home=home,
+            port=source.number("PORT", DEFAULT_PORT, most=65535),
+            public_url=source.origin("PUBLIC_URL"),
+            language=source.choice("LANGUAGE", "en", "es"),
+            time_zone=source.time_zone("TIME_ZONE"),
+            database_url=source.url("DATABASE_URL", "postgresql", "postgres"),
+            redis_url=source.url("REDIS_URL", "redis", "rediss"),
+            sandbox=source.choice("SANDBOX", "kernel", "policy-only"),
+            sandbox_user=source.text("SANDBOX_USER", "nobody"),
+            workspace=workspace[0],
+            read_roots=source.paths("READ_ROOTS", "/opt/ai-lab"),
+            policy_packs=source.items("POLICY_PACKS"),
+            proposal_ttl=source.number("PROPOSAL_TTL", 24 * 3600, most=365 * 24 * 3600),
+        )
+
+    @property
+    def mirrors(self) -> Path:
+        return self.home / "state"
+
+    @property
+    def base_url(self) -> str:
+        return self.public_url or f"http://127.0.0.1:{self.port}"
+
+    @property
+    def allowed_hosts(self) -> list[str]:
+        public = urlsplit(self.base_url).hostname or ""
+        return ["localhost", "127.0.0.1", "[::1]", f"[{public}]" if ":" in public else public]
+
+    def secret_key(self) -> str:
+        """The installation's secret. The first call creates it, and the state folder."""
+        path = self.home / "secret_key"
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():
+                create_once(path, secrets.token_urlsafe(50).encode())
+            secret = path.read_text().strip()
+        except OSError as error:
+            raise Misconfigured(
+                f"Cannot use the state folder {self.home}: {error.strerror}. "
+                "Set AILAB_HOME to a folder that this user can write."
+            ) from error
+        if not secret:
+            raise Misconfigured(f"{path} is empty. Delete it, and a new secret is made.")
+        return secret
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    try:
+        values = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
+    except (OSError, UnicodeDecodeError) as error:
+        raise Misconfigured(f"Cannot read {path} as UTF-8 text: {error}.") from error
+    return {name: value for name, value in values.items() if value is not None}

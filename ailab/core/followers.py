@@ -1,0 +1,113 @@
+"""Background steps that keep derived things, such as mirrors, up to date with the database.
+
+They run in the one web process that holds the lease, each in a thread of its own. An app registers
+them with `@follower` in its `followers.py`.
+"""
+
+import logging
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import connection
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.module_loading import autodiscover_modules
+
+from ailab.core.files import locked
+from ailab.core.models import Lease
+
+logger = logging.getLogger(__name__)
+
+LEASE = "followers"
+LEASE_TERM = timedelta(seconds=30)
+
+# Returns true when there is more to do at once.
+Step = Callable[[], bool | None]
+
+
+@dataclass(frozen=True)
+class Follower:
+    step: Step
+    seconds: float
+
+
+registry: list[Follower] = []
+
+
+def follower(*, every: float) -> Callable[[Step], Step]:
+    def register(step: Step) -> Step:
+        registry.append(Follower(step, every))
+        return step
+
+    return register
+
+
+def take_lease(name: str, holder: str, term: timedelta) -> bool:
+    now = timezone.now()
+    fields = {"holder": holder, "expires_at": now + term}
+    free = Lease.objects.filter(Q(holder=holder) | Q(expires_at__lte=now), name=name)
+    return bool(free.update(**fields)) or Lease.objects.get_or_create(name=name, defaults=fields)[1]
+
+
+class Followers:
+    """The lease names a state folder, and a file lock picks one of that folder's processes.
+
+    The lock dies with its process, so a restart takes over at once instead of waiting out the lease.
+    """
+
+    def __init__(self) -> None:
+        autodiscover_modules("followers")
+        self.stopping = threading.Event()
+        self.folder_lock: ExitStack | None = None
+        self.leads_until = timezone.now()
+        self.threads = [
+            threading.Thread(target=self.repeat, args=[each], name=each.step.__name__, daemon=True)
+            for each in [Follower(self.renew, 1), *registry]
+        ]
+
+    def start(self) -> None:
+        for thread in self.threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        for thread in self.threads:
+            thread.join(timeout=2)
+        if self.folder_lock:
+            self.folder_lock.close()
+
+    def renew(self) -> None:
+        now = timezone.now()
+        if self.leads_until - now > LEASE_TERM * 2 / 3:
+            return
+        if self.folder_lock is None:
+            stack = ExitStack()
+            try:
+                stack.enter_context(locked(settings.AILAB.home / "followers.lock", wait=False))
+            except BlockingIOError:
+                return
+            self.folder_lock = stack
+        if take_lease(LEASE, f"{socket.gethostname()}:{settings.AILAB.home}", LEASE_TERM):
+            self.leads_until = now + LEASE_TERM
+
+    def repeat(self, each: Follower) -> None:
+        failure = ""
+        while not self.stopping.is_set():
+            more = None
+            try:
+                if each.step == self.renew or timezone.now() < self.leads_until:
+                    more = each.step()
+                failure = ""
+            except Exception as error:
+                if repr(error) != failure:
+                    logger.exception("%s failed, and keeps trying", each.step.__name__)
+                failure = repr(error)
+                connection.close()
+            if not more:
+                self.stopping.wait(each.seconds)
+        connection.close()

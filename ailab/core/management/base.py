@@ -1,0 +1,31 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from ailab.core.errors import AppError
+from ailab.core.text import visible
+
+
+class AppCommand(BaseCommand):
+    """Reports the application's errors as one line, and keeps Django's options out of the help."""
+
+    requires_system_checks = []
+    suppressed_base_arguments = {
+        "--version",
+        "--verbosity",
+        "--settings",
+        "--pythonpath",
+        "--traceback",
+        "--no-color",
+        "--force-color",
+    }
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().execute(*args, **options)
+        except AppError as error:
+            raise CommandError(visible(str(error))) from error
+
+    def say(self, text: str = "") -> None:
+        self.stdout.write(visible(text) + "\n")
+        self.stdout.flush()

@@ -1,0 +1,72 @@
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import CommandParser
+from django.db import connections
+
+from ailab.core.actions import FirstCredentials, create_first_users
+from ailab.core.database import migrate
+from ailab.core.errors import Conflict
+from ailab.core.files import locked
+from ailab.core.management.base import AppCommand
+from ailab.core.supervisor import Service, listen, lock_path, starting, supervise
+
+LOOPBACK = {"127.0.0.1", "localhost", "::1"}
+EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
+
+WELCOME = """
+  Admin      {credentials.username}
+  Password   {credentials.password}
+  Token      {credentials.agent_token}
+
+The password and the agent's token are shown this once. Propose a command as that agent:
+
+  curl {local}/api/commands/propose -H 'Authorization: Bearer {credentials.agent_token}' \
+-H 'Content-Type: application/json' -d '{{"command": "ps aux | grep python | head", "reason": "First try"}}'
+
+Then approve it at {address}/admin/"""
+
+
+class Command(AppCommand):
+    help = "Migrate, then run the web server, the workers and beat until SIGINT or SIGTERM."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
+        )
+        parser.add_argument("--port", type=int, default=settings.AILAB.port, help="default: %(default)s")
+
+    def handle(self, *, host: str, port: int, **options: Any) -> None:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(lock_path(), wait=False))
+            except BlockingIOError:
+                raise Conflict(f"AI-LAB is already running on {settings.AILAB.home}.") from None
+            listener = stack.enter_context(listen(host, port))
+            port = listener.getsockname()[1]
+            migrate(always=True)
+            lines = [line for _, line in starting.send(None) if line]
+            # Last, so that nothing can fail between making the password and showing it.
+            self.greet(host, port, lines, create_first_users())
+            connections.close_all()
+            web = Service(["web", str(listener.fileno())], descriptors=[listener.fileno()])
+            services = [web, Service(["worker"]), Service(["chores"]), Service(["beat"])]
+            supervise(services, {**os.environ, "AILAB_PORT": str(port)})
+
+    def greet(self, host: str, port: int, lines: list[str], credentials: FirstCredentials | None) -> None:
+        public = settings.AILAB.public_url
+        reachable = EVERYWHERE.get(host, host)
+        local = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
+        self.say(f"\nAI-LAB is at {public or local}\n\n  State      {settings.AILAB.home}")
+        for line in lines:
+            self.say(f"  {line}")
+        if credentials:
+            usable = local if reachable in LOOPBACK else public or local
+            self.say(WELCOME.format(credentials=credentials, local=usable, address=public or local))
+        if host not in LOOPBACK and not public:
+            self.say("\nWarning: other machines are refused until AILAB_PUBLIC_URL is the address they use.")
+        if public.startswith("http:"):
+            self.say("\nWarning: over plain HTTP, others on the network can read passwords and tokens.")
+        self.say("\nPress Ctrl+C to stop.")

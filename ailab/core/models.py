@@ -1,0 +1,157 @@
+import json
+from typing import Any, ClassVar, NoReturn
+
+from django.contrib.auth.models import AbstractUser
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from ailab.core.permissions import Permission
+
+GENESIS = "0" * 64
+LONGEST_TIMEOUT = 3600
+
+
+class ExecutionProfile(models.Model):
+    DEFAULT = "pilot"
+
+    name = models.SlugField(_("name"), unique=True)
+    allow_shell = models.BooleanField(_("may propose commands"), default=True)
+    allow_write = models.BooleanField(_("may write in the workspace"), default=True)
+    max_timeout = models.PositiveIntegerField(
+        _("longest timeout, in seconds"),
+        default=120,
+        validators=[MinValueValidator(1), MaxValueValidator(LONGEST_TIMEOUT)],
+    )
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = _("execution profile")
+        verbose_name_plural = _("execution profiles")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class User(AbstractUser):
+    profile = models.ForeignKey(
+        ExecutionProfile,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        verbose_name=_("execution profile"),
+        help_text=_("Empty means pilot."),
+    )
+
+    class Meta:
+        verbose_name = _("user")
+        verbose_name_plural = _("users")
+        permissions = [(permission.codename, f"Can {permission}") for permission in Permission]
+
+    def may(self, permission: Permission) -> bool:
+        return self.has_perm(permission.label)
+
+    def has_perm(self, perm: str, obj: Any = None) -> bool:
+        # Django lets a superuser past every backend, and an agent must not get past RoleBackend.
+        if self.is_superuser and self.is_agent:
+            return perm in self.get_all_permissions(obj)
+        return super().has_perm(perm, obj)
+
+    @property
+    def roles(self) -> list[str]:
+        return sorted(group.name for group in self.groups.all())
+
+    @property
+    def is_agent(self) -> bool:
+        return "agent" in self.roles
+
+    @property
+    def execution_profile(self) -> ExecutionProfile:
+        return self.profile or ExecutionProfile.objects.get(name=ExecutionProfile.DEFAULT)
+
+
+class Token(models.Model):
+    """Only a digest is kept. The token has 256 random bits, so a slow hash would add nothing."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens", verbose_name=_("user"))
+    prefix = models.CharField(_("starts with"), max_length=16, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
+    revoked_at = models.DateTimeField(_("revoked"), null=True, editable=False)
+    last_used_at = models.DateTimeField(_("last used"), null=True, editable=False)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.prefix}…"
+
+    @property
+    def state(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+
+
+class AppendOnly(models.QuerySet["AuditEntry"]):
+    def update(self, **fields: Any) -> NoReturn:
+        raise TypeError("Audit entries cannot be changed.")
+
+    def delete(self) -> NoReturn:
+        raise TypeError("Audit entries cannot be deleted.")
+
+
+class AuditEntry(models.Model):
+    """`body` is the record, and `hash` its SHA-256. The other columns repeat it, for filtering."""
+
+    seq = models.PositiveBigIntegerField(primary_key=True)
+    timestamp = models.DateTimeField(_("time"), db_index=True)
+    event_type = models.CharField(_("event"), max_length=64)
+    actor = models.CharField(_("actor"), max_length=200)
+    proposal = models.CharField(_("proposal"), max_length=64, blank=True, db_index=True)
+    body = models.TextField()
+    hash = models.CharField(max_length=64)
+
+    objects: ClassVar[models.Manager["AuditEntry"]] = AppendOnly.as_manager()
+
+    class Meta:
+        ordering = ["seq"]
+        indexes = [models.Index(fields=["event_type", "seq"]), models.Index(fields=["actor", "seq"])]
+        verbose_name = _("audit entry")
+        verbose_name_plural = _("audit entries")
+
+    def __str__(self) -> str:
+        return f"{self.seq} {self.event_type}"
+
+    def save(self, **kwargs: Any) -> None:
+        super().save(**{**kwargs, "force_insert": True})
+
+    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("Audit entries cannot be deleted.")
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {**json.loads(self.body), "hash": self.hash}
+
+
+class AuditHead(models.Model):
+    """The one row that every append locks. It also betrays the removal of the last entries."""
+
+    seq = models.PositiveBigIntegerField(default=0)
+    hash = models.CharField(max_length=64, default=GENESIS)
+
+    def __str__(self) -> str:
+        return f"{self.seq} {self.hash}"
+
+
+class Lease(models.Model):
+    """The right to do, for a while, what only one process may do."""
+
+    name = models.CharField(primary_key=True, max_length=40)
+    holder = models.TextField()
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name

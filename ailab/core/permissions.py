@@ -1,0 +1,21 @@
+from enum import StrEnum
+
+
+class Permission(StrEnum):
+    """What a role can allow. Each value completes the sentence "This user may ..."."""
+
+    READ_MODE = "read the mode"
+    SWITCH_MODE = "switch the mode"
+    PROPOSE = "check and propose commands"
+    READ_COMMANDS = "read everyone's proposals"
+    DECIDE = "approve and reject proposals"
+    APPROVE_OWN = "approve their own proposals"
+    READ_AUDIT = "read the audit trail"
+
+    @property
+    def codename(self) -> str:
+        return self.name.lower()
+
+    @property
+    def label(self) -> str:
+        return f"core.{self.codename}"

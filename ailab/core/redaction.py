@@ -1,0 +1,51 @@
+"""Masks recognisable secrets. Every pattern runs in time linear in the text."""
+
+import re
+
+MASK = "[REDACTED]"
+
+SECRET_NAME = (
+    r"(?:password|passwd|passphrase|contrase(?:ñ|n)a|secret|token|credentials?"
+    r"|(?:api|access|secret|private|auth|master|encryption)[_-]?key)"
+)
+
+# Each pattern's last matched group is the secret, and what precedes it is kept.
+PATTERNS = [
+    re.compile(pattern, re.IGNORECASE if any_case else re.NOFLAG)
+    for any_case, pattern in [
+        (
+            False,
+            r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z))",
+        ),
+        (False, r"(?<![\w-])(ailab_[\w-]{30,}|sk-[\w-]{20,}|glpat-[\w-]{20,}|xox[abprs]-[\w-]{10,})"),
+        (False, r"(?<!\w)(gh[pousr]_\w{30,}|github_pat_\w{30,}|hf_[A-Za-z0-9]{30,}|[sr]k_live_\w{16,})"),
+        (False, r"(?<!\w)((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|tskey-[\w-]{20,}|glsa_\w{30,})"),
+        (False, r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,})"),
+        (False, r"(?<!\d)\d{8,10}:(AA[\w-]{33})"),
+        (False, r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})"),
+        (False, r"://[^\s:/@]{0,200}:([^\s/]{1,200})(?=@)"),
+        (True, r"authorization[\"']?[ \t]{0,8}[:=][ \t]{0,8}[\"']?(?:bearer|basic|token) ([^\s\"']+)"),
+        (True, r"\bbearer ([\w.~+/=-]{20,})"),
+        (
+            True,
+            rf"{SECRET_NAME}[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
+            r"(?:\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
+        ),
+        (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
+    ]
+]
+KEY_END = re.compile(r"-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----")
+BASE64_LINE = re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{16,}$", re.MULTILINE)
+
+
+def hide(match: re.Match[str]) -> str:
+    assert match.lastindex
+    return match.string[match.start() : match.start(match.lastindex)] + MASK
+
+
+def redact(text: str) -> str:
+    for pattern in PATTERNS:
+        text = pattern.sub(hide, text)
+    # `tail` shows the end of a private key without its first line.
+    *before_ends, rest = KEY_END.split(text)
+    return "".join(BASE64_LINE.sub(MASK, part) + MASK for part in before_ends) + rest

@@ -1,0 +1,69 @@
+"""Serializer fields that are stricter than DRF's, or that follow the API's conventions."""
+
+import math
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from ailab.core.times import parse_time
+
+
+class Text(serializers.CharField):
+    """DRF's own would turn a number into text."""
+
+    def to_internal_value(self, data: Any) -> str:
+        if not isinstance(data, str):
+            self.fail("invalid")
+        return super().to_internal_value(data)
+
+
+class Number(serializers.FloatField):
+    def to_internal_value(self, data: Any) -> float:
+        if isinstance(data, bool) or not math.isfinite(number := super().to_internal_value(data)):
+            self.fail("invalid")
+        return number
+
+
+class Choice(serializers.ChoiceField):
+    """Takes any letter case, and its error lists what is valid."""
+
+    def __init__(self, choices: Iterable[str], **kwargs: Any) -> None:
+        super().__init__([str(choice) for choice in choices], **kwargs)
+
+    def to_internal_value(self, data: Any) -> str:
+        if not isinstance(data, str) or (choice := data.strip().lower()) not in self.choices:
+            raise serializers.ValidationError(f"Must be one of: {', '.join(self.choices)}.")
+        return choice
+
+
+@extend_schema_field(OpenApiTypes.DOUBLE)
+class Time(serializers.Field[datetime, Any, float, Any]):
+    """Goes out as epoch seconds, and comes in as those or as ISO 8601."""
+
+    def to_representation(self, value: datetime) -> float:
+        return value.timestamp()
+
+    def to_internal_value(self, data: Any) -> datetime:
+        try:
+            return parse_time(data)
+        except ValueError as error:
+            raise serializers.ValidationError(str(error)) from error
+
+
+class Form(serializers.Serializer[Any]):
+    """A shape of parameters or of an answer, with no model behind it."""
+
+
+class Page(Form):
+    limit = serializers.IntegerField(min_value=1, max_value=1000, default=100)
+    offset = serializers.IntegerField(min_value=0, max_value=10**12, default=0)
+
+
+def page(rows: QuerySet[Any], asked: dict[str, Any]) -> QuerySet[Any]:
+    start: int = asked["offset"]
+    return rows[start : start + int(asked["limit"])]

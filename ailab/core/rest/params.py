@@ -1,0 +1,48 @@
+"""Reads a request's parameters from its query string and its JSON body alike."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rest_framework import negotiation, renderers, serializers
+from rest_framework.request import Request
+
+from ailab.core.errors import Invalid
+
+
+def no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+class AlwaysJSON(negotiation.DefaultContentNegotiation):
+    """Answers in JSON whatever the Accept header says."""
+
+    def select_renderer(
+        self, request: Request, renderers: Iterable[renderers.BaseRenderer], format_suffix: str | None = None
+    ) -> tuple[renderers.BaseRenderer, str]:
+        renderer = next(iter(renderers))
+        return renderer, renderer.media_type
+
+
+def body(request: Request) -> Any:
+    """The body as JSON, whatever its label: `curl -d` calls it a form. No body is an empty object."""
+    content = request._request.body
+    try:
+        return json.loads(content, parse_constant=no_constant) if content.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"body: not valid JSON ({error}).", code="malformed_json") from error
+
+
+def params(request: Request, form: type[serializers.Serializer[Any]]) -> dict[str, Any]:
+    sent = body(request) if request.method == "POST" else {}
+    if not isinstance(sent, Mapping):
+        raise Invalid("body: must be a JSON object.")
+    lists = {name for name, field in form().fields.items() if isinstance(field, serializers.ListField)}
+    query = {name: values if name in lists else values[-1] for name, values in request.query_params.lists()}
+    return validated(form, {**query, **sent})
+
+
+def validated(form: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
+    serializer = form(data=data)
+    serializer.is_valid(raise_exception=True)
+    return dict(serializer.validated_data)

@@ -1,0 +1,79 @@
+"""The processes that `ailab up` supervises: `python -m ailab.services NAME [ARGUMENT]`."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+from typing import Any
+
+WORKER_THREADS = 8
+
+
+def exit_with_supervisor() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def web(descriptor: str) -> None:
+    import uvicorn
+
+    listener = socket.socket(fileno=int(descriptor))
+    listener.set_inheritable(False)
+    # Inherited by every connection. Without it, a kept-alive client waits 40 ms for each body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        "ailab.asgi:application",
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def celery(*arguments: str) -> None:
+    from celery.signals import setup_logging
+
+    from ailab.celery import app
+
+    @setup_logging.connect(weak=False)
+    def keep_djangos_logging(**kwargs: Any) -> None:
+        """Celery leaves logging alone when this signal has a receiver."""
+
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    app.start(["--quiet", *arguments])
+
+
+def worker(queue: str) -> None:
+    # Threads suffice, because the work waits on other processes, and a thread is all that a
+    # stage's parent-death signal needs.
+    celery(
+        "worker",
+        f"--queues={queue}",
+        f"--hostname={queue}@%h",
+        "--pool=threads",
+        f"--concurrency={WORKER_THREADS}",
+        "--without-gossip",
+        "--without-mingle",
+        "--without-heartbeat",
+    )
+
+
+def main(name: str, *arguments: str) -> None:
+    threading.Thread(target=exit_with_supervisor, daemon=True).start()
+    match name:
+        case "web":
+            web(*arguments)
+        case "worker":
+            worker("commands.local")
+        case "chores":
+            worker("chores")
+        case "beat":
+            celery("beat")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

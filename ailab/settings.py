@@ -1,0 +1,177 @@
+"""Django's settings. What an operator may change is read and checked in `ailab.core.config`."""
+
+from pathlib import Path
+from typing import Any
+
+import dj_database_url
+import django_stubs_ext
+
+from ailab.core.config import Config
+
+django_stubs_ext.monkeypatch()
+
+AILAB = Config.load()
+PACKAGE = Path(__file__).resolve().parent
+
+DEBUG = False
+SECRET_KEY = AILAB.secret_key()
+ALLOWED_HOSTS = AILAB.allowed_hosts
+CSRF_TRUSTED_ORIGINS = [AILAB.public_url] if AILAB.public_url else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = AILAB.public_url.startswith("https:")
+# Cookies ignore ports, so Django's default names would collide with other apps on the same host.
+SESSION_COOKIE_NAME = "ailab_session"
+CSRF_COOKIE_NAME = "ailab_csrf"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 20 * 1024 * 1024
+
+INSTALLED_APPS = [
+    "ailab.core",
+    "modes",
+    "governance",
+    "ailab.core.site.SiteConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "axes",
+    "rest_framework",
+    "django_filters",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "ailab.core.middleware.content_security_policy",
+    "ailab.core.middleware.refuse_nul",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+
+ROOT_URLCONF = "ailab.urls"
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True
+SERVESTATIC_USE_MANIFEST = False
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # Inside the package in a wheel, beside it in a checkout.
+        "DIRS": [next(d for d in (PACKAGE / "templates", PACKAGE.parent / "templates") if d.is_dir())],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+            "builtins": ["django.templatetags.i18n"],
+        },
+    }
+]
+
+SQLITE = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": AILAB.home / "ailab.sqlite3",
+    "OPTIONS": {
+        # A deferred transaction that starts to write fails at once if another one is writing.
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 30,
+        # With synchronous=NORMAL, a power cut can lose an acknowledged approval.
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+    },
+}
+DATABASES: dict[str, Any] = {
+    "default": dj_database_url.parse(AILAB.database_url) if AILAB.database_url else SQLITE
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+AUTH_USER_MODEL = "core.User"
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ailab.core.roles.RoleBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "/"
+# By name and address together, so that a stranger cannot lock an approver out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = 0.25
+AXES_RESET_ON_SUCCESS = True
+AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
+AXES_ENABLE_ADMIN = False
+
+LANGUAGE_CODE = AILAB.language
+LANGUAGES = [("en", "English"), ("es", "Español")]
+LOCALE_PATHS = [PACKAGE / "locale"]
+TIME_ZONE = AILAB.time_zone
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "ailab.core.rest.auth.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["ailab.core.rest.auth.HasPermission"],
+    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "ailab.core.rest.params.AlwaysJSON",
+    "DEFAULT_SCHEMA_CLASS": "ailab.core.rest.schema.Schema",
+    "EXCEPTION_HANDLER": "ailab.core.rest.errors.exception_handler",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "AI-LAB",
+    "DESCRIPTION": "Agents propose commands, a person approves them, and a sandbox runs them.",
+    "VERSION": "1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "POSTPROCESSING_HOOKS": [],
+}
+
+# The broker is only a doorbell: rows hold the work, and a sweep rings again for what was missed.
+# So publishing gives up within a second, and nothing is retried or stored.
+CELERY_BROKER_URL = AILAB.redis_url or "memory://"
+CELERY_BROKER_TRANSPORT = None if AILAB.redis_url else "ailab.core.broker:Transport"
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "folder": str(AILAB.home / "broker"),
+    "max_retries": 0,
+    "socket_timeout": 1,
+    "socket_connect_timeout": 1,
+}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_DEFAULT_QUEUE = "chores"
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_PREFETCH_MULTIPLIER = 0
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
+CELERY_BEAT_SCHEDULE = {
+    task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+    for task, seconds in {
+        "governance.tasks.sweep": 5,
+        "modes.tasks.record_expiry": 5,
+        "ailab.core.tasks.clear_sessions": 3600,
+    }.items()
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        "celery.worker.state": {"level": "ERROR"},
+    },
+}

@@ -1,0 +1,26 @@
+from django.contrib import admin
+from django.contrib.auth.decorators import login_required
+from django.urls import include, path
+from django.views.generic import RedirectView
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from rest_framework.negotiation import DefaultContentNegotiation
+
+from ailab.core import api
+
+schema = SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation)
+docs = SpectacularSwaggerSplitView.as_view(url_name="schema")
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("health", api.health),
+    path("admin/", admin.site.urls),
+    path("api/schema", schema, name="schema"),
+    path("api/docs", login_required(docs), name="docs"),
+    path("api/audit", api.Audit.as_view()),
+    path("api/", include("modes.urls")),
+    path("api/", include("governance.urls")),
+]
+
+handler400 = "ailab.core.rest.errors.bad_request"
+handler404 = "ailab.core.rest.errors.not_found"
+handler500 = "ailab.core.rest.errors.server_error"
