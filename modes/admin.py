@@ -1,0 +1,77 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST
+
+from ailab.core.admin_base import ReadOnlyAdmin, visitor
+from ailab.core.errors import AppError, Invalid
+from ailab.core.permissions import Permission
+from ailab.core.templatetags.ailab import revealed
+from modes.actions import write_mode
+from modes.models import Transition
+from modes.queries import read_mode
+from modes.rules import Mode, can_transition
+
+MEANINGS = {
+    Mode.READONLY: _("Agents only read. Nothing is proposed and nothing runs."),
+    Mode.PLAN: _("Agents diagnose and propose. Nothing runs."),
+    Mode.BUILD: _("Agents prepare scripts and files, as proposals. Nothing runs."),
+    Mode.EXECUTE: _("Approved commands run."),
+}
+DURATIONS = [
+    (1800, _("30 minutes")),
+    (2 * 3600, _("2 hours")),
+    (8 * 3600, _("8 hours")),
+    ("", _("until someone switches it")),
+]
+
+
+class SwitchForm(forms.Form):
+    mode = forms.CharField()
+    reason = forms.CharField(label=_("Reason"), required=False, max_length=2000)
+    ttl = forms.TypedChoiceField(
+        label=_("Stay in execute for"), choices=DURATIONS, coerce=int, empty_value=None, required=False
+    )
+
+
+@admin.register(Transition)
+class TransitionAdmin(ReadOnlyAdmin[Transition]):
+    needs = Permission.READ_MODE
+    list_display = ["created_at", "__str__", "actor", "why", "expires_at"]
+    list_display_links = None
+    fields = ["created_at", "mode", "previous_mode", "actor", "why", "expires_at"]
+
+    @admin.display(description=_("reason"))
+    def why(self, transition: Transition) -> str:
+        return revealed(transition.reason)
+
+    def get_urls(self) -> list[URLPattern]:
+        switch = self.admin_site.admin_view(require_POST(self.switch))
+        return [path("switch/", switch, name="modes_switch"), *super().get_urls()]
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
+        current = read_mode().mode
+        options = [
+            (mode, meaning, can_transition(current, mode) or mode == current == Mode.EXECUTE)
+            for mode, meaning in MEANINGS.items()
+        ]
+        form = SwitchForm(initial={"ttl": DURATIONS[0][0]})
+        context = {"title": _("Mode"), "current": current, "options": options, "form": form}
+        return super().changelist_view(request, context)
+
+    def switch(self, request: HttpRequest) -> HttpResponse:
+        form = SwitchForm(request.POST)
+        try:
+            if not form.is_valid():
+                raise Invalid(form.errors.as_text())
+            mode, reason, ttl = (form.cleaned_data[name] for name in ("mode", "reason", "ttl"))
+            write_mode(mode, actor=visitor(request), reason=reason, ttl=ttl if mode == Mode.EXECUTE else None)
+            messages.success(request, _("The mode is now %(mode)s.") % {"mode": mode})
+        except AppError as error:
+            messages.error(request, str(error))
+        return redirect("admin:modes_transition_changelist")

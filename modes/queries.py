@@ -1,0 +1,20 @@
+from ailab.core.audit import SYSTEM
+from ailab.core.models import User
+from modes.models import Transition
+from modes.rules import Capability, Mode, ModeState
+
+
+def read_mode() -> ModeState:
+    """The mode now. Expiry is computed here, so it holds whether or not beat is running."""
+    latest = Transition.objects.first()
+    if latest is None:
+        installed = User.objects.order_by("pk").values_list("date_joined", flat=True).first()
+        return ModeState(reason="New installation", updated_at=installed, updated_by=SYSTEM)
+    if latest.has_expired:
+        modes = Mode(latest.previous_mode), Mode(latest.mode)
+        return ModeState(*modes, f"The time in {latest.mode} ran out", latest.expires_at, SYSTEM)
+    return latest.state
+
+
+def guard(capability: Capability) -> None:
+    read_mode().guard(capability)
