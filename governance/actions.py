@@ -1,0 +1,161 @@
+"""What people and agents can do to a proposal. REST and the admin are thin callers of these."""
+
+from dataclasses import asdict
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from ailab.core.audit import Event, audit, audited, canonical, digest
+from ailab.core.doorbell import ring
+from ailab.core.errors import Conflict, TooMany
+from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.roles import require
+from ailab.core.text import shorten
+from governance import node
+from governance.admission import Draft, check, readmit
+from governance.lifecycle import advance, record, refuse, wrong_status
+from governance.models import UNFINISHED, WAITING, IdempotencyKey, Proposal, Status
+from governance.policy.verdict import Refusal, Verdict
+from governance.queries import pending
+from modes.actions import write_mode
+from modes.queries import guard, read_mode
+from modes.rules import Capability, Mode
+
+MOST_PENDING = 200
+
+
+def propose(draft: Draft, *, actor: User, key: str = "") -> tuple[Proposal, bool]:
+    """Store a proposal, pending or refused, and say whether it is new. `key` makes a retry safe."""
+    verdict = check(draft, actor=actor)  # It reads the file system, so it comes before the lock.
+    try:
+        return admit(draft, verdict, actor, key)
+    except (Conflict, TooMany) as error:
+        audit(Event.COMMAND_REFUSED, actor=actor, command=draft.command, node=draft.node, reason=str(error))
+        raise
+
+
+@audited()
+def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Proposal, bool]:
+    request_digest = digest(canonical({name: value for name, value in asdict(draft).items() if value}))
+    if key and (used := IdempotencyKey.objects.filter(user=actor, key=key).first()):
+        if used.request_digest != request_digest:
+            raise Conflict(
+                "Idempotency-Key: already used for another request. Send a new key.", code="key_reused"
+            )
+        return used.proposal, False
+    guard(Capability.PROPOSE)
+    own = pending().filter(proposer=actor)
+    twin = own.filter(revision__plan_hash=verdict.plan.hash).first() if verdict.plan else None
+    if verdict.allowed and twin is None and own.count() >= MOST_PENDING:
+        raise TooMany(f"{actor} has {MOST_PENDING} pending proposals. Cancel some, or wait for decisions.")
+    proposal = twin or store(draft, verdict, actor)
+    if key:
+        IdempotencyKey.objects.create(user=actor, key=key, request_digest=request_digest, proposal=proposal)
+    return proposal, twin is None
+
+
+def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
+    plan = verdict.plan
+    proposal = Proposal.objects.create(
+        status=Status.PENDING if plan else Status.REFUSED,
+        node=draft.node,
+        reason=draft.reason,
+        risk=draft.risk,
+        proposer=actor,
+        proposed_by=actor.username,
+        expires_at=timezone.now() + timedelta(seconds=settings.AILAB.proposal_ttl) if plan else None,
+        decision_reason="" if plan else verdict.reason,
+    )
+    proposal.revision = proposal.revisions.create(
+        author=actor.username,
+        command=draft.command,
+        plan_json=plan.to_json() if plan else "",
+        plan_hash=plan.hash if plan else "",
+        assessed_risk=verdict.risk,
+        assessment=verdict.reason,
+        policy_version=verdict.policy_version,
+    )
+    proposal.save(update_fields=["revision"])
+    risks = {"risk": draft.risk, "assessed_risk": verdict.risk}
+    if plan:
+        record(
+            Event.COMMAND_PROPOSED, proposal, actor=actor, reason=draft.reason, dry_run=plan.dry_run, **risks
+        )
+    else:
+        record(Event.COMMAND_REFUSED, proposal, actor=actor, reason=verdict.reason, **risks)
+    return proposal
+
+
+@audited()
+def approve(
+    proposal: Proposal, *, actor: User, plan_hash: str = "", reason: str = "", execute_for: int | None = None
+) -> Proposal:
+    """Approve and dispatch. A plan that no longer passes its checks comes back refused.
+
+    With `execute_for`, the mode is switched for that many seconds, but only if the approval holds.
+    """
+    require(actor, Permission.DECIDE)
+    proposal = Proposal.objects.whole().get(pk=proposal.pk)
+    if proposal.proposer_id == actor.pk:
+        require(actor, Permission.APPROVE_OWN)
+    if proposal.current_status is not Status.PENDING:
+        raise wrong_status(proposal, Status.PENDING)
+    if (plan_hash or proposal.latest.number > 1) and plan_hash != proposal.latest.plan_hash:
+        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
+    if execute_for is None:
+        guard(Capability.APPROVE)
+    node.confinement()
+    try:
+        readmit(proposal)
+    except Refusal as refusal:
+        return refuse(proposal, Status.PENDING, actor=actor, reason=str(refusal))
+    if execute_for is not None and not read_mode().allows(Capability.APPROVE):
+        why = f"To run: {shorten(proposal.latest.command, 200)}"
+        write_mode(Mode.EXECUTE, actor=actor, reason=why, ttl=execute_for)
+    proposal = decide(proposal, actor, reason, approves=True)
+    dispatch(proposal)
+    return proposal
+
+
+@audited()
+def reject(proposal: Proposal, *, actor: User, reason: str = "") -> Proposal:
+    require(actor, Permission.DECIDE)
+    return decide(proposal, actor, reason, approves=False)
+
+
+def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool) -> Proposal:
+    status = Status.APPROVED if approves else Status.REJECTED
+    decided = {f"{status}_at": timezone.now(), "decided_by": actor.username, "decision_reason": reason}
+    proposal = advance(proposal, Status.PENDING, to=status, **decided)
+    revision = proposal.latest
+    proposal.decisions.create(
+        revision=revision,
+        plan_hash=revision.plan_hash,
+        actor=actor.username,
+        approves=approves,
+        reason=reason,
+    )
+    record(
+        Event.COMMAND_APPROVED if approves else Event.COMMAND_REJECTED, proposal, actor=actor, reason=reason
+    )
+    return proposal
+
+
+def dispatch(proposal: Proposal) -> None:
+    ring("governance.tasks.run", proposal.pk, queue=node.queue_of(proposal.node))
+
+
+@audited()
+def cancel(proposal: Proposal, *, actor: User) -> Proposal:
+    """Withdraw a waiting proposal. A running one is only marked: its runner stops it, and ends it."""
+    require(actor, Permission.PROPOSE if proposal.proposer_id == actor.pk else Permission.DECIDE)
+    proposal = Proposal.objects.whole().get(pk=proposal.pk)
+    if proposal.is_finished:
+        raise wrong_status(proposal, *UNFINISHED)
+    if not proposal.cancelled_by:
+        status = Status.CANCELLED if proposal.status in WAITING else Status.RUNNING
+        proposal = advance(proposal, *UNFINISHED, to=status, cancelled_by=actor.username)
+        record(Event.COMMAND_CANCELLED, proposal, actor=actor)
+    return proposal

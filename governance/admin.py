@@ -1,0 +1,154 @@
+import socket
+from contextlib import suppress
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST
+
+from ailab.core.admin_base import ReadOnlyAdmin, visitor
+from ailab.core.errors import AppError, Conflict, Invalid
+from ailab.core.permissions import Permission
+from ailab.core.templatetags.ailab import revealed
+from ailab.core.text import shorten
+from governance import actions, node
+from governance.models import RISKS, Proposal, Status
+from governance.queries import wait_for_end
+from governance.sandbox.confinement import describe
+from governance.serializers import LONGEST_REASON
+from modes.queries import read_mode
+from modes.rules import Capability, Mode, can_transition
+
+EXECUTE_FOR = 30 * 60
+RESULT_WAIT = 2
+
+
+class DecisionForm(forms.Form):
+    reason = forms.CharField(required=False, max_length=LONGEST_REASON)
+    plan_hash = forms.CharField(required=False)
+
+    @classmethod
+    def read(cls, request: HttpRequest) -> dict[str, str]:
+        form = cls(request.POST)
+        if not form.is_valid():
+            raise Invalid(form.errors.as_text())
+        return form.cleaned_data
+
+
+class StatusFilter(admin.SimpleListFilter):
+    title = _("status")
+    parameter_name = "status"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
+        return Status.choices
+
+    def queryset(self, request: HttpRequest, proposals: Any) -> Any:
+        return proposals.in_status(self.value()) if self.value() else proposals
+
+
+def badge(value: str, label: object) -> str:
+    return format_html('<span class="badge badge-{}">{}</span>', value, label)
+
+
+@admin.register(Proposal)
+class ProposalAdmin(ReadOnlyAdmin[Proposal]):
+    needs = Permission.READ_COMMANDS
+    list_display = ["command", "state", "assessed", "proposed_by", "created_at"]
+    list_filter = [StatusFilter, "revision__assessed_risk", "proposer", "created_at"]
+    list_select_related = ["revision"]
+    search_fields = ["revision__command", "reason", "proposed_by", "=id"]
+    actions = ["reject_selected"]
+
+    @admin.display(description=_("command"))
+    def command(self, proposal: Proposal) -> str:
+        return format_html("<code>{}</code>", revealed(shorten(proposal.latest.command.strip() or "∅", 120)))
+
+    @admin.display(description=_("status"), ordering="status")
+    def state(self, proposal: Proposal) -> str:
+        return badge(proposal.current_status, proposal.current_status.label)
+
+    @admin.display(description=_("assessed risk"))
+    def assessed(self, proposal: Proposal) -> str:
+        return badge(proposal.latest.assessed_risk, dict(RISKS)[proposal.latest.assessed_risk])
+
+    def has_decide_permission(self, request: HttpRequest) -> bool:
+        return visitor(request).may(Permission.DECIDE)
+
+    @admin.action(description=_("Reject the selected proposals"), permissions=["decide"])
+    def reject_selected(self, request: HttpRequest, selected: QuerySet[Proposal]) -> HttpResponse | None:
+        proposals = Proposal.objects.whole().in_status(Status.PENDING).filter(pk__in=selected.values("pk"))
+        form = DecisionForm(request.POST)
+        if proposals and not ("confirmed" in request.POST and form.is_valid()):
+            context = {
+                "title": _("Reject proposals"),
+                "proposals": proposals,
+                "checkbox": ACTION_CHECKBOX_NAME,
+            }
+            return self.page(request, "reject", context)
+        rejected = 0
+        for proposal in proposals:
+            with suppress(Conflict):  # Someone else decided it meanwhile.
+                actions.reject(proposal, actor=visitor(request), reason=form.cleaned_data["reason"])
+                rejected += 1
+        self.message_user(request, _("Pending proposals rejected: %(count)d.") % {"count": rejected})
+        return None
+
+    def get_urls(self) -> list[URLPattern]:
+        decide = self.admin_site.admin_view(require_POST(self.decide))
+        return [path("<str:object_id>/decide/", decide, name="governance_decide"), *super().get_urls()]
+
+    def page(self, request: HttpRequest, name: str, context: dict[str, Any]) -> TemplateResponse:
+        common = {**self.admin_site.each_context(request), "opts": self.opts}
+        return TemplateResponse(request, f"admin/governance/proposal/{name}.html", common | context)
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
+        user, mode = visitor(request), read_mode()
+        context = {
+            "title": _("Review a command"),
+            "proposal": proposal,
+            "status": proposal.current_status,
+            "revision": proposal.latest,
+            "plan": proposal.latest.plan,
+            "run": proposal.result,
+            "host": proposal.result.host if proposal.result else socket.gethostname(),
+            "confinement": proposal.result.confinement if proposal.result else describe(node.abi()),
+            "mode": mode,
+            "may_decide": user.may(Permission.DECIDE),
+            "may_approve": proposal.proposer_id != user.pk or user.may(Permission.APPROVE_OWN),
+            "can_approve": mode.allows(Capability.APPROVE),
+            "can_switch": user.may(Permission.SWITCH_MODE) and can_transition(mode.mode, Mode.EXECUTE),
+        }
+        return self.page(request, "review", context)
+
+    def decide(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if not self.has_decide_permission(request):
+            raise PermissionDenied
+        proposal, actor = get_object_or_404(Proposal, pk=object_id), visitor(request)
+        try:
+            form = DecisionForm.read(request)
+            match request.POST.get("decision"):
+                case "approve" | "switch" as decision:
+                    seconds = EXECUTE_FOR if decision == "switch" else None
+                    asked = {"plan_hash": form["plan_hash"], "reason": form["reason"]}
+                    wait_for_end(
+                        actions.approve(proposal, actor=actor, execute_for=seconds, **asked), RESULT_WAIT
+                    )
+                case "reject":
+                    actions.reject(proposal, actor=actor, reason=form["reason"])
+                case "cancel":
+                    wait_for_end(actions.cancel(proposal, actor=actor), RESULT_WAIT)
+        except AppError as error:
+            messages.error(request, str(error))
+        return redirect(proposal)

@@ -1,0 +1,72 @@
+"""The checks that a plan passes when it is proposed, when it is approved and when it is run."""
+
+from dataclasses import dataclass, replace
+
+from ailab.core.errors import TooLarge
+from ailab.core.models import ExecutionProfile, User
+from ailab.core.permissions import Permission
+from ailab.core.roles import require
+from governance import node
+from governance.models import Proposal
+from governance.policy.judge import Access, recheck
+from governance.policy.parser import MOST_BYTES
+from governance.policy.plan import Plan
+from governance.policy.verdict import Refusal, Risk, Verdict
+
+DEFAULT_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a proposer asks for."""
+
+    command: str
+    reason: str = ""
+    risk: str = Risk.LOW
+    dry_run: bool = False
+    timeout: int | None = None
+    node: str = node.LOCAL
+
+
+def check(draft: Draft, *, actor: User) -> Verdict:
+    """The verdict of the policy and of the actor's profile. Stores and runs nothing."""
+    require(actor, Permission.PROPOSE)
+    if len(draft.command.encode(errors="replace")) > MOST_BYTES:
+        raise TooLarge(f"command: longer than {MOST_BYTES // 1024} KiB. Split it into several proposals.")
+    profile = actor.execution_profile
+    timeout = draft.timeout or min(DEFAULT_TIMEOUT, profile.max_timeout)
+    verdict = node.plan_on(draft.node, draft.command, dry_run=draft.dry_run, timeout=timeout)
+    try:
+        check_profile(profile, verdict.plan)
+    except Refusal as refusal:
+        return replace(verdict, reason=str(refusal), plan=None)
+    return verdict
+
+
+def check_profile(profile: ExecutionProfile, plan: Plan | None) -> None:
+    under, fix = f"is refused by the proposer's profile, {profile}, which", "An admin can change the profile."
+    if not profile.allow_shell:
+        raise Refusal("", f"{under} allows no commands", fix)
+    if plan and plan.writes and not plan.dry_run and not profile.allow_write:
+        raise Refusal("", f"{under} allows no writes", f"Leave the write out, or use a dry run. {fix}")
+    if plan and plan.timeout > profile.max_timeout:
+        raise Refusal(
+            "", f"{under} allows {profile.max_timeout} seconds at most", "Ask for a shorter timeout."
+        )
+
+
+def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
+    """Check a stored plan against its hash and today's proposer, policy and files, or raise Refusal."""
+    again = "Propose it again."
+    try:
+        plan = proposal.latest.plan
+    except ValueError:
+        plan = None
+    seen = {proposal.latest.plan_hash, *proposal.decisions.values_list("plan_hash", flat=True)}
+    if plan is None or seen != {plan.hash}:
+        raise Refusal("", "has a stored plan that does not match its hash", again)
+    proposer = User.objects.select_related("profile").filter(pk=proposal.proposer_id or 0).first()
+    if proposer is None or not proposer.may(Permission.PROPOSE):
+        raise Refusal("", f"came from {proposal.proposed_by}, who may no longer propose", again)
+    check_profile(proposer.execution_profile, plan)
+    return plan, recheck(plan, node.policy())

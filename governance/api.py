@@ -1,0 +1,135 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from ailab.core.errors import Invalid
+from ailab.core.permissions import Permission
+from ailab.core.rest.auth import caller
+from ailab.core.rest.errors import error_body
+from ailab.core.rest.fields import Form, Page, page
+from ailab.core.rest.params import params
+from ailab.core.rest.schema import reads, writes
+from governance import actions
+from governance import serializers as shapes
+from governance.admission import Draft, check
+from governance.models import Proposal, Status
+from governance.queries import proposal_for, proposals_for, wait_for_end
+
+CANCEL_WAIT = 5
+LONGEST_KEY = 200
+
+
+class CommandView(APIView):
+    needs = [Permission.PROPOSE, Permission.READ_COMMANDS]
+
+    def shown(self, shape: type[Form], value: object) -> dict[str, Any]:
+        sees_files = caller(self.request).may(Permission.READ_COMMANDS)
+        return dict(shape(value, context={"sees_files": sees_files}).data)
+
+    def refusal(self, proposal: Proposal) -> Response:
+        answer = self.shown(shapes.Proposed, {"success": False, "proposal": proposal})
+        return Response(error_body("refused", proposal.decision_reason) | answer, status=422)
+
+    def listing(self, proposals: QuerySet[Proposal], asked: dict[str, Any]) -> Response:
+        found = {"total": proposals.count(), "limit": asked["limit"], "proposals": page(proposals, asked)}
+        return Response(self.shown(shapes.ProposalPage, found))
+
+
+class Check(CommandView):
+    needs = [Permission.PROPOSE]
+
+    @writes(shapes.CheckForm, shapes.VerdictSerializer)
+    def post(self, request: Request) -> Response:
+        """Ask for the verdict on a command, in any mode. Stores and runs nothing."""
+        verdict = check(Draft(**params(request, shapes.CheckForm)), actor=caller(request))
+        return Response(self.shown(shapes.VerdictSerializer, verdict))
+
+
+class Propose(CommandView):
+    needs = [Permission.PROPOSE]
+
+    @writes(
+        shapes.ProposeForm,
+        {201: shapes.Proposed, 200: shapes.Proposed},
+        parameters=[OpenApiParameter("Idempotency-Key", str, "header")],
+    )
+    def post(self, request: Request) -> Response:
+        """Propose a command. A repeat answers 200 with the existing proposal; a refusal answers 422."""
+        key = request.headers.get("Idempotency-Key", "")
+        if len(key) > LONGEST_KEY or not key.isprintable():
+            raise Invalid(f"Idempotency-Key: must be at most {LONGEST_KEY} printable characters.")
+        draft = Draft(**params(request, shapes.ProposeForm))
+        proposal, is_new = actions.propose(draft, actor=caller(request), key=key)
+        if proposal.status == Status.REFUSED:
+            return self.refusal(proposal)
+        answer = self.shown(shapes.Proposed, {"success": True, "proposal": proposal})
+        return Response(answer, status=201 if is_new else 200)
+
+
+class Approve(CommandView):
+    needs = [Permission.DECIDE]
+
+    @writes(shapes.ApproveForm, {200: shapes.Decided, 202: shapes.Decided})
+    def post(self, request: Request) -> Response:
+        """Approve a proposal, and wait for its result. Answers 202 if it has not ended by then."""
+        asked, actor = params(request, shapes.ApproveForm), caller(request)
+        proposal = proposal_for(actor, asked["id"])
+        proposal = actions.approve(
+            proposal, actor=actor, plan_hash=asked["plan_hash"], reason=asked["reason"]
+        )
+        proposal = wait_for_end(proposal, asked["wait"])
+        if proposal.status == Status.REFUSED:
+            return self.refusal(proposal)
+        return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
+
+
+class Reject(CommandView):
+    needs = [Permission.DECIDE]
+
+    @writes(shapes.RejectForm, shapes.Decided)
+    def post(self, request: Request) -> Response:
+        """Reject a proposal. Its proposer reads the reason as `decision_reason`."""
+        asked, actor = params(request, shapes.RejectForm), caller(request)
+        proposal = actions.reject(proposal_for(actor, asked["id"]), actor=actor, reason=asked["reason"])
+        return Response(self.shown(shapes.Decided, proposal))
+
+
+class Cancel(CommandView):
+    needs = [Permission.PROPOSE, Permission.DECIDE]
+
+    @writes(shapes.IdForm, {200: shapes.Decided, 202: shapes.Decided})
+    def post(self, request: Request) -> Response:
+        """Withdraw a waiting proposal, or stop a running one."""
+        asked, actor = params(request, shapes.IdForm), caller(request)
+        proposal = wait_for_end(actions.cancel(proposal_for(actor, asked["id"]), actor=actor), CANCEL_WAIT)
+        return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
+
+
+class Pending(CommandView):
+    @reads(Page, shapes.ProposalPage)
+    def get(self, request: Request) -> Response:
+        """Proposals that wait for a decision, newest first. An agent sees its own."""
+        return self.listing(proposals_for(caller(request)).in_status(Status.PENDING), params(request, Page))
+
+
+class History(CommandView):
+    @reads(shapes.HistoryForm, shapes.ProposalPage)
+    def get(self, request: Request) -> Response:
+        """Proposals, newest first. An agent sees its own."""
+        asked, proposals = params(request, shapes.HistoryForm), proposals_for(caller(request))
+        return self.listing(proposals.in_status(*asked["status"]) if asked["status"] else proposals, asked)
+
+
+class Detail(CommandView):
+    @reads(shapes.WaitForm, shapes.ProposalSerializer)
+    def get(self, request: Request, id: str) -> Response:
+        """One proposal. `wait` holds the request until it ends, for 55 seconds at most."""
+        seconds = params(request, shapes.WaitForm)["wait"]
+        proposal = proposal_for(caller(request), id)
+        return Response(
+            self.shown(shapes.ProposalSerializer, wait_for_end(proposal, seconds) if seconds else proposal)
+        )

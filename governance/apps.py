@@ -1,0 +1,15 @@
+from django.apps import AppConfig
+from django.utils.translation import gettext_lazy as _
+
+
+class GovernanceConfig(AppConfig):
+    name = "governance"
+    verbose_name = _("Commands")
+
+    def ready(self) -> None:
+        from ailab.core.audit import describing
+        from ailab.core.supervisor import starting
+        from governance import node
+
+        describing.connect(node.describe_rules_in_force)
+        starting.connect(node.prepare)

@@ -1,0 +1,64 @@
+import os
+from collections.abc import Iterator
+
+from django.conf import settings
+
+from ailab.core.doctor import Finding, checkup, error, ok, warning
+from ailab.core.files import is_locked
+from ailab.core.supervisor import lock_path
+from governance import node
+from governance.mirrors.trail import TrailMirror
+from governance.policy.judge import recheck
+from governance.policy.planner import make_plan
+from governance.sandbox import landlock
+from governance.sandbox.execution import Execution
+from governance.sandbox.workspace import prepare_workspace
+
+
+@checkup
+def policy() -> Iterator[Finding]:
+    loaded = node.policy()
+    yield ok(f"{loaded.version}, {len(loaded.rules)} programs")
+
+
+@checkup
+def roots() -> Iterator[Finding]:
+    folders = node.policy().roots
+    prepare_workspace(folders.workspace, node.account())
+    yield ok(f"Commands write in {folders.workspace}")
+    for root in folders.read_only:
+        yield ok(f"Commands read {root}" + ("" if os.path.exists(root) else ", which does not exist yet"))
+
+
+@checkup
+def sandbox() -> Iterator[Finding]:
+    confinement, loaded = node.confinement(), node.policy()
+    plan = make_plan("uname", loaded, timeout=5).plan
+    assert plan
+    trial = Execution(plan, recheck(plan, loaded), confinement)
+    if trial.run() != 0:
+        yield error(f"A trial of `uname` failed: {trial.errors.read()[0].strip()}. See docs/sandbox.md.")
+    elif confinement.abi is None:
+        yield warning(
+            "policy-only: the kernel does not confine commands. Unset AILAB_SANDBOX to confine them."
+        )
+    else:
+        user = f", as {confinement.account.name}" if confinement.account else ""
+        yield ok(f"A trial command ran under {confinement}{user}")
+        if confinement.abi < landlock.PORTS_SINCE:
+            yield warning("Only the policy limits curl's port. From Linux 6.7, the kernel does too.")
+
+
+@checkup
+def mirrors() -> Iterator[Finding]:
+    mirror = TrailMirror()
+    if mirror.state.problem:
+        yield error(
+            f"The audit mirror is kept as evidence: {mirror.state.problem}. Run `ailab audit verify`."
+        )
+    elif is_locked(lock_path()) and mirror.is_stale:
+        yield warning(
+            f"The mirrors are behind. Check that {settings.AILAB.mirrors} is writable and has room."
+        )
+    else:
+        yield ok(str(settings.AILAB.mirrors))

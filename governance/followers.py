@@ -1,0 +1,15 @@
+from ailab.core.followers import follower
+from ailab.core.models import AuditHead
+from governance.mirrors import writing
+from governance.mirrors.snapshots import ModeMirror, ProposalsMirror
+from governance.mirrors.trail import TrailMirror
+from governance.models import MirrorState
+
+
+@follower(every=0.6)
+def follow_mirrors() -> None:
+    with writing():
+        head = AuditHead.objects.get().seq
+        states = MirrorState.objects.in_bulk()
+        for mirror in (TrailMirror, ProposalsMirror, ModeMirror):
+            mirror(states.get(mirror.name)).follow(head)

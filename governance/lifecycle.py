@@ -1,0 +1,36 @@
+"""The two moves that every change to a proposal is made of: claim it, and audit it."""
+
+from typing import Any
+
+from ailab.core.audit import Event, audit
+from ailab.core.errors import Conflict
+from ailab.core.models import User
+from governance.models import Proposal, Status
+
+
+def advance(proposal: Proposal, *sources: Status, to: Status, **fields: Any) -> Proposal:
+    """Claim a change of status. Of several callers who try at once, one wins."""
+    row = Proposal.objects.filter(pk=proposal.pk)
+    claimable = row.filter(status__in=sources) if to is Status.EXPIRED else row.in_status(*sources)
+    claimed = claimable.update(status=to, **fields)
+    current = row.whole().get()
+    if not claimed:
+        raise wrong_status(current, *sources)
+    return current
+
+
+def wrong_status(proposal: Proposal, *wanted: Status) -> Conflict:
+    message = f"This proposal is {proposal.current_status}, not {' or '.join(wanted)}."
+    return Conflict(message, code="wrong_status")
+
+
+def record(event: Event, proposal: Proposal, *, actor: User | str, **details: Any) -> None:
+    revision = proposal.latest
+    about = {"command": revision.command, "plan_hash": revision.plan_hash, "node": proposal.node}
+    audit(event, actor=actor, proposal=proposal.pk, status=proposal.status, **about, **details)
+
+
+def refuse(proposal: Proposal, source: Status, *, actor: User | str, reason: str) -> Proposal:
+    proposal = advance(proposal, source, to=Status.REFUSED, decision_reason=reason)
+    record(Event.COMMAND_REFUSED, proposal, actor=actor, reason=reason)
+    return proposal

@@ -1,0 +1,34 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from ailab.core.account_audit import operator
+from ailab.core.database import migrate
+from ailab.core.management.base import AppCommand
+from ailab.core.text import storable
+from governance.mirrors import writing
+from governance.mirrors.trail import TrailMirror
+from governance.verification import verify
+
+
+class Command(AppCommand):
+    help = "Verify the audit trail and its mirror."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        check = verbs.add_parser("verify", help="check the chain and the mirror, and print the head hash")
+        check.add_argument(
+            "--head", default="", metavar="HASH", help="an earlier head that must be in the chain"
+        )
+        accept = verbs.add_parser("acknowledge", help="set aside a mirror that disagrees with the database")
+        accept.add_argument("--reason", required=True, help="why it disagrees, for the audit trail")
+
+    def handle(self, *, verb: str, **options: Any) -> None:
+        migrate()
+        if verb == "verify":
+            verified = verify(options["head"].strip().lower())
+            self.say(f"The chain and the mirror agree on {verified.entries} entries. Head:\n{verified.head}")
+        else:
+            with writing():
+                kept = TrailMirror().acknowledge(actor=operator(), reason=storable(options["reason"]))
+            self.say(f"The mirror was written again. The one that disagreed is kept as {kept}.")

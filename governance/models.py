@@ -1,0 +1,208 @@
+import uuid
+from functools import cached_property
+from typing import Self
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from governance.policy.plan import Plan
+from governance.policy.verdict import Risk
+
+RISKS = [(Risk.LOW.value, _("low")), (Risk.MEDIUM.value, _("medium")), (Risk.HIGH.value, _("high"))]
+
+
+class Status(models.TextChoices):
+    PENDING = "pending", _("pending")
+    APPROVED = "approved", _("approved")
+    RUNNING = "running", _("running")
+    EXECUTED = "executed", _("executed")
+    FAILED = "failed", _("failed")
+    REJECTED = "rejected", _("rejected")
+    REFUSED = "refused", _("refused")
+    EXPIRED = "expired", _("expired")
+    CANCELLED = "cancelled", _("cancelled")
+
+
+WAITING = (Status.PENDING, Status.APPROVED)
+UNFINISHED = (*WAITING, Status.RUNNING)
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def overdue() -> Q:
+    return Q(status__in=WAITING, expires_at__lte=timezone.now())
+
+
+class ProposalQuerySet(models.QuerySet["Proposal"]):
+    def whole(self) -> Self:
+        return self.select_related("revision", "run")
+
+    def in_status(self, *statuses: str) -> Self:
+        """Counts an overdue proposal as expired, even before a sweep has written that down."""
+        if Status.EXPIRED in statuses:
+            return self.filter(Q(status__in=statuses) | overdue())
+        return self.filter(status__in=statuses).exclude(overdue())
+
+
+class Proposal(models.Model):
+    id = models.CharField(primary_key=True, max_length=64, default=new_id, editable=False)
+    status = models.CharField(_("status"), max_length=16, choices=Status)
+    node = models.CharField(_("node"), max_length=100)
+    reason = models.TextField(_("reason"), blank=True)
+    risk = models.CharField(_("declared risk"), max_length=8, choices=RISKS)
+    proposer = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    proposed_by = models.CharField(_("proposed by"), max_length=200)
+    # Null only inside the transaction that creates the proposal.
+    revision = models.OneToOneField("Revision", models.RESTRICT, null=True, related_name="+")
+    created_at = models.DateTimeField(_("proposed"), default=timezone.now, db_index=True)
+    expires_at = models.DateTimeField(_("expires"), null=True)
+    approved_at = models.DateTimeField(null=True)
+    rejected_at = models.DateTimeField(null=True)
+    decided_by = models.CharField(max_length=200, blank=True)
+    decision_reason = models.TextField(blank=True)
+    cancelled_by = models.CharField(max_length=200, blank=True)
+
+    objects = ProposalQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-created_at", "id"]
+        indexes = [models.Index(fields=["status", "created_at"]), models.Index(fields=["proposer", "status"])]
+        default_permissions = ()
+        verbose_name = _("proposal")
+        verbose_name_plural = _("proposals")
+
+    def __str__(self) -> str:
+        return self.id
+
+    def get_absolute_url(self) -> str:
+        return reverse("admin:governance_proposal_change", args=[self.pk])
+
+    @property
+    def review_url(self) -> str:
+        return f"{settings.AILAB.base_url}{self.get_absolute_url()}"
+
+    @property
+    def latest(self) -> "Revision":
+        assert self.revision
+        return self.revision
+
+    @property
+    def current_status(self) -> Status:
+        is_overdue = self.status in WAITING and self.expires_at and self.expires_at <= timezone.now()
+        return Status.EXPIRED if is_overdue else Status(self.status)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.current_status not in UNFINISHED
+
+    @property
+    def result(self) -> "Run | None":
+        return getattr(self, "run", None)
+
+
+class Revision(models.Model):
+    """A command line and the plan frozen from it. Never changed. A refused line has no plan."""
+
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="revisions")
+    number = models.PositiveSmallIntegerField(default=1)
+    author = models.CharField(max_length=200)
+    command = models.TextField(_("command"))
+    plan_json = models.TextField(blank=True)
+    plan_hash = models.CharField(max_length=64, blank=True, db_index=True)
+    assessed_risk = models.CharField(_("assessed risk"), max_length=8, choices=RISKS)
+    assessment = models.TextField()
+    policy_version = models.CharField(max_length=64, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["proposal", "number"], name="one_revision_per_number")]
+
+    def __str__(self) -> str:
+        return f"{self.proposal_id} revision {self.number}"
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        return Plan.from_json(self.plan_json) if self.plan_json else None
+
+
+class Decision(models.Model):
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="decisions")
+    revision = models.ForeignKey(Revision, models.CASCADE, related_name="+")
+    # What the person saw. The runner runs no plan with another hash.
+    plan_hash = models.CharField(max_length=64)
+    actor = models.CharField(max_length=200)
+    approves = models.BooleanField()
+    reason = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.actor} {'approved' if self.approves else 'rejected'} {self.proposal_id}"
+
+
+class Run(models.Model):
+    """The one attempt to run a proposal. Its output is saved as it grows, so a crash keeps some."""
+
+    proposal = models.OneToOneField(Proposal, models.CASCADE, primary_key=True, related_name="run")
+    host = models.CharField(max_length=255)
+    confinement = models.CharField(max_length=40)
+    started_at = models.DateTimeField(default=timezone.now)
+    heartbeat_at = models.DateTimeField(default=timezone.now)
+    finished_at = models.DateTimeField(null=True)
+    exit_code = models.IntegerField(null=True)
+    output = models.TextField(blank=True)
+    errors = models.TextField(blank=True)
+    timed_out = models.BooleanField(default=False)
+    dropped_bytes = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"run of {self.proposal_id}"
+
+    @property
+    def success(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def truncated(self) -> bool:
+        return self.dropped_bytes > 0
+
+
+class IdempotencyKey(models.Model):
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    key = models.CharField(max_length=200)
+    request_digest = models.CharField(max_length=64)
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="+")
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["user", "key"], name="one_proposal_per_key")]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class MirrorState(models.Model):
+    """How far a mirror file was written, and how it then looked, so that any other change shows."""
+
+    name = models.CharField(primary_key=True, max_length=64)
+    seq = models.PositiveBigIntegerField(default=0)
+    fingerprint = models.CharField(max_length=100, blank=True)
+    problem = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,117 @@
+"""This machine as a place where commands run: its policy and its confinement, from the settings."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from ailab.core.config import Config
+from ailab.core.errors import Misconfigured, Unavailable
+from governance.policy.judge import Policy
+from governance.policy.loading import load_policy
+from governance.policy.planner import make_plan
+from governance.policy.roots import Roots, resolve, within
+from governance.policy.verdict import Verdict
+from governance.sandbox import landlock
+from governance.sandbox.confinement import SYSTEM_FILES, Confinement, describe, expand, obstacle
+from governance.sandbox.workspace import Account, prepare_workspace
+
+LOCAL = "local"
+
+
+def queue_of(node: str) -> str:
+    return f"commands.{node}"
+
+
+def plan_on(node: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
+    """Resolve and judge a line on the node that would run it."""
+    if node != LOCAL:
+        return Verdict(f"There is no node called `{node}`. The nodes are: {LOCAL}.")
+    return make_plan(line, policy(), dry_run=dry_run, timeout=timeout, node=node)
+
+
+def policy() -> Policy:
+    """The policy in force. A change to an operator's files counts at once."""
+    files = sorted((settings.AILAB.home / "policy").glob("*.toml"))
+    return cached_policy(settings.AILAB, tuple((path, stamp(path)) for path in files))
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ctime_ns, status.st_size
+
+
+@lru_cache(maxsize=1)
+def cached_policy(config: Config, files: tuple[tuple[Path, object], ...]) -> Policy:
+    # The workspace's own name is not resolved: if it is a link, that must be noticed.
+    workspace = Path(os.path.normpath(config.workspace))
+    roots = Roots(
+        str(workspace.parent.resolve() / workspace.name),
+        tuple(resolve(str(root), "/") for root in config.read_roots),
+    )
+    paths = [path for path, _ in files]
+    loaded = load_policy(roots, packs=config.policy_packs, files=paths, confined=config.sandbox == "kernel")
+    refuse_exposure(loaded, config.home)
+    return loaded
+
+
+def refuse_exposure(policy: Policy, home: Path) -> None:
+    granted = [
+        resolve(path, "/")
+        for rule in policy.rules.values()
+        for path in expand((*SYSTEM_FILES, *rule.grants.read, *rule.grants.execute, *rule.grants.devices))
+    ]
+    for path in (*policy.roots.all, *granted):
+        if within(home, path) or within(path, home):
+            raise Misconfigured(
+                f"Commands could read the state folder {home} through {path}. Move AILAB_HOME, or change "
+                "AILAB_WORKSPACE, AILAB_READ_ROOTS or the policy file that names that path."
+            )
+    for root in policy.roots.read_only:
+        if within(root, policy.roots.workspace):
+            raise Misconfigured(
+                f"{root} is inside the workspace, so it cannot be read-only. Move one of them."
+            )
+
+
+def abi() -> int | None:
+    if settings.AILAB.sandbox == "policy-only":
+        return None
+    return 0 if obstacle() else landlock.kernel_abi()
+
+
+def account() -> Account | None:
+    return Account.named(settings.AILAB.sandbox_user) if os.geteuid() == 0 else None
+
+
+def confinement() -> Confinement:
+    """Where the kernel cannot confine, and the operator has not accepted that, nothing runs."""
+    if abi() == 0:
+        fix = "To run commands under the policy alone, set AILAB_SANDBOX=policy-only."
+        raise Unavailable(f"Commands cannot run here. {obstacle()} {fix}", code="no_sandbox")
+    return Confinement(policy().roots, abi(), account())
+
+
+def describe_rules_in_force(payload: dict[str, Any], **kwargs: Any) -> None:
+    try:
+        version = policy().version
+    except Misconfigured:
+        version = "invalid"
+    payload.update(policy_version=version, confinement=describe(abi()))
+
+
+def prepare(**kwargs: Any) -> str:
+    """Check the policy and the workspace at start-up, and say whether commands can run."""
+    workspace = policy().roots.workspace
+    prepare_workspace(workspace, account())
+    try:
+        confined = confinement()
+    except Unavailable as error:
+        return f"Sandbox    {error}"
+    how = "NOT confined by the kernel (policy-only)" if confined.abi is None else f"confined by {confined}"
+    return f"Sandbox    Commands can run here, {how}, and write in {workspace}"

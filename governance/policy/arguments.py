@@ -1,0 +1,177 @@
+"""Reads a program's arguments by its rule, to learn what the call would touch. Pure."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from governance.policy.rules import Kind, Rule
+from governance.policy.verdict import Refusal
+
+NUMBER = re.compile(r"[+-]?\d+(?:\.\d+)?[A-Za-z]{0,3}", re.ASCII)
+OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+HEALTH_URL = re.compile(
+    rf"(?:(?P<scheme>https?)://)?(?:localhost|127(?:\.{OCTET}){{3}}|\[::1\])(?::(?P<port>\d{{1,5}}))?/healthz?",
+    re.ASCII,
+)
+# When ps cannot read its arguments as Unix options, it reads them all again as BSD letters.
+PS_SHOWS_ENVIRONMENTS = re.compile(r"[acfghjlmnrsuvwxHSTXZ]*e[acefghjlmnrsuvwxHSTXZ]*(?:[okOptU].*[a-z,].*)?")
+PS_BSD_LETTERS = re.compile(r"[acfhjlmnrsuvwxHSTZ]*(?P<valued>[okOpqtU].*)?")
+
+
+@dataclass
+class Call:
+    """What one program's arguments ask for."""
+
+    reads: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    ports: list[int] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)
+    # For python3: the code itself, or else its file, where "-" is standard input.
+    code: str | None = None
+    script_file: str | None = None
+    script_arguments: tuple[str, ...] = ()
+
+
+def read_arguments(name: str, rule: Rule, arguments: Sequence[str]) -> Call:
+    reader = Reader(name, rule, deque(arguments))
+    syntaxes = {"getopt": reader.getopt, "find": reader.find, "ps": reader.ps, "python": reader.python}
+    if read := syntaxes.get(rule.syntax):
+        read()
+    return reader.call
+
+
+@dataclass
+class Reader:
+    name: str
+    rule: Rule
+    rest: deque[str]
+    call: Call = field(default_factory=Call)
+
+    def refusal(self, argument: str, cause: str) -> Refusal:
+        return Refusal(f"{self.name} {argument}".strip(), cause, f"This would work: `{self.rule.allow[0]}`.")
+
+    def getopt(self) -> None:
+        operands: list[str] = []
+        while self.rest:
+            argument = self.rest.popleft()
+            if argument == "--":
+                operands += self.rest
+                break
+            if argument.startswith("-") and argument != "-":
+                self.options(argument)
+            else:
+                operands.append(argument)
+        self.operands(operands)
+
+    def options(self, argument: str) -> None:
+        if argument in ("--help", "--version") or re.fullmatch(self.rule.flag_pattern or "", argument):
+            self.call.options.append(argument)
+        elif argument.startswith("--") or self.knows(argument):
+            option, equals, value = argument.partition("=")
+            if not self.option(option, value if equals else None) and equals:
+                raise self.refusal(option, "takes no value")
+        else:
+            for position, letter in enumerate(argument[1:], start=2):
+                if self.option(f"-{letter}", argument[position:] or None):
+                    break
+
+    def knows(self, option: str) -> bool:
+        return option in self.rule.flags or option in self.rule.values or option in self.rule.refused
+
+    def option(self, option: str, attached: str | None) -> bool:
+        """Check one option, and say whether it takes a value."""
+        self.call.options.append(option)
+        if option in self.rule.refused:
+            raise self.refusal(option, self.rule.refused[option])
+        if option in self.rule.values:
+            if attached is None and not self.rest:
+                raise self.refusal(option, "needs a value")
+            self.value(
+                self.rule.values[option], self.rest.popleft() if attached is None else attached, option
+            )
+            return True
+        if option not in self.rule.flags | self.rule.optional_values | self.rule.follow_links:
+            raise self.refusal(option, "is not an option that the policy knows to be harmless")
+        return option in self.rule.optional_values
+
+    def operands(self, operands: list[str]) -> None:
+        if self.rule.verbs and not {"--help", "--version"} >= set(self.call.options) > set(operands):
+            verb, *operands = operands or [""]
+            if verb not in self.rule.verbs:
+                raise self.refusal(
+                    verb, f"is refused: the policy allows only {', '.join(sorted(self.rule.verbs))}"
+                )
+        kinds = deque(self.rule.operands)
+        if kinds and self.rule.replace_first_operand.intersection(self.call.options):
+            kinds.popleft()
+        for operand in operands:
+            if not kinds:
+                raise self.refusal(operand, "has an operand that the policy does not allow")
+            self.value(kinds[0].removesuffix("...") if kinds[0].endswith("...") else kinds.popleft(), operand)
+
+    def value(self, kind: str, value: str, option: str = "") -> None:
+        subject = f"{option} {value}".strip()
+        match kind:
+            case Kind.READ:
+                self.call.reads.append(value)
+            case Kind.WRITE:
+                self.call.writes.append(value)
+            case Kind.NUMBER if not NUMBER.fullmatch(value):
+                raise self.refusal(subject, "needs a number there")
+            case Kind.HEALTH_URL:
+                if not (url := HEALTH_URL.fullmatch(value)) or int(url["port"] or 0) > 65535:
+                    raise self.refusal(subject, "is not /health or /healthz on loopback")
+                self.call.ports.append(int(url["port"] or (443 if url["scheme"] == "https" else 80)))
+            case _ if kind.startswith("/") and not re.fullmatch(kind[1:-1], value):
+                raise self.refusal(subject, "has a value that the policy does not allow")
+
+    def find(self) -> None:
+        while self.rest:
+            argument = self.rest.popleft()
+            if argument.startswith("-") and argument not in ("-", "--", "--help", "--version"):
+                self.option(argument, None)
+            elif argument not in ("(", ")", "!", ",", "--", "--help", "--version"):
+                self.call.reads.append(argument)
+
+    def ps(self) -> None:
+        arguments = list(self.rest)
+        for before, argument in zip(["", *arguments], arguments, strict=False):
+            names_user = re.fullmatch(r"-\w*[uUgGtsp]", before) and PS_SHOWS_ENVIRONMENTS.fullmatch(argument)
+            if names_user or "environ" in argument:
+                raise self.refusal(argument, "could show the environments of processes")
+        while self.rest:
+            argument = self.rest.popleft()
+            if re.fullmatch(r"-aux[wf]*", argument):
+                self.call.options.append("-x")
+            elif argument.startswith("-"):
+                if re.fullmatch(r"-[^oOC-]*[uUgGtsp].*e.*", argument):
+                    raise self.refusal(argument, "could show the environments of processes")
+                self.options(argument)
+            elif letters := PS_BSD_LETTERS.fullmatch(argument):
+                self.call.options.append("-x")
+                if len(letters["valued"] or "") == 1 and self.rest:
+                    self.rest.popleft()
+            elif not re.fullmatch(r"[\d,]+", argument):
+                shows = "e" in argument
+                raise self.refusal(
+                    argument, "could show the environments of processes" if shows else "is not known"
+                )
+        if "-e" in self.call.options and {"-x", "-u", "-U", "-g", "-G", "-t", "-s"}.intersection(
+            self.call.options
+        ):
+            raise self.refusal(" ".join(arguments), "could show the environments of processes")
+
+    def python(self) -> None:
+        while self.rest and self.rest[0].startswith("-") and self.rest[0] not in ("-", "-c"):
+            self.option(self.rest.popleft(), None)
+        first = self.rest.popleft() if self.rest else "-"
+        if {"-V", "--version"}.intersection(self.call.options):
+            self.call.code = "import platform; print('Python', platform.python_version())"
+        elif first != "-c":
+            self.call.script_file = first
+        elif self.rest:
+            self.call.code = self.rest.popleft()
+        else:
+            raise self.refusal("-c", "needs a value")
+        self.call.script_arguments = tuple(self.rest)

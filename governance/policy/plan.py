@@ -1,0 +1,111 @@
+"""What a person approves, and the sandbox runs."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Self
+
+from pydantic import TypeAdapter
+
+NULL_DEVICE = "/dev/null"
+
+
+class Link(StrEnum):
+    """How a stage follows the one before it."""
+
+    THEN = ";"
+    AND = "&&"
+    OR = "||"
+    PIPE = "|"
+
+    def runs_after(self, succeeded: bool) -> bool:
+        return self is Link.THEN or succeeded == (self is Link.AND)
+
+
+class Flow(StrEnum):
+    READ = "<"
+    WRITE = ">"
+    APPEND = ">>"
+    COPY = ">&"
+    TEXT = "<<"
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """`target` is a resolved path, the descriptor to copy, or the text itself."""
+
+    descriptor: int
+    flow: Flow
+    target: str
+
+    @property
+    def writes_file(self) -> bool:
+        return self.flow in (Flow.WRITE, Flow.APPEND) and self.target != NULL_DEVICE
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    text: str
+    arguments: tuple[str, ...] = ()
+    # Read from a file, so the proposer may never have seen it.
+    from_disk: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One program to start. `cd` has no program: the runner only checks its directory."""
+
+    program: str
+    argv: tuple[str, ...]
+    directory: str
+    link: Link = Link.THEN
+    environment: tuple[tuple[str, str], ...] = ()
+    redirects: tuple[Redirect, ...] = ()
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    script: Script | None = None
+
+    @property
+    def is_cd(self) -> bool:
+        return not self.program
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]
+    node: str = "local"
+    dry_run: bool = False
+    timeout: int = 30
+    version: int = 1
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        plan = READER.validate_json(text)
+        assert isinstance(plan, cls)
+        return plan
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+    @property
+    def hash(self) -> str:
+        return hashlib.sha256(self.to_json().encode()).hexdigest()
+
+    @property
+    def writes(self) -> list[str]:
+        return list(dict.fromkeys(path for stage in self.stages for path in stage.writes))
+
+    @property
+    def pipelines(self) -> list[list[int]]:
+        """The positions of the stages, grouped into those that run side by side."""
+        groups: list[list[int]] = []
+        for position, stage in enumerate(self.stages):
+            if stage.link is not Link.PIPE:
+                groups.append([])
+            groups[-1].append(position)
+        return groups
+
+
+READER = TypeAdapter(Plan)

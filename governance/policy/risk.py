@@ -1,0 +1,40 @@
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from governance.policy.judge import Judgement
+from governance.policy.plan import Flow
+from governance.policy.verdict import Risk
+
+SENSITIVE = re.compile(
+    r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.ssh|\.netrc|\.pgpass|id_(?:rsa|dsa|ecdsa|ed25519))(?:/|$)"
+    r"|\.(?:env|pem|key|p12|pfx|kdbx)$|(?:secret|credential|passw|shadow)[^/]*$",
+    re.IGNORECASE,
+)
+
+
+def concerns(judgement: Judgement, dry_run: bool) -> Iterator[tuple[Risk, str]]:
+    stage = judgement.stage
+    if stage.script:
+        yield Risk.HIGH, "runs a script"
+    elif judgement.call.ports:
+        yield Risk.MEDIUM, "connects to a local port"
+    if judgement.rule.risk is not Risk.LOW:
+        yield judgement.rule.risk, f"uses {stage.argv[0]}"
+    if any(SENSITIVE.search(path) for path in stage.reads):
+        yield Risk.HIGH, "reads a file that may hold secrets"
+    appended = {redirect.target for redirect in stage.redirects if redirect.flow is Flow.APPEND}
+    for path in () if dry_run else stage.writes:
+        if path not in appended and os.path.lexists(path):
+            yield Risk.HIGH, "overwrites an existing file"
+        else:
+            yield Risk.MEDIUM, "writes in the workspace"
+
+
+def assess(judgements: Sequence[Judgement], dry_run: bool) -> tuple[Risk, str]:
+    """The highest risk of any stage, and a sentence that gives the reasons."""
+    found = [concern for judgement in judgements for concern in concerns(judgement, dry_run)]
+    if not found:
+        return Risk.LOW, "It only reads."
+    reasons = dict.fromkeys(reason for _, reason in found)
+    return max((risk for risk, _ in found), key=lambda risk: risk.rank), f"It {' and '.join(reasons)}."

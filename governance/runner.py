@@ -1,0 +1,171 @@
+"""Runs an approved proposal at most once, and ends those that nobody else will."""
+
+import logging
+import socket
+import threading
+import time
+from datetime import timedelta
+from typing import Any
+
+from django.db import DatabaseError, connection
+from django.utils import timezone
+
+from ailab.core.audit import SYSTEM, Event, audited, digest
+from ailab.core.errors import AppError
+from governance import node
+from governance.actions import dispatch
+from governance.admission import readmit
+from governance.lifecycle import advance, record, refuse
+from governance.models import Proposal, Run, Status, overdue
+from governance.policy.verdict import Refusal
+from governance.sandbox.execution import Execution
+from modes.queries import guard
+from modes.rules import Capability
+
+logger = logging.getLogger(__name__)
+
+GLANCE = 0.2
+HEARTBEAT = 2
+PRESUMED_DEAD = timedelta(seconds=10)
+RING_AGAIN_AFTER = timedelta(seconds=2)
+
+shutting_down = threading.Event()
+
+
+def run(proposal_id: str) -> None:
+    if shutting_down.is_set() or (claimed := claim(proposal_id)) is None:
+        return
+    proposal, execution = claimed
+    exit_code = None
+    with Monitor(proposal, execution):
+        try:
+            exit_code = execution.run()
+        except (AppError, OSError) as error:
+            execution.say(f"the sandbox failed: {error}")
+    if execution.timed_out:
+        execution.say(f"stopped at its timeout of {execution.plan.timeout} s")
+    elif execution.stopping.is_set() and exit_code != 0:
+        execution.say("stopped, because AI-LAB was shutting down" if shutting_down.is_set() else "cancelled")
+    finish(proposal, exit_code=exit_code, timed_out=execution.timed_out, **streams(execution))
+
+
+@audited()
+def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
+    """Check everything again, and mark the proposal as running before anything starts."""
+    proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
+    if proposal is None:
+        return None
+    try:
+        guard(Capability.RUN)
+        if not proposal.decisions.filter(approves=True, revision=proposal.latest).exists():
+            raise Refusal("", "has no approval on record", "Propose it again.")
+        execution = Execution(*readmit(proposal), node.confinement())
+    except (Refusal, AppError) as refusal:
+        refuse(proposal, Status.APPROVED, actor=SYSTEM, reason=str(refusal))
+        return None
+    Run.objects.create(proposal=proposal, host=socket.gethostname(), confinement=str(execution.confinement))
+    proposal = advance(proposal, Status.APPROVED, to=Status.RUNNING)
+    record(
+        Event.EXECUTION_STARTED,
+        proposal,
+        actor=SYSTEM,
+        host=proposal.run.host,
+        approved_by=proposal.decided_by,
+    )
+    return proposal, execution
+
+
+@audited()
+def finish(proposal: Proposal, **result: Any) -> None:
+    proposal = Proposal.objects.whole().get(pk=proposal.pk)
+    if proposal.status != Status.RUNNING:
+        logger.warning("%s ended after it had been given up for lost", proposal)
+        return
+    Run.objects.filter(proposal=proposal).update(finished_at=timezone.now(), **result)
+    unsuccessful = Status.CANCELLED if proposal.cancelled_by else Status.FAILED
+    proposal = advance(
+        proposal, Status.RUNNING, to=Status.EXECUTED if result["exit_code"] == 0 else unsuccessful
+    )
+    ended = proposal.run
+    digests = {"output_sha256": digest(ended.output), "errors_sha256": digest(ended.errors)}
+    record(
+        Event.EXECUTION_FINISHED,
+        proposal,
+        actor=SYSTEM,
+        exit_code=ended.exit_code,
+        timed_out=ended.timed_out,
+        **digests,
+    )
+
+
+def streams(execution: Execution) -> dict[str, Any]:
+    (output, dropped_output), (errors, dropped_errors) = execution.output.read(), execution.errors.read()
+    return {"output": output, "errors": errors, "dropped_bytes": dropped_output + dropped_errors}
+
+
+class Monitor(threading.Thread):
+    """Saves progress and watches for a cancellation, in a thread so that no database delays a deadline."""
+
+    def __init__(self, proposal: Proposal, execution: Execution) -> None:
+        super().__init__(daemon=True)
+        self.proposal = proposal
+        self.execution = execution
+        self.done = threading.Event()
+        self.saved_size = 0
+        self.saved_at = time.monotonic()
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *error: object) -> None:
+        self.done.set()
+        self.join()
+
+    def run(self) -> None:
+        wanted = Proposal.objects.filter(pk=self.proposal.pk, status=Status.RUNNING, cancelled_by="")
+        while not self.done.wait(GLANCE):
+            try:
+                if shutting_down.is_set() or not wanted.exists():
+                    self.execution.stopping.set()
+                self.save_progress()
+            except DatabaseError as error:
+                logger.warning("Cannot save the progress of %s: %s", self.proposal, error)
+                connection.close()
+        connection.close()
+
+    def save_progress(self) -> None:
+        size = self.execution.output.size + self.execution.errors.size
+        grown = streams(self.execution) if size != self.saved_size else {}
+        if grown or time.monotonic() - self.saved_at > HEARTBEAT:
+            unfinished = Run.objects.filter(proposal=self.proposal, finished_at=None)
+            unfinished.update(heartbeat_at=timezone.now(), **grown)
+            self.saved_size, self.saved_at = size, time.monotonic()
+
+
+def sweep() -> None:
+    """Expire what is overdue, end runs whose worker died, and ring again for what still waits."""
+    now = timezone.now()
+    for proposal in Proposal.objects.filter(overdue()):
+        expire(proposal)
+    for proposal in Proposal.objects.filter(status=Status.RUNNING, run__heartbeat_at__lt=now - PRESUMED_DEAD):
+        give_up(proposal)
+    for proposal in Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER):
+        dispatch(proposal)
+
+
+@audited()
+def expire(proposal: Proposal) -> None:
+    if current := Proposal.objects.filter(overdue(), pk=proposal.pk).first():
+        record(
+            Event.COMMAND_EXPIRED, advance(current, Status(current.status), to=Status.EXPIRED), actor=SYSTEM
+        )
+
+
+@audited()
+def give_up(proposal: Proposal) -> None:
+    silent = Run.objects.filter(
+        proposal=proposal, finished_at=None, heartbeat_at__lt=timezone.now() - PRESUMED_DEAD
+    )
+    if lost := silent.first():
+        note = "ailab: the worker died while this ran. The outcome is unknown, and it is not retried.\n"
+        finish(proposal, exit_code=None, errors=lost.errors + note)

@@ -1,0 +1,1 @@
+"""Runs a frozen plan, confined by the kernel: Landlock, seccomp and resource limits."""

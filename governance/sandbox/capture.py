@@ -1,0 +1,44 @@
+import threading
+
+from ailab.core.redaction import redact
+from ailab.core.text import storable
+
+KEPT_AT_EACH_END = 32 * 1024
+# How far a cut may move to fall between lines, so that it splits no secret.
+LONGEST_PARTIAL_LINE = 4096
+
+
+class Capture:
+    """The start and the end of a stream, in bounded memory. Another thread may read it meanwhile."""
+
+    def __init__(self) -> None:
+        self.head = bytearray()
+        self.tail = bytearray()
+        self.size = 0
+        self.lock = threading.Lock()
+
+    def write(self, chunk: bytes) -> None:
+        with self.lock:
+            room = KEPT_AT_EACH_END - len(self.head)
+            self.head += chunk[:room]
+            self.tail += chunk[room:]
+            del self.tail[:-KEPT_AT_EACH_END]
+            self.size += len(chunk)
+
+    def read(self) -> tuple[str, int]:
+        """The text, with secrets masked, and how many bytes were dropped from its middle."""
+        with self.lock:
+            head, tail, size = bytes(self.head), bytes(self.tail), self.size
+        if size == len(head) + len(tail):
+            return clean(head + tail), 0
+        head = head[: head.rfind(b"\n", -LONGEST_PARTIAL_LINE) + 1 or -LONGEST_PARTIAL_LINE]
+        tail = tail[tail.find(b"\n", 0, LONGEST_PARTIAL_LINE) + 1 or LONGEST_PARTIAL_LINE :]
+        dropped = size - len(head) - len(tail)
+        return (
+            f"{clean(head).removesuffix(chr(10))}\n[... {dropped} bytes dropped ...]\n{clean(tail)}",
+            dropped,
+        )
+
+
+def clean(data: bytes) -> str:
+    return redact(storable(data.decode(errors="replace")))

@@ -1,0 +1,130 @@
+import json
+from typing import Any
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from ailab.core.audit import digest
+from ailab.core.models import LONGEST_TIMEOUT
+from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
+from governance.models import Status
+from governance.node import LOCAL
+from governance.policy.plan import Plan
+from governance.policy.verdict import Risk
+
+LONGEST_REASON = 4000
+LONGEST_WAIT = 55
+
+
+class Wait(Number):
+    """Seconds. A longer wait is cut to the longest, not refused."""
+
+    def to_internal_value(self, data: Any) -> float:
+        return min(super().to_internal_value(data), LONGEST_WAIT)
+
+
+class CheckForm(Form):
+    command = Text(allow_blank=True, trim_whitespace=False)
+    dry_run = serializers.BooleanField(default=False)
+    timeout = serializers.IntegerField(
+        default=None, allow_null=True, min_value=1, max_value=24 * LONGEST_TIMEOUT
+    )
+    node = Text(default=LOCAL, max_length=100)
+
+
+class ProposeForm(CheckForm):
+    reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
+    risk = Choice(Risk, default=Risk.LOW.value)
+
+
+class IdForm(Form):
+    id = Text(max_length=64)
+
+
+class RejectForm(IdForm):
+    reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
+
+
+class ApproveForm(RejectForm):
+    wait = Wait(default=10, min_value=0)
+    plan_hash = Text(default="", allow_blank=True, max_length=64)
+
+
+class WaitForm(Form):
+    wait = Wait(default=0, min_value=0)
+
+
+class HistoryForm(Page):
+    status = serializers.ListField(child=Choice(Status.values), default=list)
+
+
+@extend_schema_field(OpenApiTypes.OBJECT)
+class PlanField(serializers.Field[Plan, Any, dict[str, Any], Any]):
+    """A script read from disk is shown only with `sees_files`, or proposing would be a way to read."""
+
+    def to_representation(self, plan: Plan) -> dict[str, Any]:
+        shown: dict[str, Any] = json.loads(plan.to_json())
+        for script in filter(None, (stage["script"] for stage in shown["stages"])):
+            script["sha256"] = digest(script["text"])
+            if script["from_disk"] and not self.context.get("sees_files"):
+                script["text"] = None
+        return shown
+
+
+class VerdictSerializer(Form):
+    allowed = serializers.BooleanField()
+    reason = Text()
+    risk = Choice(Risk)
+    plan = PlanField(allow_null=True)
+
+
+class ResultSerializer(Form):
+    success = serializers.BooleanField()
+    exit_code = serializers.IntegerField(allow_null=True, help_text="Null while running, or if unknown.")
+    output = Text()
+    errors = Text()  # type: ignore[assignment]
+    timed_out = serializers.BooleanField()
+    truncated = serializers.BooleanField()
+    dropped_bytes = serializers.IntegerField()
+    host = Text()
+    confinement = Text()
+    started_at = Time()
+    finished_at = Time(allow_null=True)
+
+
+class ProposalSerializer(Form):
+    id = Text()
+    command = Text(source="latest.command")
+    reason = Text()
+    risk = Choice(Risk)
+    assessed_risk = Choice(Risk, source="latest.assessed_risk")
+    status = Choice(Status.values, source="current_status.value")
+    node = Text()
+    plan = PlanField(source="latest.plan", allow_null=True)
+    plan_hash = Text(source="latest.plan_hash")
+    proposed_by = Text()
+    created_at = Time()
+    expires_at = Time(allow_null=True)
+    approved_at = Time(allow_null=True)
+    rejected_at = Time(allow_null=True)
+    decided_by = Text()
+    decision_reason = Text(help_text="Why it was rejected or refused.")
+    cancelled_by = Text()
+    result = ResultSerializer(allow_null=True)
+    review_url = Text()
+
+
+class Proposed(Form):
+    success = serializers.BooleanField()
+    proposal = ProposalSerializer()
+
+
+class Decided(ProposalSerializer):
+    success = serializers.BooleanField(default=True, help_text="The request's; `result` has the command's.")
+
+
+class ProposalPage(Form):
+    total = serializers.IntegerField()
+    limit = serializers.IntegerField()
+    proposals = ProposalSerializer(many=True)

@@ -1,0 +1,30 @@
+from contextlib import suppress
+from typing import Any
+
+from celery import shared_task
+from celery.signals import worker_ready, worker_shutting_down
+
+from ailab.core.errors import AppError
+from governance import node, runner
+from governance.sandbox.workspace import discard_orphaned_scratch
+
+
+@shared_task
+def run(proposal_id: str) -> None:
+    runner.run(proposal_id)
+
+
+@shared_task
+def sweep() -> None:
+    runner.sweep()
+
+
+@worker_ready.connect
+def warm_up(**kwargs: Any) -> None:
+    with suppress(AppError):  # The first command reports it, and so does `ailab doctor`.
+        discard_orphaned_scratch(node.confinement().account)
+
+
+@worker_shutting_down.connect
+def stop_commands(**kwargs: Any) -> None:
+    runner.shutting_down.set()

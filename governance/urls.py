@@ -1,0 +1,14 @@
+from django.urls import path
+
+from governance import api
+
+urlpatterns = [
+    path("commands/check", api.Check.as_view()),
+    path("commands/propose", api.Propose.as_view()),
+    path("commands/approve", api.Approve.as_view()),
+    path("commands/reject", api.Reject.as_view()),
+    path("commands/cancel", api.Cancel.as_view()),
+    path("commands/pending", api.Pending.as_view()),
+    path("commands/history", api.History.as_view()),
+    path("commands/<str:id>", api.Detail.as_view()),
+]
