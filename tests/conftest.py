@@ -1,0 +1,143 @@
+import json
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from django.test import Client
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from ailab.core.actions import create_token, ensure_user
+from ailab.core.models import AuditEntry
+from ailab.core.roles import Role
+from governance import actions, node, runner
+from governance.admission import Draft
+from governance.models import Proposal
+from governance.sandbox.confinement import obstacle
+from governance.sandbox.workspace import prepare_workspace
+from modes.actions import write_mode
+from tests.installation import Installation
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sandbox: runs commands, so the kernel must be able to confine them")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sandbox") and obstacle():
+        pytest.skip(obstacle())
+
+
+@pytest.fixture
+def folder():
+    """A temporary folder that, unlike pytest's own, the sandbox's user can pass through."""
+    path = Path(tempfile.mkdtemp(prefix="ailab-test-")).resolve()
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def configure(settings):
+    def change(**values):
+        settings.AILAB = replace(settings.AILAB, **values)
+
+    return change
+
+
+@pytest.fixture(autouse=True)
+def own_folders(configure, folder):
+    for name in ("home", "lab"):
+        (folder / name).mkdir()
+    configure(home=folder / "home", workspace=folder / "workspace", read_roots=(folder / "lab",))
+
+
+@pytest.fixture
+def workspace(folder):
+    path = folder / "workspace"
+    prepare_workspace(str(path), node.account())
+    (path / "sub").mkdir()
+    (path / "app.log").write_text("ok\nERROR one\nok\nERROR two\n")
+    (path / "año 2026.log").write_text("feliz\n")
+    (path / "check.py").write_text("print('checked')\n")
+    (folder / "outside.txt").write_text("private\n")
+    (path / "outside-link").symlink_to(folder / "outside.txt")
+    return path
+
+
+def member(name, role):
+    return pytest.fixture(lambda db: ensure_user(name, role, actor="test"), name=name)
+
+
+ada = member("ada", Role.APPROVER)
+bob = member("bob", Role.APPROVER)
+bot = member("bot", Role.AGENT)
+rival = member("rival", Role.AGENT)
+vera = member("vera", Role.VIEWER)
+monitor = member("monitor", Role.REPORTER)
+
+
+class Api(Client):
+    def post(self, path, body=None, **extra):
+        content = body if isinstance(body, bytes | str) else json.dumps({} if body is None else body)
+        return super().post(path, content, content_type="application/json", **extra)
+
+
+@pytest.fixture
+def api(db):
+    def client_of(user):
+        return Api(headers={"Authorization": f"Bearer {create_token(user, actor='test')[1]}"} if user else {})
+
+    return client_of
+
+
+@pytest.fixture
+def browse(db):
+    def client_of(user):
+        client = Client()
+        client.force_login(user, backend="ailab.core.roles.RoleBackend")
+        return client
+
+    return client_of
+
+
+@pytest.fixture
+def executing(ada):
+    write_mode("execute", actor=ada, reason="testing")
+
+
+@pytest.fixture
+def propose(bot, workspace):
+    return lambda command="uname", actor=bot, **fields: actions.propose(
+        Draft(command, **fields), actor=actor
+    )[0]
+
+
+@pytest.fixture
+def run():
+    def as_the_worker_would(proposal):
+        runner.run(proposal.pk)
+        return Proposal.objects.whole().get(pk=proposal.pk)
+
+    return as_the_worker_would
+
+
+@pytest.fixture
+def trail(db):
+    def entries(**filters):
+        return [(entry.event_type, entry.actor) for entry in AuditEntry.objects.filter(**filters)]
+
+    return entries
+
+
+@pytest.fixture
+def installation(folder):
+    with Installation(folder) as installed:
+        yield installed

@@ -1,0 +1,44 @@
+import pytest
+
+from ailab.core.redaction import redact
+from ailab.core.text import visible
+
+KEY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("OPENAI_API_KEY=abc123 next", "OPENAI_API_KEY=[REDACTED] next"),
+        ('{"password": "two words", "a": 1}', '{"password": "[REDACTED]", "a": 1}'),
+        ("contraseña: hola", "contraseña: [REDACTED]"),
+        ("server --api-key abc123 --port 1", "server --api-key [REDACTED] --port 1"),
+        ("postgres://app:p@ss@db/x", "postgres://app:[REDACTED]@db/x"),
+        ("Authorization: Basic dXNlcjpwdw==", "Authorization: Basic [REDACTED]"),
+        ("use " + "hf_" + "a" * 34, "use [REDACTED]"),
+        ("use " + "ailab_" + "a-b" * 14, "use [REDACTED]"),
+        ("AKIA" + "A" * 16, "[REDACTED]"),
+        (f"a\n-----BEGIN PRIVATE KEY-----\n{KEY}-----END PRIVATE KEY-----\nb", "a\n[REDACTED]\nb"),
+        (f"-----BEGIN RSA PRIVATE KEY-----\n{KEY}", "[REDACTED]"),
+        (f"{KEY}-----END PRIVATE KEY-----", "[REDACTED]\n[REDACTED]\n[REDACTED]"),
+    ],
+)
+def test_a_secret_is_masked(text, masked):
+    assert redact(text) == redact(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_tokens=4096 tokens: 12",
+        "task-0123456789012345678901234",
+        "http://nas:8080/a@b",
+        "Failed password for root",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert redact(text) == text
+
+
+def test_hidden_characters_are_spelled_out():
+    assert visible("año\t中\n\x1b[2J\u202e\u00a0\u3164") == "año\t中\n<U+001B>[2J<U+202E><U+00A0><U+3164>"

@@ -1,0 +1,246 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from governance import node
+from governance.policy.judge import recheck
+from governance.policy.plan import Plan
+from governance.policy.planner import make_plan
+from governance.policy.verdict import Refusal
+
+CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture
+def verdict(workspace):
+    return lambda line, **options: make_plan(line, node.policy(), **options)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: ascii(case["command"]))
+def test_model_labelled_case_gets_its_verdict(case, verdict, folder):
+    line = (
+        case["command"].replace("/tmp/ai-lab", f"{folder}/workspace").replace("/opt/ai-lab", f"{folder}/lab")
+    )
+    found = verdict(line, dry_run=case.get("dry_run", False))
+    assert found.allowed == case["allowed"], found.reason
+    if found.plan:
+        assert len(recheck(Plan.from_json(found.plan.to_json()), node.policy())) == len(found.plan.stages)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "grep error$ app.log",
+        'grep "error$" app.log',
+        "grep $'\\t' app.log",
+        "grep -c x <<< text",
+        "ls missing &> /dev/null",
+        "ls |& head",
+        "echo warning >&2",
+        "echo hi > /dev/stderr",
+        "ls \\\n  -l",
+        "ls &&\n pwd",
+        "cat <<EOF\nplain\nEOF",
+        "cd sub || echo no",
+        "cd sub; cat ../app.log",
+        "uptime && cd sub && ls",
+        "cd sub 2>/dev/null && ls",
+        "echo x > note.txt; ls *.log",
+        "cat *.log > all.log",
+        "sh -c 'uptime; free' 2>&1",
+        "ls && bash -c 'pwd && id' || date",
+        "/bin/sh -c 'ps aux | grep x' | head",
+        "TZ=Europe/Madrid date",
+        "grep -R x sub",
+        "find sub -newer app.log -printf '%p\\n'",
+        "curl -fsS http://[::1]:8080/healthz",
+        "ps -o pid,etime -p 1",
+        "ps -C ollama -o rss=",
+        "systemctl status 'ollama*'",
+        "ls --help",
+        "echo 👩‍💻",
+        "echo {} a~b",
+    ],
+)
+def test_harmless_shell_is_understood(verdict, line):
+    assert verdict(line).allowed, verdict(line).reason
+
+
+@pytest.mark.parametrize(
+    ("line", "explanation"),
+    [
+        (
+            "ps aux | sort",
+            "`sort` (stage 2) is not in the policy. An operator can enable the diagnostics pack.",
+        ),
+        ("ls; bash -c 'id; sudo id'", "`sudo` (stage 3) is forbidden"),
+        ("ls; echo $HOME", "`$HOME` (stage 2) is a variable"),
+        ("echo x > a.log; ls *.log", "two proposals"),
+        ("ls && cat > a.log <<'E'\nx\nE\nls *.log", "two proposals"),
+        ("grep -q x app.log && cd sub; ls", "`ls` (stage 3) runs whether or not an earlier `cd` is skipped"),
+        ("ls || cd sub && ls", "two proposals"),
+        ("cd sub | ls", "works only alone"),
+        ("cd", "works only alone"),
+        ("cd missing/deep; cat ../../../outside.txt", "outside the roots"),
+        ("ls && sh -c 'pwd; id'", "without the wrapper"),
+        ("sh -c 'cd sub'; ls", "without the wrapper"),
+        ("sh -c 'pwd; id' | wc", "without the wrapper"),
+        ("sh -c 'pwd; id' > out", "without the wrapper"),
+        ("sh -c ls name argument", "does not show"),
+        ("bash check.sh", "does not show"),
+        ("ls {a,b}", "brace expansion"),
+        ("(ls)", "subshell"),
+        ("echo $\\\nHOME", "variable"),
+        ("echo $'\\x41'", "single quotes"),
+        ("cat <<EOF\n$(id)\nEOF", "<<'EOF'"),
+        ("cat <<'EOF'\nnever closed", "never ends"),
+        ("ls 3> out", "descriptor"),
+        ("echo > /dev/tcp/127.0.0.1/1", "outside the workspace"),
+        ("cat sub/../../outside.txt", "outside the roots"),
+        ("cat missing/../outside-link", "outside the roots"),
+        ("cat outside-*", "symbolic link"),
+        ("echo ../*", "outside the roots"),
+        ("grep -R x .", "follow a symbolic link"),
+        ("find -L -name x", "follow a symbolic link"),
+        ("ls --hel", "harmless"),
+        ("LD_PRELOAD=x ls", "could change"),
+        ("TZ=/etc/shadow date", "could change"),
+        ("curl 127.0.0.999/health", "loopback"),
+        ("curl localhost:99999/health", "loopback"),
+        ("curl -K config localhost/health", "harmless"),
+        ("ls\r\n", "line feed"),
+        ("ls a\u200bb", "<U+200B>"),
+        ("; ls", "no command before"),
+        ("ls | " * 20 + "ls", "more than 20 stages"),
+        ("sh -c '" + "ls;" * 15 + "';" + "ls;" * 6, "more than 20 stages"),
+        ("echo " + "ñ" * 8200, "16 KiB"),
+    ],
+    ids=lambda text: ascii(text[:40]),
+)
+def test_refusal_names_its_cause(verdict, line, explanation):
+    assert not verdict(line).allowed
+    assert explanation in verdict(line).reason
+
+
+def test_options_are_checked_after_patterns_are_expanded(verdict, workspace):
+    (workspace / "sub/-delete").touch()
+    assert "deletes files" in verdict("cd sub && find . *").reason
+
+
+def test_a_pattern_may_match_a_thousand_files_and_no_more(verdict, workspace):
+    for number in range(1000):
+        (workspace / f"sub/{number}").touch()
+    assert len(verdict("ls sub/*").plan.stages[0].argv) == 1001
+    (workspace / "sub/more").touch()
+    assert "more than 1,000 matches" in verdict("ls sub/*").reason
+
+
+def test_a_name_that_is_not_utf8_is_refused(verdict, workspace):
+    (workspace / os.fsdecode(b"\xff.log")).touch()
+    assert "not UTF-8" in verdict("cat *.log").reason
+
+
+def test_a_loop_of_links_hides_no_way_out(verdict, workspace):
+    (workspace / "loop").symlink_to("loop")
+    assert not verdict("cat loop/../outside-link").allowed
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ("python3 check.py", "print('checked')\n"),
+        ("python3 < check.py", "print('checked')\n"),
+        ("python3 - <<'E'\nprint(1)\nE", "print(1)\n"),
+        ("cat > check.py <<'E'\nprint(2)\nE\npython3 check.py", "print(2)\n"),
+        ("cat <<'E' > new.py && python3 -u new.py\nprint(3)\nE", "print(3)\n"),
+    ],
+)
+def test_a_script_is_frozen_into_the_plan(verdict, line, text):
+    assert verdict(line, dry_run=True).plan.stages[-1].script.text == text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo 'print(1)' > check.py; python3 check.py",
+        "cat >> check.py <<'E'\nprint(1)\nE\npython3 check.py",
+        "ls && cat > check.py <<'E'\nprint(1)\nE\npython3 check.py",
+        "cat > a.py <<'E'\nprint(1)\nE\necho x >> a.py; python3 a.py",
+    ],
+)
+def test_a_script_that_an_earlier_stage_could_change_is_refused(verdict, line):
+    assert "two proposals" in verdict(line, dry_run=True).reason
+
+
+def test_a_script_that_cannot_be_reviewed_is_refused(verdict, workspace):
+    os.mkfifo(workspace / "pipe.py")
+    (workspace / "binary.py").write_bytes(b"\xff\xfe")
+    (workspace / "long.py").write_text("#" * 300_000)
+    for name, cause in {
+        "pipe": "regular",
+        "binary": "UTF-8",
+        "long": "too long",
+        "gone": "cannot be read",
+    }.items():
+        assert cause in verdict(f"python3 {name}.py", dry_run=True).reason
+
+
+@pytest.mark.parametrize(
+    ("line", "dry_run", "risk"),
+    [
+        ("df -h > /dev/null", False, "low"),
+        ("df -h > new.txt", True, "low"),
+        ("df -h > new.txt", False, "medium"),
+        ("df -h >> app.log", False, "medium"),
+        ("curl localhost/health", False, "medium"),
+        ("df -h > app.log", False, "high"),
+        ("cat sub/.env", False, "high"),
+        ("python3 check.py", True, "high"),
+    ],
+)
+def test_risk_is_assessed_from_the_plan(verdict, line, dry_run, risk):
+    assert verdict(line, dry_run=dry_run).risk == risk
+
+
+def test_the_hash_covers_what_runs_and_not_how_it_was_spelled(verdict):
+    original = verdict("ls -l app.log").plan.hash
+    assert verdict("  ls '-l' app.lo?  # look").plan.hash == original
+    others = [
+        verdict("ls -l app.log", **change) for change in ({"timeout": 5}, {"dry_run": True}, {"node": "nas"})
+    ]
+    assert len({original, *(each.plan.hash for each in others)}) == 4
+
+
+def test_recheck_notices_a_path_that_now_leads_elsewhere(verdict, workspace):
+    plan = verdict("cat app.log").plan
+    (workspace / "app.log").unlink()
+    (workspace / "app.log").symlink_to("check.py")
+    with pytest.raises(Refusal, match="no longer leads"):
+        recheck(plan, node.policy())
+
+
+PIECES = [
+    *"'\"\\$`|&;<>()[]{}*?~!#=- \n./",
+    "ls",
+    "cd",
+    "sh -c",
+    "cat",
+    "find",
+    "ps",
+    "python3",
+    "<<",
+    "E",
+    "2",
+    "ñ",
+]
+
+
+@settings(max_examples=1500)
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=14).map("".join))
+def test_any_text_gets_a_verdict_with_a_reason(verdict, line):
+    for prefix in ("", "ls ", "echo x > "):
+        assert verdict(prefix + line, dry_run=True).reason.encode()

@@ -1,0 +1,25 @@
+import pytest
+
+from governance import node
+from governance.policy.judge import recheck
+from governance.policy.planner import make_plan
+from governance.sandbox.execution import Execution
+
+
+@pytest.fixture
+def prepare(workspace):
+    def execution(line, **options):
+        verdict = make_plan(line, node.policy(), **options)
+        assert verdict.plan, verdict.reason
+        return Execution(verdict.plan, recheck(verdict.plan, node.policy()), node.confinement())
+
+    return execution
+
+
+@pytest.fixture
+def execute(prepare):
+    def outcome(line, **options):
+        execution = prepare(line, **options)
+        return execution.run(), execution.output.read()[0], execution.errors.read()[0]
+
+    return outcome

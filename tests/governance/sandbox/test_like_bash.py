@@ -1,0 +1,141 @@
+"""For generated lines that the policy allows, the sandbox and bash agree."""
+
+import os
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+
+from governance import node
+from governance.policy.planner import make_plan
+
+pytestmark = [
+    pytest.mark.sandbox,
+    pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed"),
+]
+
+FILES = {
+    "a.log": "uno\ndos\n",
+    "B.log": "x y\n",
+    "año 1.txt": "ñ\n",
+    ".hidden": "h\n",
+    "sub/c.log": "dos\n",
+    "[x]": "b\n",
+}
+NAMES = [
+    "a.log",
+    "B.log",
+    "'año 1.txt'",
+    "año\\ 1.txt",
+    "missing",
+    "sub/c.log",
+    "./sub/../a.log",
+    "out",
+    "c.log",
+]
+GLOBS = [
+    "*.log",
+    "*",
+    "?.log",
+    "[aB].*",
+    "[!a]*",
+    "[^a].log",
+    "*/",
+    "*/*",
+    ".*",
+    "a*'.log'",
+    "'*'",
+    "[[:upper:]]*",
+    "\\[x]*",
+]
+PARTS = [
+    "a",
+    "ñ",
+    "''",
+    '""',
+    "' '",
+    '"a b"',
+    "\\ ",
+    "\\$x",
+    "'$x'",
+    '"\\$"',
+    '"\\\\"',
+    '"\\n"',
+    "'\\'",
+    "a#b",
+    "{}",
+    "=",
+    "%",
+]
+PARTS += ["\\\n", "\\'", '"\'"', "$'a\\tb'", "'|'", '";"', "\\>", "2", "-n", "!", "[", "]", "'\n'", "x$"]
+
+files = st.lists(st.sampled_from(NAMES + GLOBS), min_size=1, max_size=2).map(" ".join)
+texts = st.lists(st.lists(st.sampled_from(PARTS), min_size=1, max_size=3).map("".join), max_size=3).map(
+    " ".join
+)
+filters = st.sampled_from(
+    ["cat", "cat -n", "head -n1", "tail -1", "wc -l", "grep o", "grep -c dos", "grep -qv x"]
+)
+redirects = st.sampled_from([""] * 6 + [" 2>&1", " 2>/dev/null", " >&2", " 2>&1 >/dev/null", " &>/dev/null"])
+first = st.one_of(
+    st.builds("echo {}".format, texts | files),
+    st.builds("{} {}".format, filters | st.sampled_from(["ls", "ls -d"]), files),
+    st.builds("{} <<< {}".format, filters, st.sampled_from(PARTS[:8])),
+    st.sampled_from(["pwd", "ls", "ls -A", "uname", "find sub -name '*.log'", "LC_ALL=C wc -m <<< ñ"]),
+)
+
+
+@st.composite
+def pipelines(draw):
+    stages = [draw(first) + draw(redirects), *draw(st.lists(filters, max_size=2))]
+    line = draw(st.sampled_from([" | ", "|", " |& ", " |\n"])).join(stages)
+    # Only a lone stage writes, since in a pipeline the others would race with it.
+    return line + draw(st.sampled_from(["", "", " > out", " >> out"])) if len(stages) == 1 else line
+
+
+@st.composite
+def lines(draw, depth=0):
+    parts = pipelines() | pipelines() | st.sampled_from(["cd sub", "cd ..", "cd missing", "cd ./s*"])
+    if not depth:
+        parts |= lines(depth=1).map(lambda inner: f"bash -c {shlex.quote(inner)}")
+    line = draw(parts)
+    for _ in range(draw(st.integers(0, 3 - 2 * depth))):
+        line += draw(st.sampled_from(["; ", " && ", " || ", "\n", " # note\n", "&&"])) + draw(parts)
+    return line
+
+
+def reset(workspace):
+    for entry in workspace.iterdir():
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    (workspace / "sub").mkdir()
+    for name, text in FILES.items():
+        (workspace / name).write_text(text)
+    for path in workspace.rglob("*"):
+        os.chown(path, workspace.stat().st_uid, -1)
+
+
+def contents(workspace):
+    return {path: path.read_bytes() for path in workspace.rglob("*") if path.is_file()}
+
+
+@settings(max_examples=int(os.environ.get("AILAB_TEST_EXAMPLES", 250)))
+@given(lines())
+@example("cat <<'E' | wc -l; cat <<-F\n$a\n`b`\nE\n\tc\n\tF\necho end")
+@example("cat > new.log <<'E'\nx\nE\ncat *.log")
+@example("ec\\\nho a > out b; cat out")
+@example("cd missing; pwd; cd missing || pwd; cd sub && pwd")
+@example("cat < missing || wc -l < a.log")
+def test_output_exit_code_and_files_equal_bashs(execute, workspace, line):
+    reset(workspace)
+    assume(make_plan(line, node.policy()).allowed)
+    code, output, _ = execute(line)
+    written = contents(workspace)
+    reset(workspace)
+    environment = {"LANG": "C.UTF-8", "PATH": "/usr/bin:/bin"}
+    bash = subprocess.run(
+        ["bash", "-c", line], cwd=workspace, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+    )
+    assert (output, code, written) == (bash.stdout.decode(), bash.returncode, contents(workspace))
