@@ -1,0 +1,30 @@
+"""The processor time that an idle `ailab up` uses, all its processes together."""
+
+import sys
+import time
+
+import psutil
+
+from benchmarks.harness import report, scratch
+from tests.installation import Installation
+
+SETTLE, WATCH = 45, 60
+
+
+def main() -> bool:
+    with scratch() as folder, Installation(folder) as installation:
+        installation.start()
+        time.sleep(SETTLE)
+        family = [psutil.Process(installation.process.pid), *installation.descendants()]
+
+        def used() -> float:
+            return sum(sum(process.cpu_times()[:4]) for process in family)
+
+        before = used()
+        time.sleep(WATCH)
+        share = (used() - before) / WATCH * 100
+    return report("idle, in % of a core", share, 3, f"{len(family)} processes over {WATCH} s")
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
