@@ -25,7 +25,9 @@ def set_up_django(folder: Path) -> None:
     django.setup()
 
 
-def medians(contenders: Mapping[str, Callable[[int], object]], rounds: int, warm_up: int = 5) -> dict[str, float]:
+def medians(
+    contenders: Mapping[str, Callable[[int], object]], rounds: int, warm_up: int = 5
+) -> dict[str, float]:
     """Median milliseconds of each contender. They take turns, so that noise hits them alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(warm_up + rounds):
@@ -37,5 +39,8 @@ def medians(contenders: Mapping[str, Callable[[int], object]], rounds: int, warm
 
 
 def report(what: str, figure: float, most: float, detail: str) -> bool:
-    print(f"{'met' if figure <= most else 'MISSED':<7}{what}: {figure:.3g} (at most {most:g}); {detail}", flush=True)
+    print(
+        f"{'met' if figure <= most else 'MISSED':<7}{what}: {figure:.3g} (at most {most:g}); {detail}",
+        flush=True,
+    )
     return figure <= most

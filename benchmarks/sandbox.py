@@ -28,7 +28,9 @@ def main() -> bool:
         def theirs(_: int) -> None:
             environment = {**os.environ, "CODEX_HOME": str(folder)}
             command = [codex, "sandbox", "--", "uname"]
-            assert subprocess.run(command, cwd=folder, env=environment, capture_output=True).stdout == b"Linux\n"
+            assert (
+                subprocess.run(command, cwd=folder, env=environment, capture_output=True).stdout == b"Linux\n"
+            )
 
         times = medians({"ours": ours, "codex": theirs}, rounds=100)
     detail = f"{times['ours']:.1f} ms against {times['codex']:.1f} ms"

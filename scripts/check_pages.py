@@ -29,7 +29,9 @@ def broken_templates(folder: Path) -> Iterator[str]:
     for path in sorted(folder.rglob("*.html")):
         try:
             get_template(str(path.relative_to(folder)))
-            for tag, name in re.findall(r"""{% *(extends|include|static|url) +["']([^"']+)""", path.read_text()):
+            for tag, name in re.findall(
+                r"""{% *(extends|include|static|url) +["']([^"']+)""", path.read_text()
+            ):
                 if not {"static": finders.find, "url": route_exists}.get(tag, get_template)(name):
                     yield f"{path}: {tag} {name} does not exist"
         except (TemplateSyntaxError, TemplateDoesNotExist) as error:
@@ -43,7 +45,11 @@ def anchors(path: Path) -> set[str]:
 
 def broken_links(paths: list[Path]) -> Iterator[str]:
     for path in paths:
-        tokens = [child for token in MarkdownIt().enable("table").parse(path.read_text()) for child in token.children or []]
+        tokens = [
+            child
+            for token in MarkdownIt().enable("table").parse(path.read_text())
+            for child in token.children or []
+        ]
         for link in (str(token.attrs.get("href") or token.attrs.get("src") or "") for token in tokens):
             if not link or re.match(r"[a-z]+:", link):
                 continue

@@ -172,7 +172,7 @@ def test_systemctls_grant_reaches_one_socket_only(lab):
 def test_nothing_outlives_its_worker_even_after_trying_to(lab):
     worker = lab.start(
         "def shed():\n"
-        "    code = 'import time; open(\"ready\", \"w\"); time.sleep(600)'\n"
+        '    code = \'import time; open("ready", "w"); time.sleep(600)\'\n'
         "    try: os.execv(sys.executable, ['python3', '-c', code])\n"
         "    except PermissionError: open('ready', 'w')\n"
         "for number in (signal.SIGTERM, signal.SIGHUP): signal.signal(number, signal.SIG_IGN)\n"
