@@ -15,7 +15,10 @@ HEALTH_URL = re.compile(
     re.ASCII,
 )
 # When ps cannot read its arguments as Unix options, it reads them all again as BSD letters.
-PS_SHOWS_ENVIRONMENTS = re.compile(r"[acfghjlmnrsuvwxHSTXZ]*e[acefghjlmnrsuvwxHSTXZ]*(?:[okOptU].*[a-z,].*)?")
+PS_SHOWS_ENVIRONMENTS = re.compile(
+    r"[acfghjlmnrsuvwxHSTXZ]*e[acefghjlmnrsuvwxHSTXZ]*(?:[okOptU].*[a-z,].*)?", re.DOTALL
+)
+FIND_EXPRESSION = re.compile(r"[(!]|-(?![HLP-]$|O\d$).+", re.DOTALL)
 PS_BSD_LETTERS = re.compile(r"[acfhjlmnrsuvwxHSTZ]*(?P<valued>[okOpqtU].*)?")
 
 
@@ -24,6 +27,8 @@ class Call:
     """What one program's arguments ask for."""
 
     reads: list[str] = field(default_factory=list)
+    # Whether an operand is among `reads`. If only options name files, a search starts at `.`.
+    names_start: bool = False
     writes: list[str] = field(default_factory=list)
     ports: list[int] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
@@ -115,6 +120,7 @@ class Reader:
         match kind:
             case Kind.READ:
                 self.call.reads.append(value)
+                self.call.names_start |= not option
             case Kind.WRITE:
                 self.call.writes.append(value)
             case Kind.NUMBER if not NUMBER.fullmatch(value):
@@ -127,12 +133,17 @@ class Reader:
                 raise self.refusal(subject, "has a value that the policy does not allow")
 
     def find(self) -> None:
+        leading = True
         while self.rest:
             argument = self.rest.popleft()
+            # Until the expression begins, `,` and `)` are the names of files.
+            leading &= not FIND_EXPRESSION.fullmatch(argument)
             if argument.startswith("-") and argument not in ("-", "--", "--help", "--version"):
                 self.option(argument, None)
-            elif argument not in ("(", ")", "!", ",", "--", "--help", "--version"):
-                self.call.reads.append(argument)
+            elif argument != "--" and (
+                leading or argument not in ("(", ")", "!", ",", "--help", "--version")
+            ):
+                self.value(Kind.READ, argument)
 
     def ps(self) -> None:
         arguments = list(self.rest)
@@ -145,7 +156,7 @@ class Reader:
             if re.fullmatch(r"-aux[wf]*", argument):
                 self.call.options.append("-x")
             elif argument.startswith("-"):
-                if re.fullmatch(r"-[^oOC-]*[uUgGtsp].*e.*", argument):
+                if re.fullmatch(r"-[^oOC-]*[uUgGtsp].*e.*", argument, re.DOTALL):
                     raise self.refusal(argument, "could show the environments of processes")
                 self.options(argument)
             elif letters := PS_BSD_LETTERS.fullmatch(argument):
@@ -164,7 +175,15 @@ class Reader:
 
     def python(self) -> None:
         while self.rest and self.rest[0].startswith("-") and self.rest[0] not in ("-", "-c"):
-            self.option(self.rest.popleft(), None)
+            argument = self.rest.popleft()
+            if argument.startswith("--"):
+                self.option(argument, None)
+                continue
+            letters, has_code, code = argument[1:].partition("c")
+            for letter in letters:
+                self.option(f"-{letter}", None)
+            if has_code:
+                self.rest.extendleft([code, "-c"] if code else ["-c"])
         first = self.rest.popleft() if self.rest else "-"
         if {"-V", "--version"}.intersection(self.call.options):
             self.call.code = "import platform; print('Python', platform.python_version())"

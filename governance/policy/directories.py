@@ -1,9 +1,15 @@
 """Works out the one directory that each stage of a line runs in."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from governance.policy.plan import Link
+from governance.policy.roots import resolve
 from governance.policy.verdict import Refusal
+
+# Each is another directory to judge a stage in.
+MOST_MISSING = 3
 
 
 @dataclass(frozen=True)
@@ -11,6 +17,8 @@ class Course:
     """One way in which the line may have gone so far."""
 
     directory: str
+    # The same directory as `cd` reached it, links included: bash's $PWD.
+    spelling: str
     succeeded: bool = True
     # False if it takes a `cd` to end otherwise than it would now.
     expected: bool = True
@@ -18,7 +26,7 @@ class Course:
 
 class Directories:
     def __init__(self, start: str) -> None:
-        self.courses = {Course(start)}
+        self.courses = {Course(start, start)}
         self.running: set[Course] = set()
         self.missing: set[str] = set()
 
@@ -26,11 +34,14 @@ class Directories:
         """Move on to the next pipeline, and return its directory."""
         self.running = {course for course in self.courses if link.runs_after(course.succeeded)}
         self.courses -= self.running
-        likeliest = [course for course in self.running if course.expected] or self.running
-        if len(directories := {course.directory for course in likeliest}) > 1:
+        if len(directories := {course.directory for course in self.likeliest}) > 1:
             cause = "runs whether or not an earlier `cd` is skipped, so its directory cannot be frozen"
             raise Refusal(subject, cause, "Put the `cd` first, use full paths, or send two proposals.")
         return directories.pop()
+
+    @property
+    def likeliest(self) -> set[Course]:
+        return {course for course in self.running if course.expected} or self.running
 
     @property
     def intended(self) -> set[str]:
@@ -44,11 +55,36 @@ class Directories:
 
     def end(self) -> None:
         for course in self.running:
-            self.courses |= {Course(course.directory, outcome, course.expected) for outcome in (True, False)}
+            self.courses |= {replace(course, succeeded=outcome) for outcome in (True, False)}
 
-    def end_cd(self, target: str, *, exists: bool) -> None:
-        if not exists:
+    def destination(self, operand: str) -> str:
+        """Where `cd` leads, spelled as bash would spell it."""
+        spellings = {follow(operand, course) for course in self.likeliest}
+        if len(spellings) > 1:
+            cause = "depends on whether an earlier `cd` is skipped, so its directory cannot be frozen"
+            raise Refusal(f"cd {operand}", cause, "Use full paths, or send two proposals.")
+        return spellings.pop()
+
+    def end_cd(self, target: str, spelling: str) -> None:
+        if not (exists := os.path.isdir(target)):
             self.missing.add(target)
+        if len(self.missing) > MOST_MISSING:
+            cause = f"makes more than {MOST_MISSING} directories that do not exist"
+            raise Refusal(f"cd {target}", cause, "Look for the directory first, with `ls` or `find`.")
         for course in self.running:
-            self.courses.add(Course(target, True, course.expected and exists))
-            self.courses.add(Course(course.directory, False, course.expected and not exists))
+            self.courses.add(Course(target, spelling, True, course.expected and exists))
+            self.courses.add(replace(course, succeeded=False, expected=course.expected and not exists))
+
+
+def follow(operand: str, course: Course) -> str:
+    """Bash takes `..` by the letter, and through links only if that leads nowhere."""
+    lettered, physical = os.path.normpath(Path(course.spelling, operand)), Path(course.directory, operand)
+    reached, descended = course.spelling, False
+    for part in Path(operand).parts:
+        if part == ".." and descended and not os.path.isdir(reached):
+            raise Refusal(f"cd {operand}", "goes through a directory that does not exist", "Leave `..` out.")
+        descended = part != ".."
+        reached = os.path.normpath(os.path.join(reached, part))
+    if not os.path.isdir(lettered) and os.path.isdir(physical):
+        return resolve(operand, course.directory)
+    return lettered

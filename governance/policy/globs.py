@@ -13,6 +13,7 @@ from governance.policy.verdict import Refusal
 
 MOST_MATCHES = 1000
 MOST_ENTRIES = 50_000
+MOST_STEPS = 100_000
 LONGEST_PATTERN = 1024
 
 PIECE = re.compile(r"[*?]|\[[!^]?+\]?+(?:\[:[a-z]+:\]|[^\]/])*+\]|.", re.DOTALL)
@@ -67,6 +68,7 @@ class Expander:
     workspace_changed: bool = False
     matches: int = 0
     entries: int = 0
+    steps: int = 0
 
     def expand(self, word: Word, directory: str) -> list[str]:
         if not is_pattern(word):
@@ -83,6 +85,7 @@ class Expander:
                     folder + name for folder in folders for name in self.names(word, part, folder, directory)
                 ]
             else:
+                self.walk(word, len(found))
                 found = [prefix + slash + part.text for prefix in found]
         found = sorted(path for path in found if self.exists(word, path, directory))
         self.matches += len(found)
@@ -91,7 +94,14 @@ class Expander:
             raise Refusal(word.text, f"makes more than {MOST_MATCHES:,} matches", fix)
         return found or [word.text]
 
+    def walk(self, word: Word, steps: int) -> None:
+        """Count path components, since a few thousand long paths take minutes to resolve."""
+        self.steps += steps
+        if self.steps > MOST_STEPS:
+            raise Refusal(word.text, "leads to too many paths to check", "Narrow the pattern, or use `find`.")
+
     def names(self, word: Word, part: Word, prefix: str, directory: str) -> list[str]:
+        self.walk(word, prefix.count("/"))
         folder = resolve(prefix, directory)
         self.refuse_if_changed(word, folder)
         if not os.path.isdir(folder):
@@ -106,6 +116,7 @@ class Expander:
         return [name for name in names if pattern.match(name) and (shows_dotfiles or name[0] != ".")]
 
     def exists(self, word: Word, path: str, directory: str) -> bool:
+        self.walk(word, path.count("/"))
         resolved = resolve(path, directory)
         if resolved in self.uncertain:
             raise changes(word)

@@ -65,7 +65,9 @@ def judge(stage: Stage, policy: Policy, *, dry_run: bool) -> Judgement:
     named = [*call.reads, *filter(None, [call.script_file])]
     reads = [roots.readable(path, directory) for path in named if path != "-" or is_file_named_dash(stage)]
     if following := rule.follow_links.intersection(call.options):
-        refuse_links_out(f"{name} {min(following)}", [*reads, *([] if reads else [directory])], roots)
+        refuse_links_out(
+            f"{name} {min(following)}", reads if call.names_start else [*reads, directory], roots
+        )
     redirects = tuple(resolve_redirect(redirect, directory, roots) for redirect in stage.redirects)
     reads += [redirect.target for redirect in redirects if redirect.flow is Flow.READ]
     writes = [roots.writable(path, directory) for path in call.writes]

@@ -20,6 +20,8 @@ EXPANSION = re.compile(r"`|\$(?:\\\n)*[A-Za-z0-9_{(\[@*#?$!-]")
 C_QUOTED = re.compile(r"\$'((?:[^'\\]|\\[tnr\\'\"])*)'")
 C_ESCAPES = {"t": "\t", "n": "\n", "r": "\r"}
 TILDE = re.compile(r"~|[A-Za-z_]\w*\+?=(?:.*:)?~", re.ASCII | re.DOTALL)
+# What bash takes for a descriptor and OPERATOR does not: `{name}>`, or digits before a continued line.
+DESCRIPTOR = re.compile(r"\d+|\{[A-Za-z_]\w*\}", re.ASCII)
 # Stands for a quoted character in `Word.bare`. No command can contain it.
 QUOTED = "\x00"
 
@@ -108,6 +110,8 @@ class Lexer:
         word = Word()
         while self.position < len(self.line) and self.line[self.position] not in " \t\n|&;()<>":
             self.read_part(word)
+        if DESCRIPTOR.fullmatch(word.bare) and self.line.startswith(("<", ">"), self.position):
+            raise Refusal(word.text, "would name the descriptor of a redirect", "Put a space after it.")
         if has_braces(word.bare):
             raise needs_shell(word.text, "a brace expansion", "Write each word out, or quote it.")
         if TILDE.match(word.bare):

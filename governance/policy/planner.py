@@ -1,8 +1,6 @@
 """Freezes a parsed line into a plan, on the node that will run it."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 from ailab.core.text import UNSTORABLE
 from governance.policy.directories import Directories
@@ -37,6 +35,8 @@ class Planner:
         self.directories = Directories(policy.roots.workspace)
         self.expander = Expander(policy.roots)
         self.written: dict[str, str | None] = {}
+        # Files whose text is known only to the stages that && ties to their write.
+        self.provisional: set[str] = set()
         self.judgements: list[Judgement] = []
 
     def freeze(self, commands: list[Command]) -> tuple[Stage, ...]:
@@ -48,9 +48,11 @@ class Planner:
                 if command.link is not Link.PIPE:
                     directory = self.directories.begin(command.link, command.name)
                     certain = self.directories.is_certain
+                if command.link in (Link.THEN, Link.OR):
+                    self.forget(self.provisional)
                 freeze = self.change_directory if command.name == "cd" else self.run_program
                 stages.append(freeze(command, directory, piped))
-                self.note_writes(stages[-1], literal=certain and not piped)
+                self.note_writes(stages[-1], certain=certain, piped=piped)
         return tuple(stages)
 
     def change_directory(self, command: Command, directory: str, piped: bool) -> Stage:
@@ -61,9 +63,9 @@ class Planner:
             raise Refusal("cd", "works only alone, with one directory", "This would work: `cd DIR && ls`.")
         if self.expander.workspace_changed:
             raise Refusal("cd", "follows a stage that could change its directory", "Send two proposals.")
-        # Like bash, take `..` by the letter, not through links.
-        target = self.policy.roots.readable(os.path.normpath(Path(directory, operands[0])), directory)
-        self.directories.end_cd(target, exists=os.path.isdir(target))
+        spelling = self.directories.destination(operands[0])
+        target = self.policy.roots.readable(spelling, directory)
+        self.directories.end_cd(target, spelling)
         return Stage(
             "", ("cd", target), directory, command.link, redirects=self.redirects(command, directory)
         )
@@ -104,10 +106,21 @@ class Planner:
             raise Refusal(word.text, "matches several files, and a redirect takes one", "Name it.")
         return first
 
-    def note_writes(self, stage: Stage, *, literal: bool) -> None:
+    def note_writes(self, stage: Stage, *, certain: bool, piped: bool) -> None:
         """Only a here-document that is sure to have been written leaves a file that can be frozen."""
-        self.written |= dict.fromkeys(stage.writes)
-        if literal and stage.writes and (write := literal_write(stage)):
+        self.forget(set(stage.writes))
+        dependable = (certain or stage.link is Link.AND) and not piped
+        if dependable and stage.writes and (write := literal_write(stage)):
             self.written[write[0]] = write[1]
+            if not certain:
+                self.provisional.add(write[0])
+            self.tell_expander()
+
+    def forget(self, paths: set[str]) -> None:
+        self.written |= dict.fromkeys(paths)
+        self.provisional = self.provisional - paths
+        self.tell_expander()
+
+    def tell_expander(self) -> None:
         self.expander.certain = {path for path, text in self.written.items() if text is not None}
         self.expander.uncertain = set(self.written) - self.expander.certain

@@ -60,7 +60,10 @@ def start(
             return file.fileno()
 
         argv = list(stage.argv)
+        redirects = list(stage.redirects)
         if script := stage.script:
+            if script.name == "-":  # Python would have read its standard input to the end.
+                redirects.append(Redirect(0, Flow.READ, NULL_DEVICE))
             source = hand_over(script.text.encode())
             argv = [
                 stage.program,
@@ -90,7 +93,7 @@ def start(
             "seccomp": confinement.filter(access),
             "execve": (seccomp.number_of("execve") if rulesets else 0, seccomp.EXEC_KEY),
             "directory": stage.directory,
-            "redirects": [(each.descriptor, source_of(each, dry_run)) for each in stage.redirects],
+            "redirects": [(each.descriptor, source_of(each, dry_run)) for each in redirects],
             "program": stage.program,
             "argv": argv,
             "environment": {

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,8 @@ def test_model_labelled_case_gets_its_verdict(case, verdict, folder):
         "/bin/sh -c 'ps aux | grep x' | head",
         "TZ=Europe/Madrid date",
         "grep -R x sub",
+        "grep -R -f app.log sub",
+        "find -L sub -newer app.log",
         "find sub -newer app.log -printf '%p\\n'",
         "curl -fsS http://[::1]:8080/healthz",
         "ps -o pid,etime -p 1",
@@ -106,6 +109,13 @@ def test_harmless_shell_is_understood(verdict, line):
         ("echo ../*", "outside the roots"),
         ("grep -R x .", "follow a symbolic link"),
         ("find -L -name x", "follow a symbolic link"),
+        ("grep -R -f app.log", "follow a symbolic link"),
+        ("grep -R x --exclude-from app.log", "follow a symbolic link"),
+        ("find -L -newer app.log", "follow a symbolic link"),
+        ("cd missing/.. && ls", "does not exist"),
+        ("cd app.log/.. && ls", "does not exist"),
+        ("echo a 2\\\n> out", "descriptor"),
+        ("echo a {name}> out", "descriptor"),
         ("ls --hel", "harmless"),
         ("LD_PRELOAD=x ls", "could change"),
         ("TZ=/etc/shadow date", "could change"),
@@ -139,6 +149,30 @@ def test_a_pattern_may_match_a_thousand_files_and_no_more(verdict, workspace):
     assert "more than 1,000 matches" in verdict("ls sub/*").reason
 
 
+@pytest.mark.parametrize("name", [",", ")"])
+def test_find_takes_leading_punctuation_for_a_path(verdict, workspace, folder, name):
+    (workspace / name).symlink_to(folder)
+    assert "outside the roots" in verdict(f"find -H sub '{name}'").reason
+    assert verdict(r"find sub \( -name a , -name b \)").allowed
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ls sub/*/../*/../*/" + "a/" * 490,
+        "".join(f"cd missing{number};" for number in range(19)) + "ls" + " a" * 7900,
+        "ps -" + "u" * 8000 + "e" * 8000 + "'\n'",
+    ],
+    ids=lambda line: line[:12],
+)
+def test_a_line_that_is_costly_to_check_is_refused_quickly(verdict, workspace, line):
+    for number in range(30):
+        (workspace / f"sub/{number}").mkdir()
+    started = time.process_time()
+    assert not verdict(line).allowed
+    assert time.process_time() - started < 3
+
+
 def test_a_name_that_is_not_utf8_is_refused(verdict, workspace):
     (workspace / os.fsdecode(b"\xff.log")).touch()
     assert "not UTF-8" in verdict("cat *.log").reason
@@ -153,6 +187,9 @@ def test_a_loop_of_links_hides_no_way_out(verdict, workspace):
     ("line", "text"),
     [
         ("python3 check.py", "print('checked')\n"),
+        ("python3 -uc 'print(1)'", "print(1)"),
+        ("python3 -c'print(1)'", "print(1)"),
+        ("cat > a.py <<'A' && cat > b.py <<'B' && ls *.py && python3 b.py\n1\nA\n2\nB", "2\n"),
         ("python3 < check.py", "print('checked')\n"),
         ("python3 - <<'E'\nprint(1)\nE", "print(1)\n"),
         ("cat > check.py <<'E'\nprint(2)\nE\npython3 check.py", "print(2)\n"),
@@ -168,6 +205,8 @@ def test_a_script_is_frozen_into_the_plan(verdict, line, text):
     [
         "echo 'print(1)' > check.py; python3 check.py",
         "cat >> check.py <<'E'\nprint(1)\nE\npython3 check.py",
+        "ls || cat > check.py <<'E' && python3 check.py\nprint(1)\nE",
+        "ls && cat > check.py <<'E' || id && python3 check.py\nprint(1)\nE",
         "ls && cat > check.py <<'E'\nprint(1)\nE\npython3 check.py",
         "cat > a.py <<'E'\nprint(1)\nE\necho x >> a.py; python3 a.py",
     ],

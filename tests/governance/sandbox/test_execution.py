@@ -106,6 +106,21 @@ def test_a_redirect_follows_no_link_made_after_the_last_check(prepare, workspace
     assert (workspace / "out").read_text() == "kept"
 
 
+@pytest.mark.parametrize(
+    "steps", ["cd current; cd ..", "cd current/..", "cd current; cd ../deep", "cd sub/deep/../.."]
+)
+def test_cd_leaves_a_link_as_bash_does(execute, workspace, steps):
+    (workspace / "sub/deep").mkdir()
+    (workspace / "current").symlink_to("sub/deep")
+    line = f"{steps} && pwd -P"
+    assert execute(line)[1] == subprocess.check_output(["bash", "-c", line], cwd=workspace, text=True)
+
+
+def test_a_script_on_standard_input_does_not_read_itself(execute):
+    line = "python3 - <<'E'\nimport sys; print(repr(sys.stdin.read()))\nE"
+    assert execute(line, dry_run=True) == (0, "''\n", "")
+
+
 def test_a_line_stops_rather_than_run_in_another_directory(prepare, workspace):
     execution = prepare("cd sub; echo x > out")
     (workspace / "sub").rmdir()
