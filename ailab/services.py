@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from typing import Any
 
 WORKER_THREADS = 8
@@ -35,6 +36,7 @@ def web(descriptor: str) -> None:
 
 
 def celery(*arguments: str) -> None:
+    from celery.exceptions import SecurityWarning
     from celery.signals import setup_logging
 
     from ailab.celery import app
@@ -43,6 +45,8 @@ def celery(*arguments: str) -> None:
     def keep_djangos_logging(**kwargs: Any) -> None:
         """Celery leaves logging alone when this signal has a receiver."""
 
+    # As root, it is the sandbox that changes user, for each command.
+    warnings.simplefilter("ignore", SecurityWarning)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     app.start(["--quiet", *arguments])
 

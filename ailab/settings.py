@@ -111,6 +111,7 @@ AXES_ENABLE_ADMIN = False
 LANGUAGE_CODE = AILAB.language
 LANGUAGES = [("en", "English"), ("es", "Español")]
 LOCALE_PATHS = [PACKAGE / "locale"]
+FORMAT_MODULE_PATH = "ailab.locale"
 TIME_ZONE = AILAB.time_zone
 
 REST_FRAMEWORK = {
@@ -138,7 +139,7 @@ SPECTACULAR_SETTINGS = {
 
 # The broker is only a doorbell: rows hold the work, and a sweep rings again for what was missed.
 # So publishing gives up within a second, and nothing is retried or stored.
-CELERY_BROKER_URL = AILAB.redis_url or "memory://"
+CELERY_BROKER_URL = AILAB.redis_url or "memory://localhost"
 CELERY_BROKER_TRANSPORT = None if AILAB.redis_url else "ailab.core.broker:Transport"
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "folder": str(AILAB.home / "broker"),

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from ailab.core.audit import Event, audit, audited, canonical, digest
 from ailab.core.doorbell import ring
-from ailab.core.errors import Conflict, TooMany
+from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
@@ -17,6 +17,7 @@ from governance import node
 from governance.admission import Draft, check, readmit
 from governance.lifecycle import advance, record, refuse, wrong_status
 from governance.models import UNFINISHED, WAITING, IdempotencyKey, Proposal, Status
+from governance.policy.parser import MOST_BYTES
 from governance.policy.verdict import Refusal, Verdict
 from governance.queries import pending
 from modes.actions import write_mode
@@ -28,11 +29,12 @@ MOST_PENDING = 200
 
 def propose(draft: Draft, *, actor: User, key: str = "") -> tuple[Proposal, bool]:
     """Store a proposal, pending or refused, and say whether it is new. `key` makes a retry safe."""
-    verdict = check(draft, actor=actor)  # It reads the file system, so it comes before the lock.
     try:
+        verdict = check(draft, actor=actor)  # It reads the file system, so it comes before the lock.
         return admit(draft, verdict, actor, key)
-    except (Conflict, TooMany) as error:
-        audit(Event.COMMAND_REFUSED, actor=actor, command=draft.command, node=draft.node, reason=str(error))
+    except (Conflict, TooLarge, TooMany, Unavailable) as error:
+        command = shorten(draft.command, MOST_BYTES)
+        audit(Event.COMMAND_REFUSED, actor=actor, command=command, node=draft.node, reason=str(error))
         raise
 
 

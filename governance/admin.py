@@ -78,7 +78,8 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
 
     @admin.display(description=_("assessed risk"))
     def assessed(self, proposal: Proposal) -> str:
-        return badge(proposal.latest.assessed_risk, dict(RISKS)[proposal.latest.assessed_risk])
+        risk = proposal.latest.assessed_risk
+        return badge(risk, dict(RISKS)[risk]) if proposal.latest.plan_hash else ""
 
     def has_decide_permission(self, request: HttpRequest) -> bool:
         return visitor(request).may(Permission.DECIDE)

@@ -11,6 +11,7 @@ from governance.models import Proposal
 from governance.policy.judge import Access, recheck
 from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
+from governance.policy.risk import OVERWRITES, overwritten
 from governance.policy.verdict import Refusal, Risk, Verdict
 
 DEFAULT_TIMEOUT = 30
@@ -69,4 +70,7 @@ def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
     if proposer is None or not proposer.may(Permission.PROPOSE):
         raise Refusal("", f"came from {proposal.proposed_by}, who may no longer propose", again)
     check_profile(proposer.execution_profile, plan)
+    if not plan.dry_run and OVERWRITES not in proposal.latest.assessment:
+        for path in (path for stage in plan.stages for path in overwritten(stage)):
+            raise Refusal(path, "has appeared since the proposal, and would be overwritten", again)
     return plan, recheck(plan, node.policy())

@@ -33,7 +33,7 @@ DURATIONS = [
 
 class SwitchForm(forms.Form):
     mode = forms.CharField()
-    reason = forms.CharField(label=_("Reason"), required=False, max_length=2000)
+    reason = forms.CharField(label=_("Reason"), required=False, max_length=4000)
     ttl = forms.TypedChoiceField(
         label=_("Stay in execute for"), choices=DURATIONS, coerce=int, empty_value=None, required=False
     )

@@ -24,7 +24,7 @@ class ModeSerializer(Form):
 
 class SwitchForm(Form):
     mode = Choice(Mode)
-    reason = Text(default="", allow_blank=True, max_length=2000)
+    reason = Text(default="", allow_blank=True, max_length=4000)
     ttl = serializers.IntegerField(default=None, allow_null=True, min_value=1, max_value=LONGEST_TTL)
 
 

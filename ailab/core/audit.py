@@ -42,6 +42,7 @@ class Event(StrEnum):
     PROFILE_DELETED = "profile_deleted"
     TOKEN_CREATED = "token_created"
     TOKEN_REVOKED = "token_revoked"
+    ACCESS_DENIED = "access_denied"
     MIRROR_HEALED = "mirror_healed"
     MIRROR_DIVERGED = "mirror_diverged"
     MIRROR_ACKNOWLEDGED = "mirror_acknowledged"

@@ -139,7 +139,7 @@ class Parser:
             yield Redirection(0, Flow.TEXT, operator.body)
             return
         if not isinstance(target := next(self.tokens, None), Word):
-            if target and target.text == "(":
+            if target and target.text in ("(", "<"):
                 raise needs_shell(f"{text}(", "a process substitution", "Use a pipe, or a workspace file.")
             raise Refusal(text, "has no file after it", "Name one, or quote it if it is text.")
         if text == "<<<":

@@ -3,9 +3,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from governance.policy.judge import Judgement
-from governance.policy.plan import Flow
+from governance.policy.plan import Flow, Stage
 from governance.policy.verdict import Risk
 
+OVERWRITES = "overwrites an existing file"
 SENSITIVE = re.compile(
     r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.ssh|\.netrc|\.pgpass|id_(?:rsa|dsa|ecdsa|ed25519))(?:/|$)"
     r"|\.(?:env|pem|key|p12|pfx|kdbx)$|(?:secret|credential|passw|shadow)[^/]*$",
@@ -23,12 +24,16 @@ def concerns(judgement: Judgement, dry_run: bool) -> Iterator[tuple[Risk, str]]:
         yield judgement.rule.risk, f"uses {stage.argv[0]}"
     if any(SENSITIVE.search(path) for path in stage.reads):
         yield Risk.HIGH, "reads a file that may hold secrets"
-    appended = {redirect.target for redirect in stage.redirects if redirect.flow is Flow.APPEND}
-    for path in () if dry_run else stage.writes:
-        if path not in appended and os.path.lexists(path):
-            yield Risk.HIGH, "overwrites an existing file"
-        else:
-            yield Risk.MEDIUM, "writes in the workspace"
+    if not dry_run and overwritten(stage):
+        yield Risk.HIGH, OVERWRITES
+    elif not dry_run and stage.writes:
+        yield Risk.MEDIUM, "writes in the workspace"
+
+
+def overwritten(stage: Stage) -> list[str]:
+    truncated = {redirect.target for redirect in stage.redirects if redirect.flow is not Flow.APPEND}
+    appended = {redirect.target for redirect in stage.redirects} - truncated
+    return [path for path in stage.writes if path not in appended and os.path.lexists(path)]
 
 
 def assess(judgements: Sequence[Judgement], dry_run: bool) -> tuple[Risk, str]:

@@ -25,7 +25,7 @@ def test_the_review_page_shows_what_would_run(browse, ada, propose, workspace):
         "print(&#x27;checked&#x27;)",
         f"{workspace}/out.txt",
         "the code really runs",
-        "declared: medium",
+        "Sent as: medium",
     ):
         assert fact in page
     assert "&lt;U+202E&gt;</mark>not &lt;b&gt;" in page

@@ -284,3 +284,26 @@ class TestApproval:
         runner.sweep()
         ended = run(proposal)
         assert (ended.status, ended.result.exit_code, ended.result.output) == ("failed", None, "so far")
+
+
+@pytest.mark.parametrize("name", ["dryrun", "dry-run", "dryRun", "DRY_RUN"])
+def test_a_misspelt_dry_run_is_not_a_real_run(api, bot, workspace, name):
+    answer = api(bot).post("/api/commands/propose", {"command": "echo x > x", name: True})
+    assert (answer.status_code, "Did you mean dry_run?" in answer.json()["error"]) == (400, True)
+    assert (
+        api(bot).post("/api/commands/propose", {"command": "uname", "proposed_by": "llm"}).status_code == 201
+    )
+
+
+def test_a_file_that_appeared_since_the_assessment_is_not_overwritten(ada, executing, propose, workspace):
+    proposal = propose("echo x > fresh.txt")
+    (workspace / "fresh.txt").write_text("precious")
+    refused = actions.approve(proposal, actor=ada)
+    assert (refused.status, "has appeared" in refused.decision_reason) == ("refused", True)
+    assert actions.approve(propose("echo x > fresh.txt"), actor=ada).status == "approved"
+
+
+def test_attempts_that_store_no_proposal_are_audited(api, bot, trail, workspace):
+    assert api(bot).post("/api/commands/propose", {"command": "a" * 20_000}).status_code == 413
+    assert api(bot).post("/api/commands/approve?id=1").status_code == 403
+    assert trail(actor="bot") == [("command_refused", "bot"), ("access_denied", "bot")]

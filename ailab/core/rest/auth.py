@@ -6,10 +6,12 @@ from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
 from ailab.core.actions import note_use
-from ailab.core.audit import digest
+from ailab.core.audit import Event, audit, digest
 from ailab.core.models import Token, User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+
+AUTHORITY = {Permission.DECIDE, Permission.SWITCH_MODE}
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -38,6 +40,10 @@ class HasPermission(BasePermission):
         if not (needs and request.user.is_authenticated):
             return False
         if not any(map(caller(request).may, needs)):
+            if needs[0] in AUTHORITY:
+                audit(
+                    Event.ACCESS_DENIED, actor=caller(request), route=request.path, needed=needs[0].codename
+                )
             require(caller(request), needs[0])
         return True
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from rest_framework import negotiation, renderers, serializers
@@ -37,9 +38,19 @@ def params(request: Request, form: type[serializers.Serializer[Any]]) -> dict[st
     sent = body(request) if request.method == "POST" else {}
     if not isinstance(sent, Mapping):
         raise Invalid("body: must be a JSON object.")
-    lists = {name for name, field in form().fields.items() if isinstance(field, serializers.ListField)}
+    fields = form().fields
+    lists = {name for name, field in fields.items() if isinstance(field, serializers.ListField)}
     query = {name: values if name in lists else values[-1] for name, values in request.query_params.lists()}
-    return validated(form, {**query, **sent})
+    given = {**query, **sent}
+    refuse_misspelt(given, list(fields))
+    return validated(form, given)
+
+
+def refuse_misspelt(given: Iterable[str], known: list[str]) -> None:
+    """Other unknown names are ignored, as older clients expect. But `dryrun` must not make a real run."""
+    for name in given:
+        if name not in known and (meant := get_close_matches(name[:50].lower(), known, 1, 0.8)):
+            raise Invalid(f"{name}: unknown parameter. Did you mean {meant[0]}?")
 
 
 def validated(form: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:

@@ -1,9 +1,11 @@
+import re
 from typing import Any
 
 from django.core.management.base import CommandParser
 
 from ailab.core.account_audit import operator
 from ailab.core.database import migrate
+from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.text import storable
 from governance.mirrors import writing
@@ -26,7 +28,9 @@ class Command(AppCommand):
     def handle(self, *, verb: str, **options: Any) -> None:
         migrate()
         if verb == "verify":
-            verified = verify(options["head"].strip().lower())
+            if not re.fullmatch("([0-9a-f]{64})?", head := options["head"].strip().lower()):
+                raise Invalid("--head: must be the 64 hexadecimal digits that `verify` prints last.")
+            verified = verify(head)
             self.say(f"The chain and the mirror agree on {verified.entries} entries. Head:\n{verified.head}")
         else:
             with writing():
