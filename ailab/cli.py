@@ -11,6 +11,7 @@ COMMANDS = {
     "token": "Create, list and revoke API tokens",
     "policy": "Explain the policy's verdict on a command line",
     "audit": "Verify the audit trail",
+    "memory": "Rebuild the memory index, or measure recall",
     "changepassword": "Set a user's password",
 }
 

@@ -26,6 +26,7 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = 20 * 1024 * 1024
 INSTALLED_APPS = [
     "ailab.core",
     "modes",
+    "memory",
     "governance",
     "ailab.core.site.SiteConfig",
     "django.contrib.auth",
@@ -159,6 +160,7 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {
         "governance.tasks.sweep": 5,
         "modes.tasks.record_expiry": 5,
+        "memory.tasks.expire": 600,
         "ailab.core.tasks.clear_sessions": 3600,
     }.items()
 }

@@ -18,6 +18,7 @@ urlpatterns = [
     path("api/docs", login_required(docs), name="docs"),
     path("api/audit", api.Audit.as_view()),
     path("api/", include("modes.urls")),
+    path("api/", include("memory.urls")),
     path("api/", include("governance.urls")),
 ]
 

@@ -1,5 +1,6 @@
 from ailab.core.followers import follower
 from ailab.core.models import AuditHead
+from governance import memories
 from governance.mirrors import writing
 from governance.mirrors.snapshots import ModeMirror, ProposalsMirror
 from governance.mirrors.trail import TrailMirror
@@ -13,3 +14,8 @@ def follow_mirrors() -> None:
         states = MirrorState.objects.in_bulk()
         for mirror in (TrailMirror, ProposalsMirror, ModeMirror):
             mirror(states.get(mirror.name)).follow(head)
+
+
+@follower(every=0.6)
+def remember_commands() -> bool:
+    return memories.follow()

@@ -9,14 +9,21 @@ from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from ailab.core.actions import create_token, ensure_user
-from ailab.core.models import AuditEntry
+from ailab.core.actions import create_first_users, create_token, ensure_user
+from ailab.core.config import EmbedderConfig
+from ailab.core.errors import Unavailable
+from ailab.core.models import AuditEntry, User
 from ailab.core.roles import Role
 from governance import actions, node, runner
 from governance.admission import Draft
 from governance.models import Proposal
 from governance.sandbox.confinement import obstacle
 from governance.sandbox.workspace import prepare_workspace
+from memory.actions import remember
+from memory.embedders import load_embedder
+from memory.models import IndexState
+from memory.runtime import runtime
+from memory.values import Item
 from modes.actions import write_mode
 from tests.installation import Installation
 
@@ -141,3 +148,42 @@ def trail(db):
 def installation(folder):
     with Installation(folder) as installed:
         yield installed
+
+
+@pytest.fixture
+def admin(db):
+    return User.objects.get(username=create_first_users().username)
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    try:
+        return load_embedder(EmbedderConfig())
+    except Unavailable as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def kept_calibration():
+    return {}
+
+
+@pytest.fixture
+def engine(embedder, db, own_folders, kept_calibration):
+    """The real model and a real index. Embedding the calibration samples once serves every test."""
+    runtime.close()
+    runtime.embedder = embedder
+    IndexState.objects.create(pk=1, **kept_calibration)
+    runtime.catch_up()
+    kept_calibration.update(IndexState.objects.values("space", "probe", "samples", "samples_digest").get())
+    yield runtime
+    runtime.close()
+
+
+@pytest.fixture
+def store(engine):
+    def remember_and_index(*items, collection="incidents", **texts):
+        remember(collection, [*items, *(Item(key, text) for key, text in texts.items())])
+        engine.catch_up()
+
+    return remember_and_index

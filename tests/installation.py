@@ -5,13 +5,15 @@ import re
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import httpx
 import psutil
+import psycopg
 
 
 def eventually(probe, seconds=40):
@@ -62,6 +64,7 @@ class Installation:
                 for name, value in os.environ.items()
                 if not name.startswith(("AILAB_", "DJANGO_"))
             },
+            "AILAB_EMBEDDER": "none",
             "AILAB_HOME": str(self.home),
             "AILAB_WORKSPACE": str(self.workspace),
             "AILAB_READ_ROOTS": str(folder / "lab"),
@@ -100,6 +103,13 @@ class Installation:
 
     def member(self, name, role):
         return self.client(self.ailab("token", "create", name, "--role", role).stdout.strip())
+
+    def sql(self, query):
+        url = self.environment.get("AILAB_DATABASE_URL")
+        with closing(
+            psycopg.connect(url) if url else sqlite3.connect(self.home / "ailab.sqlite3")
+        ) as database:
+            return database.execute(query).fetchall()
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -51,7 +51,7 @@ def with_followers(application: Application) -> Application:
             return await application(scope, receive, send)
         await receive()
         followers = Followers()
-        followers.start()
+        await asyncio.to_thread(followers.start)
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await asyncio.to_thread(followers.stop)

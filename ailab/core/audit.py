@@ -43,6 +43,8 @@ class Event(StrEnum):
     TOKEN_CREATED = "token_created"
     TOKEN_REVOKED = "token_revoked"
     ACCESS_DENIED = "access_denied"
+    SETTING_CHANGED = "setting_changed"
+    MEMORY_FORGOTTEN = "memory_forgotten"
     MIRROR_HEALED = "mirror_healed"
     MIRROR_DIVERGED = "mirror_diverged"
     MIRROR_ACKNOWLEDGED = "mirror_acknowledged"

@@ -4,7 +4,7 @@ import os
 import secrets
 import zoneinfo
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -78,6 +78,15 @@ class Source:
 
 
 @dataclass(frozen=True)
+class EmbedderConfig:
+    model: str = "ibm-granite/granite-embedding-107m-multilingual"
+    url: str = ""
+    key: str = field(default="", repr=False)
+    query_prefix: str = ""
+    document_prefix: str = ""
+
+
+@dataclass(frozen=True)
 class Config:
     home: Path
     port: int
@@ -92,6 +101,9 @@ class Config:
     read_roots: tuple[Path, ...]
     policy_packs: tuple[str, ...]
     proposal_ttl: int
+    embedder: EmbedderConfig
+    qdrant_url: str
+    qdrant_key: str = field(repr=False)
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -113,6 +125,15 @@ class Config:
             read_roots=source.paths("READ_ROOTS", "/opt/ai-lab"),
             policy_packs=source.items("POLICY_PACKS"),
             proposal_ttl=source.number("PROPOSAL_TTL", 24 * 3600, most=365 * 24 * 3600),
+            embedder=EmbedderConfig(
+                model=source.text("EMBEDDER", EmbedderConfig.model),
+                url=source.url("EMBEDDER_URL", "http", "https"),
+                key=source.text("EMBEDDER_KEY"),
+                query_prefix=source.text("EMBEDDER_QUERY_PREFIX"),
+                document_prefix=source.text("EMBEDDER_DOCUMENT_PREFIX"),
+            ),
+            qdrant_url=source.url("QDRANT_URL", "http", "https"),
+            qdrant_key=source.text("QDRANT_KEY"),
         )
 
     @property

@@ -8,17 +8,17 @@ import logging
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import connection
+from django.db import DatabaseError, connection
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.module_loading import autodiscover_modules
 
-from ailab.core.files import locked
+from ailab.core.files import is_locked, locked
 from ailab.core.models import Lease
 
 logger = logging.getLogger(__name__)
@@ -34,14 +34,16 @@ Step = Callable[[], bool | None]
 class Follower:
     step: Step
     seconds: float
+    # What a process that does not hold the lease does instead.
+    otherwise: Step | None = None
 
 
 registry: list[Follower] = []
 
 
-def follower(*, every: float) -> Callable[[Step], Step]:
+def follower(*, every: float, otherwise: Step | None = None) -> Callable[[Step], Step]:
     def register(step: Step) -> Step:
-        registry.append(Follower(step, every))
+        registry.append(Follower(step, every, otherwise))
         return step
 
     return register
@@ -52,6 +54,15 @@ def take_lease(name: str, holder: str, term: timedelta) -> bool:
     fields = {"holder": holder, "expires_at": now + term}
     free = Lease.objects.filter(Q(holder=holder) | Q(expires_at__lte=now), name=name)
     return bool(free.update(**fields)) or Lease.objects.get_or_create(name=name, defaults=fields)[1]
+
+
+def holder() -> str:
+    return f"{socket.gethostname()}:{settings.AILAB.home}"
+
+
+def anyone_leads() -> bool:
+    elsewhere = Lease.objects.filter(name=LEASE, expires_at__gt=timezone.now()).exclude(holder=holder())
+    return is_locked(settings.AILAB.home / "followers.lock") or elsewhere.exists()
 
 
 class Followers:
@@ -67,10 +78,13 @@ class Followers:
         self.leads_until = timezone.now()
         self.threads = [
             threading.Thread(target=self.repeat, args=[each], name=each.step.__name__, daemon=True)
-            for each in [Follower(self.renew, 1), *registry]
+            for each in [Follower(self.renew, 1, self.renew), *registry]
         ]
 
     def start(self) -> None:
+        with suppress(DatabaseError):  # The thread that renews it reports this, and keeps trying.
+            self.renew()
+        connection.close()
         for thread in self.threads:
             thread.start()
 
@@ -92,7 +106,7 @@ class Followers:
             except BlockingIOError:
                 return
             self.folder_lock = stack
-        if take_lease(LEASE, f"{socket.gethostname()}:{settings.AILAB.home}", LEASE_TERM):
+        if take_lease(LEASE, holder(), LEASE_TERM):
             self.leads_until = now + LEASE_TERM
 
     def repeat(self, each: Follower) -> None:
@@ -100,8 +114,10 @@ class Followers:
         while not self.stopping.is_set():
             more = None
             try:
-                if each.step == self.renew or timezone.now() < self.leads_until:
+                if timezone.now() < self.leads_until:
                     more = each.step()
+                elif each.otherwise:
+                    more = each.otherwise()
                 failure = ""
             except Exception as error:
                 if repr(error) != failure:

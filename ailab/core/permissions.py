@@ -11,6 +11,9 @@ class Permission(StrEnum):
     DECIDE = "approve and reject proposals"
     APPROVE_OWN = "approve their own proposals"
     READ_AUDIT = "read the audit trail"
+    READ_MEMORY = "read memory and incidents"
+    FORGET = "forget memories"
+    REPORT = "report incidents, history and memories"
 
     @property
     def codename(self) -> str:

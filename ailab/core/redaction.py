@@ -1,6 +1,9 @@
 """Masks recognisable secrets. Every pattern runs in time linear in the text."""
 
 import re
+from typing import Any
+
+from ailab.core.text import storable
 
 MASK = "[REDACTED]"
 
@@ -34,6 +37,7 @@ PATTERNS = [
         (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
     ]
 ]
+SECRET_KEY = re.compile(rf"(?:{SECRET_NAME}|authorization)$", re.IGNORECASE)
 KEY_END = re.compile(r"-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----")
 BASE64_LINE = re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{16,}$", re.MULTILINE)
 
@@ -49,3 +53,14 @@ def redact(text: str) -> str:
     # `tail` shows the end of a private key without its first line.
     *before_ends, rest = KEY_END.split(text)
     return "".join(BASE64_LINE.sub(MASK, part) + MASK for part in before_ends) + rest
+
+
+def redact_json(value: Any, name: str = "") -> Any:
+    """A JSON value made storable, with secrets masked in its text and under keys that name one."""
+    if isinstance(value, dict):
+        return {storable(str(key)): redact_json(each, str(key)) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact_json(each, name) for each in value]
+    if isinstance(value, str):
+        return MASK if value and SECRET_KEY.search(name[-40:]) else redact(storable(value))
+    return value

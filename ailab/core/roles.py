@@ -24,9 +24,9 @@ class Role(StrEnum):
         return self in (Role.VIEWER, Role.APPROVER)
 
 
-VIEWER = {Permission.READ_MODE, Permission.READ_COMMANDS, Permission.READ_AUDIT}
-AGENT = {Permission.READ_MODE, Permission.PROPOSE}
-REPORTER: set[Permission] = set()
+VIEWER = {Permission.READ_MODE, Permission.READ_COMMANDS, Permission.READ_AUDIT, Permission.READ_MEMORY}
+AGENT = {Permission.READ_MODE, Permission.PROPOSE, Permission.READ_MEMORY}
+REPORTER = {Permission.REPORT}
 APPROVER = VIEWER | AGENT | {Permission.DECIDE, Permission.SWITCH_MODE}
 GRANTS = {Role.VIEWER: VIEWER, Role.AGENT: AGENT, Role.REPORTER: REPORTER, Role.APPROVER: APPROVER}
 

@@ -7,7 +7,7 @@ from django.contrib.admin.apps import AdminConfig
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-APP_ORDER = ["governance", "modes"]
+APP_ORDER = ["governance", "modes", "incidents", "memory", "assistant"]
 
 
 class Site(admin.AdminSite):

@@ -9,6 +9,7 @@ UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+ACCENT = re.compile("[\u0300-\u036f]")
 NOT_PLAIN = re.compile(r"([^\t\n -~])")
 
 
@@ -37,3 +38,13 @@ def visible(text: str) -> str:
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+
+
+def one_line(text: str) -> str:
+    """Without line breaks of any kind, and without invisible characters."""
+    return "".join(piece for piece, hidden in reveal(" ".join(text.split())) if not hidden)
+
+
+def fold(text: str) -> str:
+    """Without case or accents."""
+    return text.lower() if text.isascii() else ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())

@@ -1,7 +1,5 @@
 from contextlib import suppress
-from datetime import UTC, datetime
-
-from django.utils import timezone
+from datetime import UTC, datetime, timedelta, tzinfo
 
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2200, 1, 1, tzinfo=UTC)
@@ -9,11 +7,12 @@ LATEST = datetime(2200, 1, 1, tzinfo=UTC)
 MILLISECONDS_FROM = 1e11
 
 
-def parse_time(value: object) -> datetime:
-    """Read epoch seconds, epoch milliseconds or ISO 8601. Without a zone, a time is in AILAB_TIME_ZONE."""
+def parse_time(value: object, zone: tzinfo = UTC) -> datetime:
+    """Read epoch seconds, epoch milliseconds or ISO 8601. A time that names no zone is in `zone`."""
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         with suppress(ValueError, OverflowError, OSError):
-            moment = from_iso(value) if isinstance(value, str) and "-" in value[1:] else from_epoch(value)
+            is_iso = isinstance(value, str) and "-" in value[1:]
+            moment = from_iso(str(value), zone) if is_iso else from_epoch(value)
             if EARLIEST <= moment < LATEST:
                 return moment.astimezone(UTC)
     raise ValueError("Must be epoch seconds or an ISO 8601 time, from 1970 to 2199.")
@@ -24,6 +23,18 @@ def from_epoch(value: str | float) -> datetime:
     return datetime.fromtimestamp(number / 1000 if number >= MILLISECONDS_FROM else number, UTC)
 
 
-def from_iso(text: str) -> datetime:
+def from_iso(text: str, zone: tzinfo) -> datetime:
     moment = datetime.fromisoformat(text.strip().upper())
-    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.get_default_timezone())
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+def span(elapsed: timedelta, language: str = "en") -> str:
+    seconds = max(elapsed.total_seconds(), 0)
+    for size, unit in [(86400, "días" if language == "es" else "days"), (3600, "h"), (60, "min")]:
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def age(elapsed: timedelta, language: str = "en") -> str:
+    return f"hace {span(elapsed, language)}" if language == "es" else f"{span(elapsed)} ago"

@@ -23,12 +23,14 @@ ROUTES = {
     "GET /api/commands/pending": READERS,
     "GET /api/commands/history": READERS,
     "GET /api/commands/{id}": READERS,
+    "GET /api/memory/search": READERS,
+    "GET /api/memory/context": READERS,
+    "GET /api/memory/quality": READERS,
+    "GET /api/memory/quality/batch": READERS,
+    "GET /api/memory/status": READERS,
+    "GET /api/runtime/recall": READERS,
+    "POST /api/memory/items": {"reporter"},
 }
-
-
-@pytest.fixture
-def admin(db):
-    return User.objects.get(username=create_first_users().username)
 
 
 def test_every_route_admits_exactly_its_roles(api, ada, bot, vera, monitor):

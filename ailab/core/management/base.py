@@ -1,6 +1,8 @@
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 from ailab.core.errors import AppError
 from ailab.core.text import visible
@@ -29,3 +31,9 @@ class AppCommand(BaseCommand):
     def say(self, text: str = "") -> None:
         self.stdout.write(visible(text) + "\n")
         self.stdout.flush()
+
+    def progress(self) -> Progress:
+        """Bars on standard error, which leave no trace when they end."""
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        console = Console(stderr=True)
+        return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

@@ -6,11 +6,15 @@ from datetime import datetime
 from typing import Any
 
 from django.db.models import QuerySet
+from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from ailab.core.text import UNSTORABLE
 from ailab.core.times import parse_time
+
+DEEPEST = 32
 
 
 class Text(serializers.CharField):
@@ -50,9 +54,34 @@ class Time(serializers.Field[datetime, Any, float, Any]):
 
     def to_internal_value(self, data: Any) -> datetime:
         try:
-            return parse_time(data)
+            return parse_time(data, timezone.get_default_timezone())
         except ValueError as error:
             raise serializers.ValidationError(str(error)) from error
+
+
+@extend_schema_field(OpenApiTypes.OBJECT)
+class JSONObject(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
+    """Any JSON object that both databases can store."""
+
+    def to_representation(self, value: dict[str, Any]) -> dict[str, Any]:
+        return value
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, dict):
+            raise serializers.ValidationError("Must be a JSON object.")
+        self.inspect(data, depth=0)
+        return data
+
+    def inspect(self, value: Any, depth: int) -> None:
+        if depth > DEEPEST:
+            raise serializers.ValidationError(f"Must not be nested deeper than {DEEPEST} levels.")
+        if isinstance(value, str) and UNSTORABLE.search(value):
+            raise serializers.ValidationError("NUL characters and lone surrogates are not allowed.")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise serializers.ValidationError("Numbers must be finite.")
+        if isinstance(value, dict | list):
+            for each in [*value, *value.values()] if isinstance(value, dict) else value:
+                self.inspect(each, depth + 1)
 
 
 class Form(serializers.Serializer[Any]):

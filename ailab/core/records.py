@@ -1,0 +1,139 @@
+"""Reads JSON objects from a file as people save it, one at a time and in bounded memory.
+
+The file may be JSONL, a JSON array or indented objects; in UTF-8 or UTF-16, with or without a byte
+order mark; or in Windows-1252.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from ailab.core.errors import Invalid
+
+LONGEST_RECORD = 8 * 1024 * 1024
+CHUNK = 64 * 1024
+BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a\x1e,\[\]]*")
+MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    line: int
+    cause: str
+
+
+def as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", as_windows_1252)
+
+
+def open_text(path: Path) -> TextIO:
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+        encoding = next((name for mark, name in MARKS if start.startswith(mark)), "utf-8-sig")
+        if encoding == "utf-8-sig" and len(start) > 1 and start[:2].count(0) == 1:
+            encoding = "utf-16-be" if start[0] == 0 else "utf-16-le"
+        return path.open(encoding=encoding, errors="windows-1252" if encoding == "utf-8-sig" else "replace")
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+def read_records(path: Path) -> Iterator[Record | BadRecord]:
+    with open_text(path) as file:
+        yield from Scanner(file)
+
+
+class Scanner:
+    decoder = json.JSONDecoder(parse_constant=lambda name: None)
+
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+        self.text, self.position, self.line = "", 0, 1
+
+    def __iter__(self) -> Iterator[Record | BadRecord]:
+        while self.skip_separators():
+            line = self.line
+            try:
+                value = self.decode()
+            except (ValueError, RecursionError) as error:
+                self.skip_record()
+                yield BadRecord(line, f"not valid JSON ({getattr(error, 'msg', 'too deep or too large')}).")
+            else:
+                yield (
+                    Record(line, value) if isinstance(value, dict) else BadRecord(line, "not a JSON object.")
+                )
+
+    def read_more(self) -> bool:
+        more = self.file.read(max(CHUNK, len(self.text) - self.position))
+        self.text, self.position = self.text[self.position :] + more, 0
+        return bool(more)
+
+    def move_to(self, position: int) -> None:
+        self.line += self.text.count("\n", self.position, position)
+        self.position = position
+
+    def skip_separators(self) -> bool:
+        while True:
+            self.move_to(BETWEEN_RECORDS.match(self.text, self.position).end())  # type: ignore[union-attr]
+            if self.position < len(self.text):
+                return True
+            if not self.read_more():
+                return False
+
+    def decode(self) -> Any:
+        while True:
+            try:
+                value, end = self.decoder.raw_decode(self.text, self.position)
+            except json.JSONDecodeError as error:
+                # An error on the last line read may only be where the chunk ends.
+                cut_short = (
+                    self.text.find("\n", error.pos) < 0 and len(self.text) - self.position < LONGEST_RECORD
+                )
+                if not (cut_short and self.read_more()):
+                    raise
+            else:
+                self.move_to(end)
+                return value
+
+    def skip_record(self) -> None:
+        """Move to the next line, or past an indented object to the next one that opens as far left."""
+        while (end := self.text.find("\n", self.position)) < 0:
+            self.move_to(len(self.text))
+            if not self.read_more():
+                return
+        indented = self.text[self.position : end].strip() == "{"
+        if not indented:
+            self.move_to(end)
+            return
+        column = self.position - self.text.rfind("\n", 0, self.position) - 1
+        opening = re.compile(rf"\n[ \t]{{0,{column}}}(?=\{{)")
+        while not (found := opening.search(self.text, self.position)):
+            self.move_to(max(self.position, len(self.text) - column - 2))
+            if not self.read_more():
+                self.move_to(len(self.text))
+                return
+        self.move_to(found.end())

@@ -1,0 +1,64 @@
+"""Keeps one memory for each proposal. It says what was asked and how that ended, and never the output."""
+
+from django.db import transaction
+
+from ailab.core.models import AuditEntry, AuditHead
+from ailab.core.text import shorten
+from governance.models import MirrorState, Proposal, Status
+from memory.actions import remember
+from memory.values import Collection, Item
+
+SOURCE = "command_pipeline"
+CURSOR = "memory"
+BATCH = 500
+# An undecided or refused proposal is only a model's words, and memory must not feed on itself.
+RECALLABLE = {Status.EXECUTED, Status.FAILED, Status.REJECTED}
+
+
+def outcome(proposal: Proposal) -> str:
+    run = proposal.result
+    if proposal.status != Status.FAILED or run is None:
+        return proposal.status
+    if run.timed_out:
+        return "failed (timed out)"
+    return "failed (outcome unknown)" if run.exit_code is None else f"failed (exit code {run.exit_code})"
+
+
+def item_of(proposal: Proposal) -> Item:
+    command = shorten(proposal.latest.command.strip(), 1000)
+    parts = [f"Command `{command}` on {proposal.node}: {outcome(proposal)}."]
+    if proposal.decision_reason:
+        parts.append(f"Decision: {shorten(proposal.decision_reason, 500)}")
+    if proposal.reason:
+        parts.append(f"Proposed because: {shorten(proposal.reason, 500)}")
+    payload = {
+        "source": SOURCE,
+        "event_type": f"command_{proposal.status}",
+        "severity": "warning" if proposal.status in (Status.FAILED, Status.REFUSED) else "info",
+        "proposal": proposal.pk,
+        "command": command,
+        "status": proposal.status,
+        "proposed_by": proposal.proposed_by,
+        "decided_by": proposal.decided_by,
+        "timestamp": proposal.created_at.timestamp(),
+    }
+    if proposal.node != "local":
+        payload["node"] = proposal.node
+    return Item(
+        f"command:{proposal.pk}", " ".join(parts), payload, proposal.created_at, proposal.status in RECALLABLE
+    )
+
+
+def follow() -> bool:
+    """Remember the proposals that the audit trail has touched since last time, and say if more wait."""
+    head = AuditHead.objects.get().seq
+    start = MirrorState.objects.filter(name=CURSOR).values_list("seq", flat=True).first() or 0
+    if start >= head:
+        return False
+    end = min(head, start + BATCH)
+    touched = AuditEntry.objects.filter(seq__gt=start, seq__lte=end).values("proposal")
+    items = [item_of(proposal) for proposal in Proposal.objects.whole().filter(pk__in=touched)]
+    with transaction.atomic():
+        remember(Collection.INCIDENTS, items)
+        MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})
+    return end < head

@@ -1,0 +1,161 @@
+"""Writes rows. Nothing here needs the embedder: the indexer follows."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Count, Max, Min, QuerySet
+from django.utils import timezone
+
+from ailab.core.audit import SYSTEM, Event, audit, audited, digest
+from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.redaction import redact, redact_json
+from ailab.core.roles import require
+from ailab.core.text import fold, storable
+from ailab.core.times import EARLIEST
+from memory.models import Gist, IndexState, Memory, RecallProfile
+from memory.values import LIFETIMES, Item
+from memory.words import wording
+
+# Payload fields that a search can filter by. Memories that differ in one are never copies.
+FACETS = ("node", "service", "severity", "source")
+CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "gist"]
+
+
+def tag(name: str, value: object) -> str:
+    return f"{name}:{fold(str(value))[:200]}"
+
+
+def tags_of(memory: Memory) -> list[str]:
+    facets = [tag(name, memory.payload[name]) for name in FACETS if memory.payload.get(name)]
+    return [tag("collection", memory.collection), tag("recallable", memory.recallable), *facets]
+
+
+@transaction.atomic
+def remember(collection: str, items: Iterable[Item], *, actor: User | None = None) -> int:
+    """Store items as `actor`, or as AI-LAB itself, and return how many were new or changed."""
+    if actor:
+        require(actor, Permission.REPORT)
+    writer, now = actor.username if actor else SYSTEM, timezone.now()
+    wanted = {item.key: item for item in items}
+    own = Memory.objects.filter(collection=collection, writer=writer, key__in=wanted)
+    stored = {memory.key: memory for memory in own.select_for_update()}
+    changed: list[tuple[str, Memory]] = []
+    for key, item in wanted.items():
+        memory, old = draft(collection, writer, item, now), stored.get(key)
+        if has_expired(collection, memory.timestamp) or (old and (old.forgotten_at or is_same(old, memory))):
+            continue
+        changed.append((digest(json.dumps([tags_of(memory), wording(item.same_as or memory.text)])), memory))
+    gists = {
+        name: Gist(digest=name, collection=collection, pending_since=now)
+        for name in sorted({name for name, _ in changed})
+    }
+    Gist.objects.bulk_create(
+        gists.values(), update_conflicts=True, unique_fields=["digest"], update_fields=["pending_since"]
+    )
+    touch([old.gist_id for _, memory in changed if (old := stored.get(memory.key))])
+    for name, memory in changed:
+        memory.gist = gists[name]
+    Memory.objects.bulk_create(
+        [memory for _, memory in changed],
+        update_conflicts=True,
+        unique_fields=["collection", "writer", "key"],
+        update_fields=CONTENT,
+    )
+    return len(changed)
+
+
+def draft(collection: str, writer: str, item: Item, now: datetime) -> Memory:
+    return Memory(
+        collection=collection,
+        writer=writer,
+        key=item.key,
+        text=redact(storable(item.text)),
+        payload=redact_json(dict(item.payload)),
+        timestamp=item.timestamp or now,
+        recallable=item.recallable,
+        noted_at=item.noted_at,
+    )
+
+
+def is_same(old: Memory, new: Memory) -> bool:
+    return all(getattr(old, name) == getattr(new, name) for name in CONTENT if name != "gist")
+
+
+def has_expired(collection: str, moment: datetime) -> bool:
+    return collection in LIFETIMES and moment < timezone.now() - LIFETIMES[collection]
+
+
+def touch(gist_ids: Sequence[int | None]) -> None:
+    if gist_ids:
+        Gist.objects.filter(pk__in=filter(None, gist_ids)).update(pending_since=timezone.now())
+
+
+def summaries(gist_ids: Sequence[int]) -> dict[int, Mapping[str, Any]]:
+    """The derived fields of each gist that still has copies."""
+    copies = Memory.objects.filter(gist__in=gist_ids)
+    totals = copies.values("gist").annotate(
+        count=Count("id"), first_seen=Min("timestamp"), last_seen=Max("timestamp"), any_id=Max("id")
+    )
+    found: dict[int, dict[str, Any]] = {row["gist"]: dict(row) for row in totals}
+    single = Memory.objects.in_bulk([row["any_id"] for row in found.values() if row["count"] == 1])
+    return {
+        gist_id: {
+            **{name: row[name] for name in ("count", "first_seen", "last_seen")},
+            "shown": single.get(row["any_id"]) or Memory.objects.filter(gist=gist_id).best_first().first(),
+        }
+        for gist_id, row in found.items()
+    }
+
+
+@audited()
+def forget(memories: QuerySet[Memory], *, actor: User) -> int:
+    require(actor, Permission.FORGET)
+    doomed = list(memories.filter(forgotten_at=None))
+    for memory in doomed:
+        about = {"collection": memory.collection, "writer": memory.writer, "key": memory.key}
+        audit(Event.MEMORY_FORGOTTEN, actor=actor, **about, text_sha256=digest(memory.text))
+        touch([memory.gist_id])
+        Gist.objects.filter(shown=memory).update(shown=None)  # Out of every search at once.
+        Memory.objects.filter(pk=memory.pk).update(
+            text="", payload={}, gist=None, forgotten_at=timezone.now()
+        )
+    return len(doomed)
+
+
+def discard(memories: QuerySet[Memory]) -> None:
+    """Delete memories whose source is gone. Unlike forgetting, this leaves their keys free."""
+    while batch := dict(memories.filter(forgotten_at=None).values_list("pk", "gist")[:500]):
+        with transaction.atomic():
+            touch(list(batch.values()))
+            Memory.objects.filter(pk__in=batch).delete()
+
+
+def expire() -> None:
+    for collection, lifetime in LIFETIMES.items():
+        discard(Memory.objects.filter(collection=collection, timestamp__lt=timezone.now() - lifetime))
+
+
+@transaction.atomic
+def request_rebuild(*, embed_again: bool = False) -> None:
+    """Have the index start again from the rows. New writes go ahead of this backlog."""
+    IndexState.objects.update(generation="")
+    Gist.objects.filter(pending_since=None).update(pending_since=EARLIEST)
+    if embed_again:
+        Gist.objects.update(embedded="")
+
+
+def install_profiles(**kwargs: Any) -> None:
+    """After migrating. An operator's edits are kept."""
+    fields = ("name", "max_memories", "max_chars", "min_score", "routing_history", "cognitive_history")
+    profiles = [
+        ("fast", 1, 500, 0.65, False, False),
+        ("coding", 3, 1500, 0.55, True, False),
+        ("reasoning", 5, 3000, 0.45, True, True),
+        ("general", 2, 1000, 0.50, True, False),
+    ]
+    rows = [RecallProfile(**dict(zip(fields, values, strict=True))) for values in profiles]
+    RecallProfile.objects.bulk_create(rows, ignore_conflicts=True)

@@ -1,0 +1,72 @@
+import json
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from ailab.core.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
+from ailab.core.permissions import Permission
+from ailab.core.templatetags.ailab import revealed
+from ailab.core.text import shorten
+from memory.actions import forget
+from memory.models import Memory, RecallProfile
+from memory.values import Collection
+
+
+@admin.register(Memory)
+class MemoryAdmin(ReadOnlyAdmin[Memory]):
+    needs = Permission.READ_MEMORY
+    list_display = ["summary", "collection", "writer", "timestamp", "recallable"]
+    list_filter = ["collection", "recallable", "writer"]
+    search_fields = ["text", "key"]
+    ordering = ["-id"]
+    fields = ["content", "collection", "writer", "key", "timestamp", "recallable", "copies", "details"]
+    actions = ["forget_selected", "forget_with_copies"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Memory]:
+        return Memory.objects.kept().filter(collection__in=Collection)
+
+    @admin.display(description=_("text"))
+    def summary(self, memory: Memory) -> str:
+        return revealed(shorten(memory.text, 160))
+
+    @admin.display(description=_("text"))
+    def content(self, memory: Memory) -> str:
+        return format_html("<pre>{}</pre>", revealed(memory.text))
+
+    @admin.display(description=_("copies"))
+    def copies(self, memory: Memory) -> int:
+        return Memory.objects.filter(gist=memory.gist_id).count()
+
+    @admin.display(description="payload")
+    def details(self, memory: Memory) -> str:
+        return format_html(
+            "<pre>{}</pre>", revealed(json.dumps(memory.payload, indent=2, ensure_ascii=False))
+        )
+
+    def has_forget_permission(self, request: HttpRequest) -> bool:
+        return visitor(request).may(Permission.FORGET)
+
+    @admin.action(description=_("Forget the selected memories, for good"), permissions=["forget"])
+    def forget_selected(self, request: HttpRequest, selected: QuerySet[Memory]) -> None:
+        count = forget(selected, actor=visitor(request))
+        self.message_user(request, _("Memories forgotten: %(count)d.") % {"count": count})
+
+    @admin.action(description=_("Forget the selected memories and all their copies"), permissions=["forget"])
+    def forget_with_copies(self, request: HttpRequest, selected: QuerySet[Memory]) -> None:
+        self.forget_selected(request, Memory.objects.filter(gist__in=selected.values("gist")))
+
+
+@admin.register(RecallProfile)
+class RecallProfileAdmin(AuditedAdmin[RecallProfile]):
+    list_display = ["name", "max_memories", "max_chars", "min_score", *Collection]
+    readonly_fields = ["name"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False

@@ -1,0 +1,133 @@
+"""Turns text into vectors of unit length, in this process or at an OpenAI-compatible endpoint."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+from numpy.typing import NDArray
+
+from ailab.core.config import EmbedderConfig
+from ailab.core.errors import Unavailable
+
+Vectors = NDArray[np.float32]
+
+# Characters in one call, which is the longest that a query waits behind the indexer.
+BATCH = 4000
+INSTRUCTION = "Represent this sentence for searching relevant passages: "
+# What a model needs before a query and before a document, by a part of its name.
+PREFIXES = {
+    "nomic-embed": ("search_query: ", "search_document: "),
+    "e5-small": ("query: ", "passage: "),
+    "e5-base": ("query: ", "passage: "),
+    "e5-large": ("query: ", "passage: "),
+    "embeddinggemma": ("task: search result | query: ", "title: none | text: "),
+    "mxbai-embed": (INSTRUCTION, ""),
+    "arctic-embed2": ("query: ", ""),
+    "-en-v1.5": (INSTRUCTION, ""),
+}
+
+
+class Embedder(ABC):
+    window = 512
+
+    def __init__(self, config: EmbedderConfig, declared: tuple[str, str] = ("", "")) -> None:
+        known = next((pair for part, pair in PREFIXES.items() if part in config.model.lower()), declared)
+        self.query_prefix = f"{config.query_prefix} " if config.query_prefix else known[0]
+        self.document_prefix = f"{config.document_prefix} " if config.document_prefix else known[1]
+
+    @abstractmethod
+    def encode(self, texts: list[str]) -> Any: ...
+
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        return self.embed([self.query_prefix + text for text in texts])
+
+    def documents(self, texts: Sequence[str]) -> Vectors:
+        return self.embed([self.document_prefix + text for text in texts])
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        order = sorted(range(len(texts)), key=lambda position: len(texts[position]))  # Less padding.
+        parts = [self.encode(batch) for batch in batches([texts[position] for position in order])]
+        vectors: Vectors = np.concatenate(parts).astype(np.float32)[np.argsort(order)]
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+        return vectors
+
+
+def batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    for text in texts:
+        if batch and (len(batch) + 1) * max(len(text), 60) > BATCH:
+            yield batch
+            batch = []
+        batch.append(text)
+    yield batch
+
+
+class LocalEmbedder(Embedder):
+    def __init__(self, config: EmbedderConfig) -> None:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        import torch
+        from sentence_transformers import SentenceTransformer
+        from transformers.utils import logging as transformers_logging
+
+        transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
+        name = str(Path(config.model).expanduser()) if config.model.startswith("~") else config.model
+        # On the CPU, because the GPU belongs to the models that people chat with.
+        options: dict[str, Any] = {"device": "cpu", "model_kwargs": {"dtype": torch.float32}}
+        try:
+            try:
+                self.model = SentenceTransformer(name, local_files_only=True, **options)
+            except (OSError, ValueError):
+                self.model = SentenceTransformer(name, **options)
+        except Exception as error:
+            raise Unavailable(
+                f"The embedder {config.model} cannot be loaded ({str(error).strip().partition(chr(10))[0]}). "
+                "Set AILAB_EMBEDDER to a model that can be downloaded, or to a folder."
+            ) from error
+        prompts = self.model.prompts
+        super().__init__(
+            config, (prompts.get("query") or "", prompts.get("document") or prompts.get("passage") or "")
+        )
+        self.window = min(self.model.max_seq_length or self.window, self.window)
+        # One thread: the tokenizer is not thread-safe, and torch builds a pool for each caller.
+        self.thread = ThreadPoolExecutor(1, "embedder")
+
+    def encode(self, texts: list[str]) -> Any:
+        options: dict[str, Any] = {"prompt": "", "batch_size": len(texts), "show_progress_bar": False}
+        return self.thread.submit(lambda: self.model.encode(texts, **options)).result()
+
+
+class RemoteEmbedder(Embedder):
+    def __init__(self, config: EmbedderConfig) -> None:
+        super().__init__(config)
+        self.model = config.model
+        self.url = config.url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
+        headers = {"Authorization": f"Bearer {config.key}"} if config.key else {}
+        self.client = httpx.Client(headers=headers, timeout=httpx.Timeout(30, connect=3), trust_env=False)
+
+    def encode(self, texts: list[str]) -> Any:
+        try:
+            answer = self.client.post(self.url, json={"model": self.model, "input": texts}).raise_for_status()
+            rows = sorted(answer.json()["data"], key=lambda row: row["index"])
+            vectors = np.array([row["embedding"] for row in rows], np.float32)
+            if vectors.ndim == 2 and len(vectors) == len(texts) and np.isfinite(vectors).all():
+                return vectors
+            cause = "sent the wrong vectors"
+        except httpx.HTTPStatusError as error:
+            cause = f"answered {error.response.status_code}"
+        except httpx.HTTPError as error:
+            cause = f"does not answer ({type(error).__name__})"
+        except (ValueError, LookupError, TypeError):
+            cause = "sent no embeddings"
+        raise Unavailable(f"The embeddings endpoint {cause}. Check AILAB_EMBEDDER_URL and AILAB_EMBEDDER.")
+
+
+def load_embedder(config: EmbedderConfig) -> Embedder:
+    return RemoteEmbedder(config) if config.url else LocalEmbedder(config)

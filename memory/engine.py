@@ -1,0 +1,117 @@
+"""The embedder, its calibration and the index, as one process holds them."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Sum
+
+from ailab.core.audit import digest
+from ailab.core.errors import Unavailable
+from ailab.core.models import AuditEntry
+from memory.actions import request_rebuild
+from memory.embedders import Embedder, Vectors
+from memory.index import Index
+from memory.models import Gist, IndexState
+from memory.scoring import Calibration, samples
+
+PROBE = "El servidor de modelos no responde. The disk of gpu-1 is full."
+SAME_MODEL = 0.999
+
+
+def pack(vectors: Vectors) -> bytes:
+    return vectors.astype("<f2").tobytes()
+
+
+def unpack(stored: Any, dimension: int) -> Vectors:
+    return np.frombuffer(stored, "<f2").astype(np.float32).reshape(-1, dimension)
+
+
+def open_index() -> Index:
+    config = settings.AILAB
+    if not config.qdrant_url:
+        from memory.index.edge import EdgeIndex
+
+        return EdgeIndex(config.home / "index")
+    from qdrant_client import QdrantClient
+
+    from memory.index.server import ServerIndex
+
+    client = QdrantClient(
+        config.qdrant_url, api_key=config.qdrant_key or None, timeout=10, check_compatibility=False
+    )
+    # The first audit entry is unique to an installation, and the same for all its processes.
+    first = AuditEntry.objects.values_list("hash", flat=True).first() or ""
+    return ServerIndex(client, f"ailab_{first[:8]}")
+
+
+@dataclass
+class Engine:
+    embedder: Embedder
+    index: Index
+    calibration: Calibration = field(init=False)
+    probe: Vectors = field(init=False)
+    space: str = ""
+    generation: str = ""
+
+    @property
+    def dimension(self) -> int:
+        return int(self.probe.shape[1])
+
+    def recognises(self, state: IndexState) -> bool:
+        """Whether the stored vectors came from this embedder. A name or a dimension would not tell."""
+        self.probe = np.concatenate([self.embedder.queries([PROBE]), self.embedder.documents([PROBE])])
+        if len(state.probe) != self.probe.size * 2:
+            return False
+        return bool((unpack(state.probe, self.dimension) * self.probe).sum(axis=1).min() > SAME_MODEL)
+
+    def lead(self) -> None:
+        """Bring the stored state in line with this embedder. Only the process that indexes may."""
+        state = IndexState.load()
+        changed = not self.recognises(state)
+        if changed or state.samples_digest != digest(repr(samples())):
+            state.samples, state.samples_digest = (
+                pack(samples().embed(self.embedder)),
+                digest(repr(samples())),
+            )
+        if changed:
+            state.space, state.probe = secrets.token_hex(8), pack(self.probe)
+        state.embedder = settings.AILAB.embedder.model
+        with transaction.atomic():
+            state.save(update_fields=["space", "probe", "samples", "samples_digest", "embedder"])
+            if changed:
+                request_rebuild()
+        if changed or not self.holds(state.generation):
+            self.start_again()
+        self.calibrate(state)
+
+    def follow(self) -> None:
+        """Join an index that another process fills."""
+        state = IndexState.load()
+        current = state.samples_digest == digest(repr(samples()))
+        if not (current and self.recognises(state) and self.index.open(state.generation)):
+            raise Unavailable("The process that indexes is starting, or has another AILAB_EMBEDDER.")
+        self.generation = state.generation
+        self.calibrate(state)
+
+    def calibrate(self, state: IndexState) -> None:
+        self.calibration, self.space = Calibration.fit(unpack(state.samples, self.dimension)), state.space
+
+    def holds(self, generation: str) -> bool:
+        if generation and generation == self.generation:
+            return self.index.exists()
+        if not (generation and self.index.open(generation)):
+            return False
+        self.generation = generation
+        indexed = Gist.objects.filter(pending_since=None).aggregate(points=Sum("points"))["points"] or 0
+        return self.index.count() >= indexed
+
+    def start_again(self) -> None:
+        request_rebuild()
+        generation = secrets.token_hex(8)
+        self.index.create(generation, self.dimension)
+        IndexState.objects.update(generation=generation)
+        self.generation = generation

@@ -1,0 +1,11 @@
+from ailab.core.followers import follower
+from memory.runtime import runtime
+
+
+def follow_the_indexer() -> bool:
+    return runtime.step(leading=False)
+
+
+@follower(every=0.5, otherwise=follow_the_indexer)
+def index_memories() -> bool:
+    return runtime.step()

@@ -1,0 +1,90 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.db.models import Count
+from django.utils import timezone
+
+from ailab.core.errors import Invalid, Unavailable
+from memory import recall as policy
+from memory.actions import has_expired, tag, tags_of
+from memory.models import Memory, RecallProfile
+from memory.recall import Profile, Recall
+from memory.runtime import runtime
+from memory.values import LONGEST_QUERY, RESERVED, Collection, Found, Hit
+from memory.words import keywords
+
+SCANNED = 500
+# Below every profile's floor: without meaning, a match is only a guess.
+BEST_GUESS = 0.4
+
+
+def search(text: str, collections: Sequence[str], limit: int, **filters: object) -> Found:
+    """The best `limit` hits of each collection, in the collections' order. Empty filters are ignored."""
+    text, filters = text[:LONGEST_QUERY], {name: value for name, value in filters.items() if value}
+    try:
+        engine = runtime.ready()
+        from memory.search import search as search_index
+
+        return Found(search_index(engine, text, collections, limit, filters))
+    except Unavailable as error:
+        hits = [hit for name in collections for hit in scan(text, name, filters)[:limit]]
+        return Found(hits, f"{error} Meanwhile, only the newest {SCANNED} memories are searched, by keyword.")
+
+
+def scan(text: str, collection: str, filters: Mapping[str, object]) -> list[Hit]:
+    asked, tags = set(keywords(text)), {tag(name, value) for name, value in filters.items()}
+    copies: dict[int | None, list[Memory]] = {}
+    for memory in Memory.objects.kept().filter(collection=collection).order_by("-timestamp")[:SCANNED]:
+        if tags.issubset(tags_of(memory)) and not has_expired(collection, memory.timestamp):
+            copies.setdefault(memory.gist_id, []).append(memory)
+    hits = []
+    for same in copies.values():
+        shown = max(same, key=lambda memory: (bool(memory.noted_at), memory.noted_at or memory.timestamp))
+        if shared := asked.intersection(keywords(shown.text[:4000])):
+            score, span = (
+                round(BEST_GUESS * len(shared) / len(asked), 4),
+                (same[-1].timestamp, same[0].timestamp),
+            )
+            hits.append(Hit(score, collection, shown.key, shown.text, shown.payload, len(same), *span))
+    return sorted(hits, key=lambda hit: -hit.score)
+
+
+def profile_named(name: str) -> Profile:
+    if found := RecallProfile.objects.filter(name=name.lower()).first():
+        return found.value
+    raise Invalid(
+        f"profile: must be one of: {', '.join(RecallProfile.objects.values_list('name', flat=True))}."
+    )
+
+
+def recall(text: str, profile: Profile | str = "general") -> Recall:
+    """The gated recall: should_recall, the sources in order, the gate, and the block."""
+    profile = profile_named(profile) if isinstance(profile, str) else profile
+    if reason := policy.reason_to_skip(text, profile):
+        return Recall(reason)
+    if runtime.problem:
+        return Recall(f"Nothing was recalled. {runtime.problem}", limited=runtime.problem)
+    found = search(text, profile.sources, profile.max_memories + 2, recallable=True)
+    if found.limited:
+        return Recall(f"Nothing was recalled. {found.limited}", limited=found.limited)
+    return policy.decide(found.hits, profile, now=timezone.now(), language=settings.AILAB.language)
+
+
+@dataclass(frozen=True)
+class Status:
+    ready: bool
+    pending: int
+    embedder: str
+    collections: dict[str, int]
+    limited: str
+
+
+def pending() -> int:
+    return Memory.objects.filter(gist__pending_since__isnull=False).count()
+
+
+def status() -> Status:
+    counts = dict(Memory.objects.kept().values_list("collection").annotate(Count("id")))
+    collections = {str(name): counts.get(name, 0) for name in (*Collection, RESERVED)}
+    return Status(not runtime.problem, pending(), settings.AILAB.embedder.model, collections, runtime.problem)

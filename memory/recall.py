@@ -1,0 +1,111 @@
+"""Recall as a decision. Plain Python: values in, values out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import fmean
+
+from memory.block import write_block
+from memory.quality import MOST_RISK, assess_query, doubt
+from memory.small_talk import is_small_talk
+from memory.values import LONGEST_QUERY, Collection, Hit
+
+SHORTEST_QUERY = 10
+# A hit this far behind the best of its collection is about something else.
+FAR_BEHIND = 0.2
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    max_memories: int
+    max_chars: int
+    min_score: float
+    sources: tuple[Collection, ...]
+
+
+@dataclass(frozen=True)
+class Dropped:
+    hit: Hit
+    reason: str
+
+
+@dataclass(frozen=True)
+class Stats:
+    enabled: bool
+    collections_used: list[str]
+    matches: int
+    avg_score: float
+    chars_injected: int
+
+
+@dataclass(frozen=True)
+class Recall:
+    reason: str
+    block: str = ""
+    memories: Sequence[Hit] = ()
+    dropped: Sequence[Dropped] = ()
+    searched: bool = False
+    contamination_risk: float = 0
+    limited: str = ""
+
+    @property
+    def semantic_recall(self) -> Stats:
+        scores = [hit.score for hit in self.memories]
+        used = list(dict.fromkeys(str(hit.collection) for hit in self.memories))
+        return Stats(bool(scores), used, len(scores), round(fmean(scores or [0]), 4), len(self.block))
+
+
+def reason_to_skip(query: str, profile: Profile) -> str:
+    if not profile.sources:
+        return f"The profile {profile.name} has no sources."
+    if len(query.strip()) < SHORTEST_QUERY:
+        return f"The query is shorter than {SHORTEST_QUERY} characters."
+    if is_small_talk(query[:LONGEST_QUERY]):
+        return "The query is a greeting, thanks or an acknowledgement."
+    return ""
+
+
+def should_recall(query: str, profile: Profile) -> bool:
+    return not reason_to_skip(query, profile)
+
+
+def decide(hits: Sequence[Hit], profile: Profile, *, now: datetime, language: str) -> Recall:
+    chosen, dropped = choose(hits, profile)
+    if not chosen:
+        reason = f"No memory reaches the lowest score, {profile.min_score:g}."
+        return Recall(
+            reason if hits else "There are no memories to recall yet.", dropped=dropped, searched=True
+        )
+    block, fitted = write_block(chosen, profile.max_chars, now=now, language=language)
+    dropped += [Dropped(hit, "The block has no room for it.") for hit in chosen[fitted:]]
+    chosen = chosen[:fitted]
+    risk = assess_query(chosen).contamination_risk
+    if risk > MOST_RISK:
+        gated = [Dropped(hit, doubt(hit).reason) for hit in chosen]
+        reason = f"The gate discarded the recall: its contamination risk, {risk:g}, is over {MOST_RISK:g}."
+        return Recall(reason, dropped=gated + dropped, searched=True, contamination_risk=risk)
+    reason = f"{len(chosen)} of {len(hits)} hits reached {profile.min_score:g} and passed the gate."
+    return Recall(reason, block, chosen, dropped, searched=True, contamination_risk=risk)
+
+
+def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropped]]:
+    """In strict source order. Doubtful hits make way for sound ones, so that they cannot sink them."""
+    ordered = sorted(hits, key=lambda hit: (list(Collection).index(Collection(hit.collection)), -hit.score))
+    any_sound = any(hit.score >= profile.min_score and doubt(hit).risk <= MOST_RISK for hit in hits)
+    chosen: list[Hit] = []
+    dropped: list[Dropped] = []
+    for hit in ordered:
+        if hit.score < profile.min_score:
+            dropped.append(Dropped(hit, f"It scores under {profile.min_score:g}."))
+        elif any_sound and doubt(hit).risk > MOST_RISK:
+            dropped.append(Dropped(hit, doubt(hit).reason))
+        elif any(
+            rival.collection == hit.collection and rival.score - hit.score > FAR_BEHIND for rival in chosen
+        ):
+            dropped.append(Dropped(hit, "It is far behind the best match."))
+        elif len(chosen) == profile.max_memories:
+            dropped.append(Dropped(hit, f"The profile takes {profile.max_memories} at most."))
+        else:
+            chosen.append(hit)
+    return chosen, dropped

@@ -1,0 +1,119 @@
+"""Loads the engine in the background, so that nothing else ever waits for the model."""
+
+import logging
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+
+from ailab.core.errors import Unavailable
+from memory.models import IndexState
+
+if TYPE_CHECKING:
+    from memory.embedders import Embedder
+    from memory.engine import Engine
+
+logger = logging.getLogger(__name__)
+
+LOADING = "The embedding model is still loading. The first start downloads it."
+OFF = "Search by meaning is off, because AILAB_EMBEDDER is none."
+RETRY_AFTER = 20
+# An endpoint's model can be swapped at any time, and an index deleted.
+RECHECK_MODEL_AFTER, RECHECK_INDEX_AFTER = 60, 3
+
+
+class Runtime:
+    """`problem` says why memory is limited, and is empty when it is not."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.embedder: Embedder | None = None
+        self.engine: Engine | None = None
+        self.problem = LOADING
+        self.leading = False
+        self.retry_at = self.model_checked_at = self.index_checked_at = 0.0
+
+    def ready(self) -> "Engine":
+        if self.problem or self.engine is None:
+            raise Unavailable(self.problem)
+        return self.engine
+
+    def load(self) -> "Engine":
+        if settings.AILAB.embedder.model.lower() == "none":
+            raise Unavailable(OFF)
+        try:
+            from memory.embedders import load_embedder
+            from memory.engine import Engine, open_index
+
+            self.embedder = self.embedder or load_embedder(settings.AILAB.embedder)
+            self.engine = self.engine or Engine(self.embedder, open_index())
+        except ImportError as error:
+            raise Unavailable(
+                f"{error.name} is not installed. Install AI-LAB with its `memory` extra."
+            ) from error
+        return self.engine
+
+    def step(self, *, leading: bool = True) -> bool:
+        """Load or check what is due, index one batch if `leading`, and say whether more is waiting."""
+        with self.lock:
+            if time.monotonic() < self.retry_at:
+                return False
+            try:
+                more = self.lead() if leading else self.follow()
+                problem = ""
+            except Unavailable as error:
+                more, problem = False, str(error)
+                self.retry_at = time.monotonic() + (RETRY_AFTER if self.embedder is None else 2)
+            if problem != self.problem:
+                if problem not in ("", OFF):
+                    logger.warning("Memory is limited. %s", problem)
+                if leading:
+                    IndexState.objects.update_or_create(pk=1, defaults={"problem": problem})
+            self.problem, self.leading = problem, leading
+            return more
+
+    def lead(self) -> bool:
+        engine, now = self.load(), time.monotonic()
+        from memory import indexer
+
+        batch = indexer.next_batch()
+        if self.problem or not self.leading or (batch and now - self.model_checked_at > RECHECK_MODEL_AFTER):
+            engine.lead()
+            self.model_checked_at = now
+        if batch or now - self.index_checked_at > RECHECK_INDEX_AFTER:
+            if not engine.holds(IndexState.objects.values_list("generation", flat=True).get()):
+                engine.start_again()
+            self.index_checked_at = now
+        if not batch:
+            engine.index.maintain()
+        elif not self.problem:
+            indexer.index(engine, indexer.next_batch())
+        return bool(batch or self.problem)
+
+    def follow(self) -> bool:
+        if not settings.AILAB.qdrant_url:
+            raise Unavailable(
+                "Another web process holds the embedded index, which admits one. "
+                "Several web processes need a Qdrant server: set AILAB_QDRANT_URL."
+            )
+        engine = self.load()
+        if self.problem or not IndexState.objects.filter(generation=engine.generation).exists():
+            engine.follow()
+        return False
+
+    def catch_up(self) -> None:
+        """Index everything now, in this thread."""
+        self.retry_at = 0
+        while self.step():
+            pass
+        self.ready()
+
+    def close(self) -> None:
+        with self.lock:
+            if self.engine:
+                self.engine.index.close()
+            self.engine, self.problem, self.retry_at = None, LOADING, 0
+
+
+runtime = Runtime()

@@ -1,0 +1,96 @@
+"""Scores that mean the same with any embedder. docs/memory.md explains the method."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from memory.embedders import Embedder, Vectors
+from memory.words import prose
+
+SAMPLES = Path(__file__).parent / "samples"
+NEIGHBOURS = 5
+
+# Evidence is counted in standard deviations above the best match of an off-topic question.
+# Such maxima follow a Gumbel distribution, which passes 4 three times in a thousand.
+HALF_SCORE_AT = 4.0
+SPREAD = 3.0
+KEYWORDS_WORTH = 6.0
+NAME_WORTH = 1.5
+
+BM25_SATURATION, BM25_LENGTH_EFFECT = 1.2, 0.75
+# Beyond this many times the usual length, a text's keywords lose no more weight.
+LONGEST_RATIO = 3
+
+
+@dataclass(frozen=True)
+class Samples:
+    everyday: list[str]
+    questions: list[str]
+    memories: list[str]
+
+    def embed(self, embedder: Embedder) -> Vectors:
+        asked = embedder.queries([prose(text) for text in self.everyday + self.questions])
+        return np.concatenate([asked, embedder.documents([prose(text) for text in self.memories])])
+
+
+@cache
+def samples() -> Samples:
+    lines = (SAMPLES / "everyday.txt").read_text(encoding="utf-8").splitlines()
+    incidents = tomllib.loads((SAMPLES / "incidents.toml").read_text(encoding="utf-8"))["samples"]
+    questions = [question for incident in incidents for question in incident["questions"]]
+    return Samples(
+        [line for line in lines if line[0] != "#"], questions, [each["text"] for each in incidents]
+    )
+
+
+def closeness(vectors: Vectors, others: Vectors, *, skip: int = 0) -> Vectors:
+    """Each vector's mean cosine to its nearest few among `others`, leaving out the `skip` nearest."""
+    nearest: Vectors = np.sort(vectors @ others.T, axis=1)[:, ::-1][:, skip : skip + NEIGHBOURS].mean(axis=1)
+    return nearest
+
+
+@dataclass(frozen=True)
+class Calibration:
+    everyday: Vectors
+    technical: Vectors
+    mean: float = 0
+    deviation: float = 1
+
+    @classmethod
+    def fit(cls, vectors: Vectors) -> Self:
+        everyday, technical = np.split(vectors, [len(samples().everyday)])
+        memories = technical[-len(samples().memories) :]
+        # Each everyday sentence is its own nearest neighbour, which a real question would not have.
+        best = cls(everyday, technical).meaning(everyday, memories, skip=1).max(axis=1)
+        return cls(everyday, technical, float(best.mean()), max(float(best.std()), 1e-6))
+
+    def meaning(self, queries: Vectors, passages: Vectors, *, skip: int = 0) -> Vectors:
+        """The cosine, corrected for how everyday the query is, and for passages that resemble anything."""
+        query_bias = closeness(queries, self.everyday, skip=skip) - closeness(queries, self.technical) / 2
+        margin = queries @ passages.T - query_bias[:, None] - closeness(passages, self.everyday) / 2
+        return np.asarray((margin - self.mean) / self.deviation, np.float32)
+
+
+def rarity(holders: int, total: int) -> float:
+    """Inverse document frequency, from 0 to 1 for a word that nothing holds."""
+    return math.log1p((max(total - holders, 0) + 0.5) / (holders + 0.5)) / math.log1p(2 * total + 1)
+
+
+def coverage(rarities: Mapping[int, float], counts: Mapping[int, int], length_ratio: float) -> float:
+    """BM25 as a share of what the query could score, so that words in another language change nothing."""
+    damping = BM25_SATURATION * (1 + BM25_LENGTH_EFFECT * (min(length_ratio, LONGEST_RATIO) - 1))
+    matched = sum(rarities[term] * count / (count + damping) for term, count in counts.items())
+    return matched / (sum(rarities.values()) + 1)
+
+
+def score(meaning: float, keywords: float, *, named: bool, best_meaning: float) -> float:
+    # Any question shares a word with something. Keywords count fully only if its meaning matches too.
+    trust = min(max(best_meaning / 3, 1 / 3), 1)
+    evidence = meaning + trust * (KEYWORDS_WORTH * keywords + NAME_WORTH * named)
+    return (1 + math.tanh((evidence - HALF_SCORE_AT) / SPREAD / 2)) / 2

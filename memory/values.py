@@ -1,0 +1,64 @@
+"""What goes into memory, and what comes out of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+LONGEST_ITEM = 64 * 1024
+LONGEST_QUERY = 1500
+
+
+class Collection(StrEnum):
+    """In recall order."""
+
+    INCIDENTS = "incidents"
+    ROUTING = "routing_history"
+    COGNITIVE = "cognitive_history"
+
+
+RESERVED = "working_memory"
+LIFETIMES: dict[str, timedelta] = dict.fromkeys(
+    [Collection.ROUTING, Collection.COGNITIVE], timedelta(days=90)
+)
+
+
+@dataclass(frozen=True)
+class Item:
+    """Items with the same `same_as` are copies of each other; by default, those with the same wording.
+
+    Of several copies, a hit shows the one with the latest `noted_at`, or else the newest.
+    """
+
+    key: str
+    text: str
+    payload: Mapping[str, Any] = field(default_factory=dict)
+    timestamp: datetime | None = None
+    recallable: bool = True
+    same_as: str = ""
+    noted_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Hit:
+    score: float
+    collection: str
+    key: str
+    text: str
+    payload: Mapping[str, Any]
+    count: int
+    first_seen: datetime
+    last_seen: datetime
+    # The passage that matched, when it lies deep in a long text.
+    passage: str = ""
+    # The node that this memory is about, when the query asks about a different one.
+    other_node: str = ""
+
+
+@dataclass(frozen=True)
+class Found:
+    """`limited` says why the hits may be incomplete."""
+
+    hits: list[Hit]
+    limited: str = ""

@@ -1,0 +1,126 @@
+import json
+import shutil
+
+import pytest
+from django.conf import settings
+
+from ailab.core.config import EmbedderConfig
+from memory.actions import remember
+from memory.models import Gist
+from memory.queries import recall, search, status
+from memory.runtime import runtime
+from memory.values import Item
+from tests.stubs import serving
+
+TEXTS = {"disk": "The backup disk is full", "fan": "The GPU fan stopped"}
+
+
+def best(query):
+    found = search(query, ["incidents"], 1)
+    return found.hits[0].key, found.limited
+
+
+@pytest.fixture
+def endpoint(embedder, configure, db):
+    """The real model behind a socket. Reversing its vectors makes another model of the same dimension."""
+    state = {"reversed": False, "inputs": []}
+
+    def embeddings(request):
+        if request.headers["Authorization"] != "Bearer sesame":
+            return request.answer(401, {})
+        state["inputs"] += (texts := request.json["input"])
+        vectors = embedder.embed([text.partition(": ")[2] for text in texts])
+        rows = [
+            {"index": n, "embedding": row[:: -1 if state["reversed"] else 1]}
+            for n, row in enumerate(vectors.tolist())
+        ]
+        return request.answer(200, {"data": rows[::-1]})
+
+    with serving(embeddings) as server:
+        configure(embedder=EmbedderConfig("nomic-embed-text", f"{server.url}/v1", "sesame"))
+        runtime.embedder = None
+        remember("incidents", [Item(key, text) for key, text in TEXTS.items()])
+        runtime.catch_up()
+        yield state
+        runtime.close()
+        runtime.embedder = None
+
+
+def test_an_endpoint_gets_its_models_prefixes(endpoint):
+    assert best("no queda espacio") == ("disk", "")
+    assert {"search_query: no queda espacio", "search_document: The GPU fan stopped"} <= set(
+        endpoint["inputs"]
+    )
+
+
+def test_a_changed_model_of_the_same_name_and_dimension_is_detected(endpoint):
+    before = set(Gist.objects.values_list("embedded", flat=True))
+    endpoint["reversed"] = True
+    runtime.close()
+    runtime.catch_up()
+    assert before.isdisjoint(Gist.objects.values_list("embedded", flat=True))
+    assert (best("no queda espacio"), best("el ventilador no gira")) == (("disk", ""), ("fan", ""))
+
+
+@pytest.mark.parametrize("damage", ["deleted", "garbled", "deleted while open"])
+def test_a_lost_index_is_rebuilt_without_embedding_again(endpoint, damage):
+    folder = settings.AILAB.home / "index"
+    if damage != "deleted while open":
+        runtime.close()
+    if damage == "garbled":
+        for path in folder.rglob("*.json"):
+            path.write_text("{")
+    else:
+        shutil.rmtree(folder)
+    endpoint["inputs"].clear()
+    runtime.index_checked_at = 0
+    runtime.catch_up()
+    runtime.catch_up()
+    assert (best("no queda espacio"), status().pending) == (("disk", ""), 0)
+    assert not any("backup disk" in text for text in endpoint["inputs"])
+
+
+@pytest.mark.parametrize(("model", "reason"), [("none", "is off"), ("/no/such/folder", "cannot be loaded")])
+def test_without_a_model_answers_say_why_they_are_limited(db, configure, model, reason):
+    configure(embedder=EmbedderConfig(model))
+    runtime.close()
+    runtime.embedder = None
+    remember("incidents", [Item(key, text) for key, text in TEXTS.items()])
+    assert "still loading" in recall("is the backup disk full?").reason
+    runtime.step()
+    key, limited = best("backups")
+    assert (key, reason in limited, reason in recall("is the backup disk full?").reason) == (
+        "disk",
+        True,
+        True,
+    )
+    assert (status().ready, status().pending) == (False, 2)
+    runtime.close()
+
+
+def test_eval_measures_in_a_scratch_store(installation, embedder, folder):
+    files = {
+        "docs": [{"id": key, "text": text} for key, text in TEXTS.items()],
+        "queries": [
+            {"query": "el disco de copias está lleno", "relevant": "disk"},
+            {"query": "a recipe for pancakes", "relevant": "fan"},
+        ],
+        "offtopic": [{"query": "who won the world cup?"}],
+    }
+    for name, rows in files.items():
+        (folder / name).write_text("\n".join(map(json.dumps, rows)))
+    del installation.environment["AILAB_EMBEDDER"]
+    done = installation.ailab(
+        "memory", "eval", folder / "docs", folder / "queries", "--offtopic", folder / "offtopic", "--json"
+    )
+    assert json.loads(done.stdout) == {
+        "documents": 2,
+        "queries": 2,
+        "offtopic": 1,
+        "useful": 0.5,
+        "false_injection": 0,
+    }
+    assert not (installation.home / "ailab.sqlite3").exists()
+    assert (
+        "needs relevant" in installation.ailab("memory", "eval", folder / "docs", folder / "offtopic").stderr
+    )
