@@ -12,6 +12,8 @@ COMMANDS = {
     "policy": "Explain the policy's verdict on a command line",
     "audit": "Verify the audit trail",
     "memory": "Rebuild the memory index, or measure recall",
+    "checks": "Apply the watchdog's checks from a file, or list them",
+    "import": "Import the predecessor's state files",
     "changepassword": "Set a user's password",
 }
 

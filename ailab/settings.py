@@ -27,6 +27,7 @@ INSTALLED_APPS = [
     "ailab.core",
     "modes",
     "memory",
+    "incidents",
     "governance",
     "ailab.core.site.SiteConfig",
     "django.contrib.auth",
@@ -85,7 +86,7 @@ SQLITE = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
         # With synchronous=NORMAL, a power cut can lose an acknowledged approval.
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=16000000",
     },
 }
 DATABASES: dict[str, Any] = {
@@ -149,6 +150,7 @@ CELERY_BROKER_TRANSPORT_OPTIONS = {
     "socket_connect_timeout": 1,
 }
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = True  # Concerns no task here; unset, it warns.
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_DEFAULT_QUEUE = "chores"
@@ -160,6 +162,8 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {
         "governance.tasks.sweep": 5,
         "modes.tasks.record_expiry": 5,
+        "incidents.tasks.tick": AILAB.tick,
+        "incidents.tasks.close_quiet": 60,
         "memory.tasks.expire": 600,
         "ailab.core.tasks.clear_sessions": 3600,
     }.items()

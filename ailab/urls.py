@@ -19,6 +19,7 @@ urlpatterns = [
     path("api/audit", api.Audit.as_view()),
     path("api/", include("modes.urls")),
     path("api/", include("memory.urls")),
+    path("api/", include("incidents.urls")),
     path("api/", include("governance.urls")),
 ]
 

@@ -20,6 +20,7 @@ from governance.models import UNFINISHED, WAITING, IdempotencyKey, Proposal, Sta
 from governance.policy.parser import MOST_BYTES
 from governance.policy.verdict import Refusal, Verdict
 from governance.queries import pending
+from incidents.queries import incident_by_id
 from modes.actions import write_mode
 from modes.queries import guard, read_mode
 from modes.rules import Capability, Mode
@@ -48,8 +49,11 @@ def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Propos
             )
         return used.proposal, False
     guard(Capability.PROPOSE)
+    if draft.incident:
+        incident_by_id(draft.incident)
     own = pending().filter(proposer=actor)
-    twin = own.filter(revision__plan_hash=verdict.plan.hash).first() if verdict.plan else None
+    same = own.filter(incident=draft.incident) if draft.incident else own
+    twin = same.filter(revision__plan_hash=verdict.plan.hash).first() if verdict.plan else None
     if verdict.allowed and twin is None and own.count() >= MOST_PENDING:
         raise TooMany(f"{actor} has {MOST_PENDING} pending proposals. Cancel some, or wait for decisions.")
     proposal = twin or store(draft, verdict, actor)
@@ -66,6 +70,7 @@ def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
         reason=draft.reason,
         risk=draft.risk,
         proposer=actor,
+        incident_id=draft.incident,
         proposed_by=actor.username,
         expires_at=timezone.now() + timedelta(seconds=settings.AILAB.proposal_ttl) if plan else None,
         decision_reason="" if plan else verdict.reason,

@@ -27,6 +27,7 @@ class Draft:
     dry_run: bool = False
     timeout: int | None = None
     node: str = node.LOCAL
+    incident: int | None = None
 
 
 def check(draft: Draft, *, actor: User) -> Verdict:

@@ -3,8 +3,10 @@
 from django.db import transaction
 
 from ailab.core.models import AuditEntry, AuditHead
+from ailab.core.redaction import redact
 from ailab.core.text import shorten
 from governance.models import MirrorState, Proposal, Status
+from incidents.actions import link_commands
 from memory.actions import remember
 from memory.values import Collection, Item
 
@@ -57,8 +59,12 @@ def follow() -> bool:
         return False
     end = min(head, start + BATCH)
     touched = AuditEntry.objects.filter(seq__gt=start, seq__lte=end).values("proposal")
-    items = [item_of(proposal) for proposal in Proposal.objects.whole().filter(pk__in=touched)]
+    proposals = Proposal.objects.whole().filter(pk__in=touched).order_by("created_at")
+    for proposal in proposals:
+        if proposal.incident_id and proposal.approved_at:
+            summary = f"`{shorten(redact(proposal.latest.command.strip()), 200)}` ({outcome(proposal)})"
+            link_commands(proposal.incident_id, {proposal.pk: summary})
     with transaction.atomic():
-        remember(Collection.INCIDENTS, items)
+        remember(Collection.INCIDENTS, map(item_of, proposals))
         MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})
     return end < head

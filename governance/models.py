@@ -67,6 +67,8 @@ class Proposal(models.Model):
     decided_by = models.CharField(max_length=200, blank=True)
     decision_reason = models.TextField(blank=True)
     cancelled_by = models.CharField(max_length=200, blank=True)
+    incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
+    imported = models.BooleanField(default=False)
 
     objects = ProposalQuerySet.as_manager()
 
@@ -206,3 +208,13 @@ class MirrorState(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class ImportedLine(models.Model):
+    digest = models.CharField(primary_key=True, max_length=64)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest

@@ -36,6 +36,7 @@ class CheckForm(Form):
 class ProposeForm(CheckForm):
     reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
     risk = Choice(Risk, default=Risk.LOW.value)
+    incident = serializers.IntegerField(default=None, allow_null=True, min_value=1)
 
 
 class IdForm(Form):
@@ -111,6 +112,8 @@ class ProposalSerializer(Form):
     decided_by = Text()
     decision_reason = Text(help_text="Why it was rejected or refused.")
     cancelled_by = Text()
+    incident = serializers.IntegerField(source="incident_id", allow_null=True)
+    imported = serializers.BooleanField()
     result = ResultSerializer(allow_null=True)
     review_url = Text()
 

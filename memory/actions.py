@@ -15,14 +15,13 @@ from ailab.core.permissions import Permission
 from ailab.core.redaction import redact, redact_json
 from ailab.core.roles import require
 from ailab.core.text import fold, storable
-from ailab.core.times import EARLIEST
 from memory.models import Gist, IndexState, Memory, RecallProfile
 from memory.values import LIFETIMES, Item
 from memory.words import wording
 
 # Payload fields that a search can filter by. Memories that differ in one are never copies.
 FACETS = ("node", "service", "severity", "source")
-CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "gist"]
+CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "cue", "gist"]
 
 
 def tag(name: str, value: object) -> str:
@@ -78,6 +77,7 @@ def draft(collection: str, writer: str, item: Item, now: datetime) -> Memory:
         timestamp=item.timestamp or now,
         recallable=item.recallable,
         noted_at=item.noted_at,
+        cue=redact(storable(item.cue)),
     )
 
 
@@ -121,7 +121,7 @@ def forget(memories: QuerySet[Memory], *, actor: User) -> int:
         touch([memory.gist_id])
         Gist.objects.filter(shown=memory).update(shown=None)  # Out of every search at once.
         Memory.objects.filter(pk=memory.pk).update(
-            text="", payload={}, gist=None, forgotten_at=timezone.now()
+            text="", cue="", payload={}, gist=None, forgotten_at=timezone.now()
         )
     return len(doomed)
 
@@ -139,13 +139,10 @@ def expire() -> None:
         discard(Memory.objects.filter(collection=collection, timestamp__lt=timezone.now() - lifetime))
 
 
-@transaction.atomic
 def request_rebuild(*, embed_again: bool = False) -> None:
     """Have the index start again from the rows. New writes go ahead of this backlog."""
-    IndexState.objects.update(generation="")
-    Gist.objects.filter(pending_since=None).update(pending_since=EARLIEST)
-    if embed_again:
-        Gist.objects.update(embedded="")
+    newest = Gist.objects.aggregate(newest=Max("pk"))["newest"] or 0
+    IndexState.objects.update(generation="", refill_from=newest, **({"probe": b""} if embed_again else {}))
 
 
 def install_profiles(**kwargs: Any) -> None:

@@ -72,7 +72,6 @@ class LocalEmbedder(Embedder):
     def __init__(self, config: EmbedderConfig) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-        import torch
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging as transformers_logging
 
@@ -80,7 +79,7 @@ class LocalEmbedder(Embedder):
         logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
         name = str(Path(config.model).expanduser()) if config.model.startswith("~") else config.model
         # On the CPU, because the GPU belongs to the models that people chat with.
-        options: dict[str, Any] = {"device": "cpu", "model_kwargs": {"dtype": torch.float32}}
+        options: dict[str, Any] = {"device": "cpu"}
         try:
             try:
                 self.model = SentenceTransformer(name, local_files_only=True, **options)
@@ -91,17 +90,39 @@ class LocalEmbedder(Embedder):
                 f"The embedder {config.model} cannot be loaded ({str(error).strip().partition(chr(10))[0]}). "
                 "Set AILAB_EMBEDDER to a model that can be downloaded, or to a folder."
             ) from error
+        compute_in_float32(self.model)
         prompts = self.model.prompts
         super().__init__(
             config, (prompts.get("query") or "", prompts.get("document") or prompts.get("passage") or "")
         )
         self.window = min(self.model.max_seq_length or self.window, self.window)
         # One thread: the tokenizer is not thread-safe, and torch builds a pool for each caller.
-        self.thread = ThreadPoolExecutor(1, "embedder")
+        self.thread = ThreadPoolExecutor(1, "embedder", leave_a_core_free)
 
     def encode(self, texts: list[str]) -> Any:
         options: dict[str, Any] = {"prompt": "", "batch_size": len(texts), "show_progress_bar": False}
         return self.thread.submit(lambda: self.model.encode(texts, **options)).result()
+
+
+def leave_a_core_free() -> None:
+    """torch's threads wait for each other by spinning, so one busy core makes a query several times slower."""
+    import torch
+
+    torch.set_num_threads(max(1, min(4, (os.cpu_count() or 1) - 1)))
+
+
+def compute_in_float32(model: Any) -> None:
+    """Half precision is slow on most processors. The vocabulary, which is most of the model, can stay as
+    it is stored: it is only looked up, and its rows are read from disk as they are needed."""
+    import torch
+
+    for module in model.modules():
+        if type(module) is torch.nn.Embedding and module.num_embeddings > 10_000:
+            module.register_forward_hook(lambda module, inputs, output: output.float())
+            continue
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.float()
 
 
 class RemoteEmbedder(Embedder):

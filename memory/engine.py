@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from django.conf import settings
-from django.db import transaction
 from django.db.models import Sum
 
 from ailab.core.audit import digest
@@ -78,13 +77,13 @@ class Engine:
                 digest(repr(samples())),
             )
         if changed:
-            state.space, state.probe = secrets.token_hex(8), pack(self.probe)
+            state.space, state.probe, state.generation = secrets.token_hex(8), pack(self.probe), ""
         state.embedder = settings.AILAB.embedder.model
-        with transaction.atomic():
-            state.save(update_fields=["space", "probe", "samples", "samples_digest", "embedder"])
-            if changed:
-                request_rebuild()
-        if changed or not self.holds(state.generation):
+        state.save(
+            update_fields=["space", "probe", "samples", "samples_digest", "embedder"]
+            + ["generation"] * changed
+        )
+        if not self.holds(state):
             self.start_again()
         self.calibrate(state)
 
@@ -100,14 +99,14 @@ class Engine:
     def calibrate(self, state: IndexState) -> None:
         self.calibration, self.space = Calibration.fit(unpack(state.samples, self.dimension)), state.space
 
-    def holds(self, generation: str) -> bool:
-        if generation and generation == self.generation:
+    def holds(self, state: IndexState) -> bool:
+        if state.generation and state.generation == self.generation:
             return self.index.exists()
-        if not (generation and self.index.open(generation)):
+        if not (state.generation and self.index.open(state.generation)):
             return False
-        self.generation = generation
-        indexed = Gist.objects.filter(pending_since=None).aggregate(points=Sum("points"))["points"] or 0
-        return self.index.count() >= indexed
+        self.generation = state.generation
+        indexed = Gist.objects.filter(pending_since=None, pk__gt=state.refill_from)
+        return bool(self.index.count() >= (indexed.aggregate(points=Sum("points"))["points"] or 0))
 
     def start_again(self) -> None:
         request_rebuild()

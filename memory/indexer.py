@@ -12,21 +12,27 @@ from ailab.core.text import fold
 from memory.actions import summaries, tags_of
 from memory.engine import Engine, pack, unpack
 from memory.index import Point
-from memory.models import Gist, Memory, Term
-from memory.words import keywords, passages, term_id, wording
+from memory.models import Gist, IndexState, Memory, Term
+from memory.words import keywords, passages, prose, term_id, wording
 
 MOST_GISTS = 200
 # About half a second of embedding, so that a new memory never waits long behind a backlog.
-MOST_CHARACTERS = 12_000
+MOST_CHARACTERS = 5000
 POINTS_PER_GIST = 1024
 
-# Terms that no text yields. They hold a collection's totals, and mark the nodes that it knows.
-DOCUMENTS, LENGTH, NODE = "#documents", "#length", "#node "
+# Terms that no text yields. They hold a collection's totals, and mark its nodes and the memories with a fix.
+DOCUMENTS, LENGTH, NODE, NOTED = "#documents", "#length", "#node ", "#noted"
 DERIVED = ["shown", "count", "first_seen", "last_seen", "embedded", "vectors", "terms", "points"]
 
 
-def next_batch() -> list[Gist]:
-    return list(Gist.objects.filter(pending_since__isnull=False).order_by("-pending_since")[:MOST_GISTS])
+def work(engine: Engine, refill_from: int) -> None:
+    """Index one batch: the newest writes, or else the next part of a rebuild."""
+    if pending := Gist.objects.filter(pending_since__isnull=False).order_by("-pending_since")[:MOST_GISTS]:
+        index(engine, list(pending))
+    elif refill_from:
+        part = Gist.objects.filter(pk__lte=refill_from).order_by("-pk")[:MOST_GISTS]
+        reached = min((gist.pk for gist in index(engine, list(part))), default=1)
+        IndexState.objects.filter(generation=engine.generation).update(refill_from=reached - 1)
 
 
 def read_terms(stored: Any) -> dict[int, int]:
@@ -36,7 +42,8 @@ def read_terms(stored: Any) -> dict[int, int]:
 def terms_of(memory: Memory) -> bytes:
     node = fold(str(memory.payload.get("node") or ""))
     words = keywords(memory.text)
-    counts = Counter(words) + Counter({NODE + node: bool(node), LENGTH: len(words), DOCUMENTS: 1})
+    marks = {NODE + node: bool(node), NOTED: bool(memory.noted_at), LENGTH: len(words), DOCUMENTS: 1}
+    counts = Counter(words) + Counter(marks)
     ids = {term_id(memory.collection, term): count for term, count in counts.items()}
     return np.array(list(ids.items()), "<u4").tobytes()
 
@@ -47,14 +54,21 @@ def share(gist: Gist) -> Counter[int]:
     return Counter({term: count if term == length else 1 for term, count in read_terms(gist.terms).items()})
 
 
-def index(engine: Engine, gists: Sequence[Gist]) -> None:
+def derived(gist: Gist) -> list[Any]:
+    return [gist.serializable_value(name) for name in DERIVED]
+
+
+def index(engine: Engine, gists: Sequence[Gist]) -> Sequence[Gist]:
+    """Returns those of the gists that there was time for."""
     before = {gist.pk: (share(gist), gist.points) for gist in gists}
+    stored = {gist.pk: derived(gist) for gist in gists}
     gists = derive(engine, gists)
+    changed = [gist for gist in gists if derived(gist) != stored[gist.pk]]
     # Vectors are stored first, so that a crash embeds nothing twice. The mark is cleared last.
     with transaction.atomic():
-        Gist.objects.bulk_create(gists, update_conflicts=True, unique_fields=["id"], update_fields=DERIVED)
+        Gist.objects.bulk_create(changed, update_conflicts=True, unique_fields=["id"], update_fields=DERIVED)
         changes: Counter[int] = Counter()
-        for gist in gists:
+        for gist in changed:
             changes.update(share(gist))
             changes.subtract(before[gist.pk][0])
         count_terms(changes)
@@ -67,9 +81,10 @@ def index(engine: Engine, gists: Sequence[Gist]) -> None:
     with transaction.atomic():
         marks = Gist.objects.select_for_update().filter(pk__in=before).order_by("digest")
         now = dict(marks.values_list("pk", "pending_since"))
-        settled = [gist for gist in gists if now.get(gist.pk) == gist.pending_since]
+        settled = [gist for gist in gists if gist.pending_since and now.get(gist.pk) == gist.pending_since]
         Gist.objects.filter(pk__in=[gist.pk for gist in settled]).update(pending_since=None)
         Gist.objects.filter(pk__in=[gist.pk for gist in settled if not gist.count]).delete()
+    return gists
 
 
 def derive(engine: Engine, gists: Sequence[Gist]) -> list[Gist]:
@@ -89,7 +104,8 @@ def derive(engine: Engine, gists: Sequence[Gist]) -> list[Gist]:
             continue
         gist.terms = terms_of(gist.shown)
         if (wanted := digest(engine.space + wording(gist.shown.text))) != gist.embedded:
-            texts = passages(gist.shown.text, engine.embedder.window)[:POINTS_PER_GIST]
+            texts = passages(gist.shown.text, engine.embedder.window)[: POINTS_PER_GIST - 1]
+            texts += [prose(gist.shown.cue)] if gist.shown.cue else []
             gist.embedded, gist.points = wanted, len(texts)
             unembedded.append((gist, texts))
             characters += sum(map(len, texts))

@@ -61,6 +61,7 @@ class Memory(models.Model):
     payload = models.JSONField(default=dict)
     timestamp = models.DateTimeField(_("time"))
     recallable = models.BooleanField(_("may be recalled"), default=True)
+    cue = models.TextField(blank=True)
     noted_at = models.DateTimeField(null=True)
     gist = models.ForeignKey(Gist, models.PROTECT, null=True, related_name="copies")
     forgotten_at = models.DateTimeField(null=True)
@@ -101,6 +102,8 @@ class IndexState(models.Model):
     space = models.CharField(max_length=32, blank=True)
     # Changes whenever the index has to start again from nothing.
     generation = models.CharField(max_length=32, blank=True)
+    # Gists up to this id are not in that index yet. Any that is written meanwhile is pending anyway.
+    refill_from = models.BigIntegerField(default=0)
     probe = models.BinaryField(default=b"")
     samples = models.BinaryField(default=b"")
     samples_digest = models.CharField(max_length=64, blank=True)

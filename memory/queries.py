@@ -8,7 +8,7 @@ from django.utils import timezone
 from ailab.core.errors import Invalid, Unavailable
 from memory import recall as policy
 from memory.actions import has_expired, tag, tags_of
-from memory.models import Memory, RecallProfile
+from memory.models import Gist, IndexState, Memory, RecallProfile
 from memory.recall import Profile, Recall
 from memory.runtime import runtime
 from memory.values import LONGEST_QUERY, RESERVED, Collection, Found, Hit
@@ -81,7 +81,11 @@ class Status:
 
 
 def pending() -> int:
-    return Memory.objects.filter(gist__pending_since__isnull=False).count()
+    refill_from = IndexState.objects.values_list("refill_from", flat=True).first() or 0
+    written = Gist.objects.filter(pending_since__isnull=False, pk__gt=refill_from)
+    return (
+        Memory.objects.filter(gist__in=written).count() + Memory.objects.filter(gist__lte=refill_from).count()
+    )
 
 
 def status() -> Status:

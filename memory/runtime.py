@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from django.conf import settings
 
 from ailab.core.errors import Unavailable
-from memory.models import IndexState
+from memory.models import Gist, IndexState
 
 if TYPE_CHECKING:
     from memory.embedders import Embedder
@@ -19,8 +19,8 @@ logger = logging.getLogger(__name__)
 LOADING = "The embedding model is still loading. The first start downloads it."
 OFF = "Search by meaning is off, because AILAB_EMBEDDER is none."
 RETRY_AFTER = 20
-# An endpoint's model can be swapped at any time, and an index deleted.
-RECHECK_MODEL_AFTER, RECHECK_INDEX_AFTER = 60, 3
+# An endpoint's model can be swapped at any time.
+RECHECK_MODEL_AFTER = 60
 
 
 class Runtime:
@@ -32,7 +32,7 @@ class Runtime:
         self.engine: Engine | None = None
         self.problem = LOADING
         self.leading = False
-        self.retry_at = self.model_checked_at = self.index_checked_at = 0.0
+        self.retry_at = self.checked_at = 0.0
 
     def ready(self) -> "Engine":
         if self.problem or self.engine is None:
@@ -77,19 +77,18 @@ class Runtime:
         engine, now = self.load(), time.monotonic()
         from memory import indexer
 
-        batch = indexer.next_batch()
-        if self.problem or not self.leading or (batch and now - self.model_checked_at > RECHECK_MODEL_AFTER):
+        state = IndexState.objects.values_list("generation", "refill_from").first() or ("", 0)
+        busy = bool(state[1]) or Gist.objects.filter(pending_since__isnull=False).exists()
+        in_doubt = bool(self.problem) or not self.leading or state[0] != engine.generation
+        if in_doubt or not engine.index.exists() or (busy and now - self.checked_at > RECHECK_MODEL_AFTER):
             engine.lead()
-            self.model_checked_at = now
-        if batch or now - self.index_checked_at > RECHECK_INDEX_AFTER:
-            if not engine.holds(IndexState.objects.values_list("generation", flat=True).get()):
-                engine.start_again()
-            self.index_checked_at = now
-        if not batch:
+            self.checked_at = now
+            return True
+        if busy:
+            indexer.work(engine, refill_from=state[1])
+        else:
             engine.index.maintain()
-        elif not self.problem:
-            indexer.index(engine, indexer.next_batch())
-        return bool(batch or self.problem)
+        return busy
 
     def follow(self) -> bool:
         if not settings.AILAB.qdrant_url:

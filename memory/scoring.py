@@ -22,6 +22,8 @@ HALF_SCORE_AT = 4.0
 SPREAD = 3.0
 KEYWORDS_WORTH = 6.0
 NAME_WORTH = 1.5
+# Among incidents that are alike, the one that says what fixed it must not be crowded out.
+NOTE_WORTH = 1.0
 
 BM25_SATURATION, BM25_LENGTH_EFFECT = 1.2, 0.75
 # Beyond this many times the usual length, a text's keywords lose no more weight.
@@ -89,8 +91,8 @@ def coverage(rarities: Mapping[int, float], counts: Mapping[int, int], length_ra
     return matched / (sum(rarities.values()) + 1)
 
 
-def score(meaning: float, keywords: float, *, named: bool, best_meaning: float) -> float:
+def score(meaning: float, keywords: float, *, named: bool, noted: bool, best_meaning: float) -> float:
     # Any question shares a word with something. Keywords count fully only if its meaning matches too.
     trust = min(max(best_meaning / 3, 1 / 3), 1)
-    evidence = meaning + trust * (KEYWORDS_WORTH * keywords + NAME_WORTH * named)
+    evidence = meaning + trust * (KEYWORDS_WORTH * keywords + NAME_WORTH * named + NOTE_WORTH * noted)
     return (1 + math.tanh((evidence - HALF_SCORE_AT) / SPREAD / 2)) / 2

@@ -11,7 +11,7 @@ from ailab.core.text import fold
 from memory import scoring
 from memory.actions import has_expired, tag
 from memory.engine import Engine, unpack
-from memory.indexer import DOCUMENTS, LENGTH, NODE, POINTS_PER_GIST
+from memory.indexer import DOCUMENTS, LENGTH, NODE, NOTED, POINTS_PER_GIST
 from memory.models import Gist, Term
 from memory.values import Hit
 from memory.words import family, keywords, passages, prose, term_id, tokens
@@ -24,7 +24,7 @@ MOST_HOLDERS, MOST_LOOKED_UP = 1000, 8
 class Query:
     def __init__(self, text: str, collections: Sequence[str]) -> None:
         self.words, self.tokens = set(keywords(text)), set(tokens(text))
-        terms = [*self.words, *(NODE + token for token in self.tokens), DOCUMENTS, LENGTH]
+        terms = [*self.words, *(NODE + token for token in self.tokens), DOCUMENTS, LENGTH, NOTED]
         self.ids = {name: {term: term_id(name, term) for term in terms} for name in collections}
         wanted = [number for ids in self.ids.values() for number in ids.values()]
         self.counts = dict(Term.objects.filter(pk__in=wanted).values_list("pk", "count"))
@@ -124,7 +124,8 @@ def rank(engine: Engine, query: Query, collection: str, vector: Any, rows: Seque
         counts = dict(zip(numbers[::2], numbers[1::2], strict=True))
         shared = {term: counts[term] for term in rarities if term in counts}
         covered = scoring.coverage(rarities, shared, counts.get(length, 0) / usual_length)
-        score = scoring.score(max(own), covered, named=not names.isdisjoint(counts), best_meaning=best)
+        named, noted = not names.isdisjoint(counts), query.ids[collection][NOTED] in counts
+        score = scoring.score(max(own), covered, named=named, noted=noted, best_meaning=best)
         matches.append(Match(score, gist, own.index(max(own))))
     return sorted(matches, key=lambda match: -match.score)
 

@@ -38,6 +38,8 @@ class Item:
     recallable: bool = True
     same_as: str = ""
     noted_at: datetime | None = None
+    # A shorter wording that should find it too, such as the symptom without the fix.
+    cue: str = ""
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ for name in [name for name in os.environ if name.startswith("AILAB_") and not na
     del os.environ[name]
 os.environ["AILAB_HOME"] = home = tempfile.mkdtemp(prefix="ailab-test-home-")
 os.environ["AILAB_DATABASE_URL"] = os.environ.get("AILAB_TEST_DATABASE_URL", "")
-# Parallel test processes would fight over the cores with a pool of threads each.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
 atexit.register(shutil.rmtree, home, ignore_errors=True)
 
 from ailab.settings import *  # noqa: E402, F403

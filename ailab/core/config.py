@@ -102,6 +102,9 @@ class Config:
     policy_packs: tuple[str, ...]
     proposal_ttl: int
     embedder: EmbedderConfig
+    tick: int
+    quiet_period: int
+    heartbeat_url: str = field(repr=False)
     qdrant_url: str
     qdrant_key: str = field(repr=False)
 
@@ -132,6 +135,9 @@ class Config:
                 query_prefix=source.text("EMBEDDER_QUERY_PREFIX"),
                 document_prefix=source.text("EMBEDDER_DOCUMENT_PREFIX"),
             ),
+            tick=source.number("TICK", 5, most=300),
+            quiet_period=source.number("QUIET_PERIOD", 1800, most=30 * 24 * 3600),
+            heartbeat_url=source.url("HEARTBEAT_URL", "http", "https"),
             qdrant_url=source.url("QDRANT_URL", "http", "https"),
             qdrant_key=source.text("QDRANT_KEY"),
         )
@@ -148,6 +154,12 @@ class Config:
     def allowed_hosts(self) -> list[str]:
         public = urlsplit(self.base_url).hostname or ""
         return ["localhost", "127.0.0.1", "[::1]", f"[{public}]" if ":" in public else public]
+
+    def secret(self, variable: str) -> str:
+        """A key that a row names. Rows hold only the name, so no backup or page holds the key."""
+        if not variable:
+            return ""
+        return (os.environ.get(variable) or read_env_file(self.home / "ailab.env").get(variable, "")).strip()
 
     def secret_key(self) -> str:
         """The installation's secret. The first call creates it, and the state folder."""

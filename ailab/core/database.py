@@ -1,6 +1,11 @@
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.conf import settings
 from django.core.management import call_command
-from django.db import DatabaseError, connection
+from django.db import DatabaseError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from ailab.core.errors import Unavailable
@@ -20,3 +25,21 @@ def migrate(*, always: bool = False) -> None:
                 call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     except DatabaseError as error:
         raise Unavailable(f"Cannot prepare the database: {error}. Run `ailab doctor`.") from error
+
+
+@contextmanager
+def serialized(name: str) -> Iterator[None]:
+    """A transaction that no other of the same name overlaps. To audit in one, enter `audited` first."""
+    with transaction.atomic():
+        if connection.vendor == "postgresql":  # SQLite's transaction is the lock already.
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(name.encode())])
+        yield
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """One of many writes in a row. SQLite's waiters only poll, so without a pause they could starve."""
+    began = time.monotonic()
+    yield
+    time.sleep(min((time.monotonic() - began) / 4, 0.1))

@@ -149,7 +149,7 @@ class AuditHead(models.Model):
 class Lease(models.Model):
     """The right to do, for a while, what only one process may do."""
 
-    name = models.CharField(primary_key=True, max_length=40)
+    name = models.CharField(primary_key=True, max_length=120)
     holder = models.TextField()
     expires_at = models.DateTimeField()
 

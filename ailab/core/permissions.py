@@ -13,6 +13,7 @@ class Permission(StrEnum):
     READ_AUDIT = "read the audit trail"
     READ_MEMORY = "read memory and incidents"
     FORGET = "forget memories"
+    RESOLVE = "resolve incidents and write their notes"
     REPORT = "report incidents, history and memories"
 
     @property

@@ -62,6 +62,11 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
+def count_lines(path: Path) -> int:
+    with open_text(path) as file:
+        return sum(chunk.count("\n") for chunk in iter(lambda: file.read(CHUNK), ""))
+
+
 def read_records(path: Path) -> Iterator[Record | BadRecord]:
     with open_text(path) as file:
         yield from Scanner(file)

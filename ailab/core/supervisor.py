@@ -66,7 +66,8 @@ class Service:
                 [sys.executable, "-P", "-m", "ailab.services", *self.arguments],
                 stdin=subprocess.PIPE,
                 pass_fds=self.descriptors,
-                env=environment,
+                # glibc's default of eight arenas a core strands memory behind each short-lived thread.
+                env={"MALLOC_ARENA_MAX": "2", "OPENBLAS_NUM_THREADS": "1", **environment},
                 start_new_session=True,
             )
 

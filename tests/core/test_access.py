@@ -30,6 +30,21 @@ ROUTES = {
     "GET /api/memory/status": READERS,
     "GET /api/runtime/recall": READERS,
     "POST /api/memory/items": {"reporter"},
+    "GET /api/incidents": READERS,
+    "GET /api/incidents/{id}": READERS,
+    "GET /api/incidents/search": READERS,
+    "GET /api/incidents/analytics": READERS,
+    "GET /api/incidents/timeline": READERS,
+    "GET /api/runtime/patterns": READERS,
+    "GET /api/watchdog": READERS,
+    "POST /api/incidents/{id}/resolve": {"approver"},
+    "POST /api/incidents/{id}/note": {"approver"},
+    "POST /api/incidents/events": {"reporter"},
+    "POST /api/history/routing": {"reporter"},
+    "POST /api/history/cognitive": {"reporter"},
+    "POST /api/hooks/alertmanager": {"reporter"},
+    "POST /api/hooks/grafana": {"reporter"},
+    "POST /api/hooks/uptime-kuma": {"reporter"},
 }
 
 

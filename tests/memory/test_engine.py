@@ -73,8 +73,6 @@ def test_a_lost_index_is_rebuilt_without_embedding_again(endpoint, damage):
     else:
         shutil.rmtree(folder)
     endpoint["inputs"].clear()
-    runtime.index_checked_at = 0
-    runtime.catch_up()
     runtime.catch_up()
     assert (best("no queda espacio"), status().pending) == (("disk", ""), 0)
     assert not any("backup disk" in text for text in endpoint["inputs"])

@@ -1,9 +1,10 @@
 """Serializer fields that are stricter than DRF's, or that follow the API's conventions."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -40,6 +41,8 @@ class Choice(serializers.ChoiceField):
         super().__init__([str(choice) for choice in choices], **kwargs)
 
     def to_internal_value(self, data: Any) -> str:
+        if data == "" and self.allow_blank:
+            return ""
         if not isinstance(data, str) or (choice := data.strip().lower()) not in self.choices:
             raise serializers.ValidationError(f"Must be one of: {', '.join(self.choices)}.")
         return choice
@@ -57,6 +60,15 @@ class Time(serializers.Field[datetime, Any, float, Any]):
             return parse_time(data, timezone.get_default_timezone())
         except ValueError as error:
             raise serializers.ValidationError(str(error)) from error
+
+
+@extend_schema_field(OpenApiTypes.STR)
+class Zone(serializers.Field[ZoneInfo, Any, str, Any]):
+    def to_internal_value(self, data: Any) -> ZoneInfo:
+        try:
+            return ZoneInfo(str(data))
+        except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+            raise serializers.ValidationError("Must be a time zone such as Europe/Madrid.") from None
 
 
 @extend_schema_field(OpenApiTypes.OBJECT)
@@ -86,6 +98,15 @@ class JSONObject(serializers.Field[dict[str, Any], Any, dict[str, Any], Any]):
 
 class Form(serializers.Serializer[Any]):
     """A shape of parameters or of an answer, with no model behind it."""
+
+
+class Lenient(Form):
+    """For records that other programs write: any case in a name, and null or "" for a missing value."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            data = {name.strip().lower(): value for name, value in data.items() if value not in (None, "")}
+        return super().to_internal_value(data)
 
 
 class Page(Form):

@@ -37,6 +37,7 @@ class Command(AppCommand):
     def handle(self, *, verb: str, **options: Any) -> None:
         if verb == "reindex":
             migrate()
+            IndexState.load()
             request_rebuild(embed_again=options["embed"])
             self.say(f"Indexed {self.index(here=not anyone_leads())} memories.")
         elif in_scratch():

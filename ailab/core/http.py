@@ -1,0 +1,41 @@
+"""What every call to another server shares."""
+
+import os
+import socket
+import ssl
+from functools import cache
+
+import httpx
+
+
+@cache
+def tls_context(*, verify: bool = True) -> ssl.SSLContext:
+    """The system's trust store, which is where a homelab keeps its own authority. Loaded once."""
+    return ssl.create_default_context() if verify else httpx.create_ssl_context(verify=False)
+
+
+def cause_of(error: BaseException) -> str:
+    """A short cause that never quotes a URL or a header, since either may hold a secret."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"Answered HTTP {error.response.status_code}"
+    if isinstance(error, httpx.TimeoutException | TimeoutError):
+        return "No answer in time"
+    if isinstance(error, httpx.LocalProtocolError | httpx.InvalidURL | UnicodeError):
+        return "The URL or the key has characters that HTTP does not allow"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed: {getattr(error, 'verify_message', None) or error.reason}"
+    if isinstance(error, socket.gaierror):
+        return "The host name is not known"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    # Each layer of httpx wraps the error of the one below.
+    inner = (
+        error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    )
+    is_wrapper = (
+        isinstance(error, httpx.HTTPError | OSError | BaseExceptionGroup)
+        or "httpcore" in type(error).__module__
+    )
+    if inner and is_wrapper:
+        return cause_of(inner)
+    return str(error) or "The connection was broken"

@@ -1,0 +1,1 @@
+"""Imports the predecessor's state files. Nothing imported runs, probes, notifies or changes the mode."""

@@ -1,0 +1,138 @@
+"""Everything that changes an incident. Each change also brings its memory up to date."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+from django.dispatch import Signal
+from django.utils import timezone
+
+from ailab.core import audit
+from ailab.core.database import serialized
+from ailab.core.errors import Conflict
+from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.redaction import redact
+from ailab.core.roles import require
+from incidents import episodes
+from incidents.memories import remember_incidents
+from incidents.models import Check, Ending, Event, Incident, Maintenance
+from incidents.models.episodes import SLOT
+from incidents.reports import Aliases, Report
+
+LOCK = "incidents"
+# Reports in one transaction. An approval may have to wait for it.
+CHUNK = 50
+
+# Sent in the transaction, with `incident` and `event`, for what happens now and never for imports.
+failed = Signal()
+recovered = Signal()
+
+
+def report(reports: Iterable[Report], *, actor: User | None = None, imported: bool = False) -> list[Incident]:
+    """Record events, as `actor` or as AI-LAB itself, and return the incidents that they changed."""
+    if actor:
+        require(actor, Permission.REPORT)
+    waiting = iter(reports)
+    affected: dict[int, Incident] = {}
+    while chunk := list(islice(waiting, CHUNK)):
+        affected |= record(chunk, imported=imported)
+    return list(affected.values())
+
+
+@serialized(LOCK)
+def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
+    aliases, silenced = Aliases(), set() if imported else Maintenance.silenced_nodes()
+    delivered = Event.objects.filter(fingerprint__in=[each.fingerprint for each in reports])
+    seen = set(delivered.values_list("fingerprint", flat=True))
+    affected = {}
+    for each in map(aliases.apply, reports):
+        if each.fingerprint in seen or (each.node in silenced and not each.is_recovery):
+            continue
+        seen.add(each.fingerprint or None)
+        if incident := apply(each, imported=imported):
+            affected[incident.pk] = incident
+    remember_incidents(affected.values())
+    return affected
+
+
+def apply(each: Report, *, imported: bool) -> Incident | None:
+    now = timezone.now()
+    moment = min(each.timestamp or now, now)  # A sender's clock may be ahead.
+    incident = (
+        episodes.recover(each, moment) if each.is_recovery else episodes.fail(each, moment, imported=imported)
+    )
+    if incident:
+        incident.count += 1
+        incident.save()
+    event = Event.objects.create(
+        incident=incident,
+        **{
+            name: getattr(each, name)
+            for name in ("event_type", "severity", "node", "service", "message", "source")
+        },
+        timestamp=moment,
+        slot=int(moment.timestamp() // SLOT),
+        fingerprint=each.fingerprint or None,
+    )
+    if incident and not imported:
+        if not each.is_recovery and not incident.closed_at:
+            failed.send(None, incident=incident, event=event)
+        elif each.is_recovery and incident.ending == Ending.RECOVERED:
+            recovered.send(None, incident=incident, event=event)
+    return incident
+
+
+@audit.audited()
+@serialized(LOCK)
+def resolve(incident: Incident, *, actor: User, note: str = "") -> Incident:
+    require(actor, Permission.RESOLVE)
+    incident.refresh_from_db()
+    if incident.closed_at:
+        raise Conflict("This incident has ended already. Its note can still be written.", code="wrong_status")
+    episodes.close(incident, Ending.RESOLVED, timezone.now())
+    incident.save()
+    audit.audit(audit.Event.INCIDENT_RESOLVED, actor=actor, incident=incident.pk)
+    if note.strip():
+        return write_note(incident, actor=actor, note=note)
+    remember_incidents([incident])
+    return incident
+
+
+@audit.audited()
+@serialized(LOCK)
+def write_note(incident: Incident, *, actor: User, note: str) -> Incident:
+    """Say what fixed it, at any time. An empty note removes the one before."""
+    require(actor, Permission.RESOLVE)
+    incident.refresh_from_db()
+    incident.note = redact(note.strip())
+    incident.noted_by, incident.noted_at = (actor.username, timezone.now()) if incident.note else ("", None)
+    incident.save()
+    audit.audit(
+        audit.Event.INCIDENT_NOTED, actor=actor, incident=incident.pk, note_sha256=audit.digest(incident.note)
+    )
+    remember_incidents([incident])
+    return incident
+
+
+@serialized(LOCK)
+def link_commands(incident_id: int, summaries: Mapping[str, str]) -> None:
+    incident = Incident.objects.get(pk=incident_id)
+    incident.commands |= summaries
+    incident.save(update_fields=["commands"])
+    remember_incidents([incident])
+
+
+def close_quiet() -> None:
+    """Close what no recovery will ever close, once it has been quiet for long enough."""
+    quiet = Incident.objects.filter(
+        closed_at=None, last_event_at__lt=timezone.now() - episodes.quiet_period()
+    )
+    if not quiet.exists():
+        return
+    with serialized(LOCK):
+        watched = {check.signal for check in Check.objects.filter(enabled=True).only("pk")}
+        for incident in quiet:
+            if all(signal.startswith("check:") and signal not in watched for signal in incident.firing):
+                episodes.close(incident, Ending.QUIET, incident.last_event_at)
+                incident.save()
+                remember_incidents([incident])

@@ -1,0 +1,123 @@
+"""Counts and durations over a window. The database adds up every row; Python only labels the sums."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Avg, Count, DurationField, F, Q, QuerySet, Sum, Value
+from django.db.models.functions import Coalesce, Greatest, Least
+from django.utils import timezone
+
+from incidents.models import Check, Ending, Event, Incident, Severity
+from incidents.models.episodes import SLOT
+from incidents.reports import tidy
+
+LABELS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d %H:00"}
+LATEST = 10
+
+
+@dataclass(frozen=True)
+class Window:
+    days: int
+    zone: tzinfo
+
+    @cached_property
+    def end(self) -> datetime:
+        return timezone.now()
+
+    @property
+    def start(self) -> datetime:
+        return self.end - timedelta(days=self.days)
+
+    @property
+    def events(self) -> QuerySet[Event]:
+        return Event.objects.filter(timestamp__range=(self.start, self.end)).order_by()
+
+    def local(self, slot: int) -> datetime:
+        return datetime.fromtimestamp(slot * SLOT, self.zone)
+
+    @cached_property
+    def slots(self) -> list[tuple[int, str, int]]:
+        return list(self.events.values_list("slot", "severity").annotate(count=Count("*")))
+
+    def counts(self, field: str) -> dict[str, int]:
+        return dict(self.events.values_list(field).annotate(count=Count("*")).order_by("-count", field))
+
+
+def timeline(window: Window, bucket: str) -> list[dict[str, Any]]:
+    """Every bucket of the window. The hour that daylight saving repeats is one bucket, and the one it skips none."""
+    first, last = (int(moment.timestamp() // SLOT) for moment in (window.start, window.end))
+    every = [*range(first, last, 2 if bucket == "hour" else 48), last]
+    buckets: dict[str, Counter[str]] = {
+        window.local(slot).strftime(LABELS[bucket]): Counter() for slot in every
+    }
+    for slot, severity, count in window.slots:
+        buckets.setdefault(window.local(slot).strftime(LABELS[bucket]), Counter())[severity] += count
+    return [
+        {
+            "label": label,
+            "count": counts.total(),
+            **{severity: counts[severity] for severity in Severity.values},
+        }
+        for label, counts in sorted(buckets.items())
+    ]
+
+
+def seconds(duration: timedelta | None) -> float | None:
+    return None if duration is None else round(duration.total_seconds(), 1)
+
+
+def episodes(window: Window) -> dict[str, Any]:
+    """Time to recovery counts incidents that were seen to end. Uptime counts outages, and not slowness."""
+    overlapping = Incident.objects.filter(Q(closed_at=None) | Q(closed_at__gte=window.start)).order_by()
+    ended = Least(Coalesce("closed_at", Value(window.end)), Value(window.end))
+    figures = {
+        "incidents": Count("*"),
+        "open": Count("id", filter=Q(closed_at=None)),
+        "recovery": Avg(
+            F("closed_at") - F("opened_at"), filter=Q(ending__in=[Ending.RECOVERED, Ending.RESOLVED])
+        ),
+    }
+    downtime = Sum(
+        ended - Greatest("down_at", Value(window.start)),
+        filter=Q(down_at__isnull=False),
+        output_field=DurationField(),
+    )
+    watched = Check.objects.filter(enabled=True).values_list("node", "service")
+    services: dict[tuple[str, str], Any] = {(tidy(node), tidy(service)): {} for node, service in watched}
+    for each in overlapping.values("node", "service").annotate(**figures, downtime=downtime):
+        services[each["node"], each["service"]] = each
+    overall = overlapping.aggregate(**figures)
+    return {
+        "incidents": overall["incidents"],
+        "open_incidents": overall["open"],
+        "mean_time_to_recovery": seconds(overall["recovery"]),
+        "services": [
+            {
+                "node": node,
+                "service": service,
+                "incidents": row.get("incidents", 0),
+                "mean_time_to_recovery": seconds(row.get("recovery")),
+                "uptime": round(
+                    max(1 - (row.get("downtime") or timedelta()) / timedelta(days=window.days), 0), 6
+                ),
+            }
+            for (node, service), row in sorted(services.items())
+        ],
+    }
+
+
+def analytics(window: Window) -> dict[str, Any]:
+    days = timeline(window, "day")
+    return {
+        "total": sum(day["count"] for day in days),
+        "days": window.days,
+        "by_type": window.counts("event_type"),
+        "by_severity": {name: count for name in Severity.values if (count := sum(day[name] for day in days))},
+        "by_node": window.counts("node"),
+        "timeline": days,
+        "latest": window.events.order_by("-timestamp")[:LATEST],
+        **episodes(window),
+    }

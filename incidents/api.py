@@ -1,0 +1,121 @@
+"""The routes that read incidents, and those that people use to close them."""
+
+from typing import Any
+
+from django.utils import timezone
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from ailab.core.permissions import Permission
+from ailab.core.rest.auth import caller
+from ailab.core.rest.fields import page
+from ailab.core.rest.params import params
+from ailab.core.rest.schema import reads, writes
+from incidents import actions, analytics, patterns, queries
+from incidents import serializers as shapes
+from incidents.models import Incident
+from incidents.reports import tidy
+from memory.api import results
+from memory.queries import search
+from memory.values import Collection
+
+
+def window(asked: dict[str, Any]) -> analytics.Window:
+    return analytics.Window(asked["days"], asked["tz"] or timezone.get_default_timezone())
+
+
+class IncidentView(APIView):
+    needs = [Permission.READ_MEMORY]
+
+
+class List(IncidentView):
+    @reads(shapes.ListForm, shapes.IncidentPage, operation_id="incidents_list")
+    def get(self, request: Request) -> Response:
+        """Incidents, newest first."""
+        asked = params(request, shapes.ListForm)
+        found = Incident.objects.filter(
+            **{name: tidy(asked[name]) for name in ("severity", "node", "service") if name in asked}
+        )
+        if "status" in asked:
+            found = found.filter(closed_at__isnull=asked["status"] == "open")
+        return Response(shapes.IncidentPage({"total": found.count(), "incidents": page(found, asked)}).data)
+
+
+class Detail(IncidentView):
+    @reads(None, shapes.IncidentDetail)
+    def get(self, request: Request, id: str) -> Response:
+        """One incident, with its events."""
+        return Response(shapes.IncidentDetail(queries.incident_by_id(id)).data)
+
+
+class Resolve(APIView):
+    needs = [Permission.RESOLVE]
+
+    @writes(shapes.ResolveForm, shapes.IncidentSerializer)
+    def post(self, request: Request, id: str) -> Response:
+        """Close an open incident, and say what fixed it."""
+        note = params(request, shapes.ResolveForm)["note"]
+        incident = actions.resolve(queries.incident_by_id(id), actor=caller(request), note=note)
+        return Response(shapes.IncidentSerializer(incident).data)
+
+
+class Note(APIView):
+    needs = [Permission.RESOLVE]
+
+    @writes(shapes.NoteForm, shapes.IncidentSerializer)
+    def post(self, request: Request, id: str) -> Response:
+        """Write or replace what fixed an incident, open or not."""
+        note = params(request, shapes.NoteForm)["note"]
+        incident = actions.write_note(queries.incident_by_id(id), actor=caller(request), note=note)
+        return Response(shapes.IncidentSerializer(incident).data)
+
+
+class Search(IncidentView):
+    @reads(shapes.IncidentSearchForm, shapes.IncidentResults)
+    def get(self, request: Request) -> Response:
+        """Search incidents by meaning and keywords."""
+        asked = params(request, shapes.IncidentSearchForm)
+        found = search(asked["q"], [Collection.INCIDENTS], asked["limit"], severity=asked["severity"])
+        about = {"collection": Collection.INCIDENTS, "severity_filter": asked["severity"] or None}
+        return Response(shapes.IncidentResults(about | results(asked["q"], found)).data)
+
+
+class Analytics(IncidentView):
+    @reads(shapes.WindowForm, shapes.Analytics)
+    def get(self, request: Request) -> Response:
+        """Events by type, severity, node and day, and each service's uptime and time to recovery."""
+        return Response(
+            shapes.Analytics(analytics.analytics(window(params(request, shapes.WindowForm)))).data
+        )
+
+
+class Timeline(IncidentView):
+    @reads(shapes.TimelineForm, shapes.Timeline)
+    def get(self, request: Request) -> Response:
+        """Events by day or by hour, empty buckets included."""
+        asked = params(request, shapes.TimelineForm)
+        buckets = analytics.timeline(window(asked), asked["bucket"])
+        total = sum(bucket["count"] for bucket in buckets)
+        return Response(
+            {"total": total, "days": asked["days"], "bucket": asked["bucket"], "timeline": buckets}
+        )
+
+
+class Patterns(IncidentView):
+    @reads(shapes.WindowForm, shapes.Patterns)
+    def get(self, request: Request) -> Response:
+        """Repeated failures, peak hours, the share of critical events, and latency trends."""
+        within = window(params(request, shapes.WindowForm))
+        found = {
+            "patterns": patterns.find_patterns(within),
+            "latency_trends": patterns.latency_trends(within),
+        }
+        return Response(shapes.Patterns({**found, "days": within.days, "generated_at": within.end}).data)
+
+
+class Watchdog(IncidentView):
+    @reads(None, shapes.WatchdogSerializer)
+    def get(self, request: Request) -> Response:
+        """What the watchdog last saw."""
+        return Response(shapes.WatchdogSerializer(queries.watchdog()).data)

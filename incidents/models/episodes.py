@@ -1,0 +1,131 @@
+from datetime import timedelta
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Lower
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+LONGEST_NAME = 200
+# Every time zone is a whole number of quarter hours from UTC.
+SLOT = 900
+
+
+class Severity(models.TextChoices):
+    INFO = "info", _("info")
+    WARNING = "warning", _("warning")
+    CRITICAL = "critical", _("critical")
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+class Ending(models.TextChoices):
+    RECOVERED = "recovered", _("recovered")
+    QUIET = "quiet", _("went quiet")
+    RESOLVED = "resolved", _("resolved")
+
+
+class Incident(models.Model):
+    """One episode on a node and service. `event_type` and `message` are those of its worst event."""
+
+    node = models.CharField(_("node"), max_length=LONGEST_NAME, blank=True)
+    service = models.CharField(_("service"), max_length=LONGEST_NAME, blank=True)
+    event_type = models.CharField(_("event"), max_length=64)
+    severity = models.CharField(_("severity"), max_length=16, choices=Severity)
+    message = models.TextField(_("message"), blank=True)
+    source = models.CharField(_("source"), max_length=LONGEST_NAME, blank=True)
+    count = models.PositiveIntegerField(_("events"), default=0)
+    opened_at = models.DateTimeField(_("opened"), db_index=True)
+    down_at = models.DateTimeField(null=True)
+    last_event_at = models.DateTimeField()
+    closed_at = models.DateTimeField(_("closed"), null=True, db_index=True)
+    ending = models.CharField(_("ending"), max_length=16, choices=Ending, blank=True)
+    # The signals that reported a failure, and have yet to report its end.
+    firing = models.JSONField(default=list)
+    note = models.TextField(_("what fixed it"), blank=True)
+    noted_by = models.CharField(max_length=200, blank=True)
+    noted_at = models.DateTimeField(null=True)
+    # One line for each command approved for it, by proposal.
+    commands = models.JSONField(default=dict)
+    imported = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["-opened_at", "-id"]
+        default_permissions = ()
+        indexes = [models.Index(fields=["node", "service", "opened_at"])]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["node", "service"], condition=Q(closed_at=None), name="one_open_incident"
+            )
+        ]
+        verbose_name = _("incident")
+        verbose_name_plural = _("incidents")
+
+    def __str__(self) -> str:
+        return " · ".join(filter(None, [self.service, self.node])) or self.event_type
+
+    @property
+    def status(self) -> str:
+        return "resolved" if self.closed_at else "open"
+
+    def latest_events(self, most: int = 1000) -> list["Event"]:
+        return list(self.events.reverse()[:most])[::-1]
+
+    @property
+    def duration(self) -> timedelta:
+        return (self.closed_at or timezone.now()) - self.opened_at
+
+
+class Event(models.Model):
+    # Null for a recovery from nothing that was known to have failed.
+    incident = models.ForeignKey(Incident, models.CASCADE, null=True, related_name="events", db_index=False)
+    event_type = models.CharField(max_length=64)
+    severity = models.CharField(max_length=16, choices=Severity)
+    node = models.CharField(max_length=LONGEST_NAME, blank=True)
+    service = models.CharField(max_length=LONGEST_NAME, blank=True)
+    message = models.TextField(blank=True)
+    source = models.CharField(max_length=LONGEST_NAME, blank=True)
+    timestamp = models.DateTimeField()
+    # The timestamp in quarter hours, which any database can group by, for any time zone.
+    slot = models.IntegerField()
+    fingerprint = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001  (Nulls never collide.)
+
+    class Meta:
+        ordering = ["timestamp", "id"]
+        default_permissions = ()
+        indexes = [
+            models.Index(
+                fields=["timestamp", "slot", "severity", "event_type", "node", "incident"],
+                name="event_window",
+            ),
+            models.Index(fields=["incident", "timestamp"]),
+        ]
+
+    def __str__(self) -> str:
+        return self.event_type
+
+
+class Alias(models.Model):
+    name = models.CharField(
+        _("name"),
+        max_length=LONGEST_NAME,
+        help_text=_("A monitor's or alert's name, or a host, with or without its port."),
+    )
+    node = models.CharField(_("node"), max_length=LONGEST_NAME, blank=True)
+    service = models.CharField(_("service"), max_length=LONGEST_NAME, blank=True)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(Lower("name"), name="one_alias_per_name")]
+        verbose_name = _("alias")
+        verbose_name_plural = _("aliases")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        if not (self.node or self.service):
+            raise ValidationError(_("Give a node, a service or both."))

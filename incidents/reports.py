@@ -1,0 +1,73 @@
+"""What any source says about a failure or a recovery, before it becomes an event."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+
+from ailab.core.redaction import redact
+from ailab.core.text import one_line, shorten, storable
+from incidents.models import Alias, Severity
+from incidents.models.episodes import LONGEST_NAME
+
+LONGEST_MESSAGE = 4000
+
+
+class EventType(StrEnum):
+    """The types that AI-LAB records itself. Senders may use others."""
+
+    SERVICE_DOWN = "service_down"
+    DEGRADED = "degraded"
+    RECOVERED = "recovered"
+    NODE_FAILURE = "node_failure"
+    NODE_OFFLINE = "node_offline"
+    ROUTING_ERROR = "routing_error"
+    FAILOVER = "failover"
+    HIGH_LATENCY = "high_latency"
+    CONTEXT_OVERFLOW = "context_overflow"
+    NOTICE = "notice"
+
+
+OUTAGES = {EventType.SERVICE_DOWN, EventType.NODE_FAILURE, EventType.NODE_OFFLINE}
+# Whoever reports one of these is expected to report its end too.
+LASTING = {*OUTAGES, EventType.DEGRADED}
+
+
+@dataclass(frozen=True)
+class Report:
+    event_type: str
+    severity: str = Severity.WARNING
+    node: str = ""
+    service: str = ""
+    message: str = ""
+    source: str = ""
+    timestamp: datetime | None = None
+    # The check or alert that speaks. An incident ends when all its signals have recovered.
+    signal: str = ""
+    # Two reports with the same fingerprint are one, delivered twice.
+    fingerprint: str = ""
+    # What else an alias may know it by, the most specific first.
+    names: tuple[str, ...] = ()
+
+    @property
+    def is_recovery(self) -> bool:
+        return self.event_type == EventType.RECOVERED
+
+
+def tidy(name: str) -> str:
+    return redact(one_line(storable(name))).lower()[:LONGEST_NAME]
+
+
+class Aliases:
+    def __init__(self) -> None:
+        self.known = {tidy(alias.name): alias for alias in Alias.objects.all()}
+
+    def resolve(self, node: str, service: str, *names: str) -> tuple[str, str]:
+        found = [self.known[name] for name in map(tidy, (*names, service, node)) if name in self.known]
+        node = next((alias.node for alias in found if alias.node), node)
+        return tidy(node), tidy(next((alias.service for alias in found if alias.service), service))
+
+    def apply(self, report: Report) -> Report:
+        """The report under its true names, and safe to store."""
+        node, service = self.resolve(report.node, report.service, *report.names)
+        message = shorten(redact(storable(report.message[: 2 * LONGEST_MESSAGE])), LONGEST_MESSAGE)
+        return replace(report, node=node, service=service, message=message, source=tidy(report.source))

@@ -1,0 +1,21 @@
+from django.urls import path
+
+from incidents import api, intake
+
+urlpatterns = [
+    path("incidents", api.List.as_view()),
+    path("incidents/search", api.Search.as_view()),
+    path("incidents/analytics", api.Analytics.as_view()),
+    path("incidents/timeline", api.Timeline.as_view()),
+    path("incidents/events", intake.Events.as_view()),
+    path("incidents/<str:id>", api.Detail.as_view()),
+    path("incidents/<str:id>/resolve", api.Resolve.as_view()),
+    path("incidents/<str:id>/note", api.Note.as_view()),
+    path("history/routing", intake.Routing.as_view()),
+    path("history/cognitive", intake.Cognitive.as_view()),
+    path("hooks/alertmanager", intake.Alertmanager.as_view()),
+    path("hooks/grafana", intake.Grafana.as_view()),
+    path("hooks/uptime-kuma", intake.UptimeKuma.as_view()),
+    path("runtime/patterns", api.Patterns.as_view()),
+    path("watchdog", api.Watchdog.as_view()),
+]

@@ -1,0 +1,1 @@
+"""Probes what the checks name, and reports changes of state as events."""

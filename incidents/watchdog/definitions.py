@@ -1,0 +1,93 @@
+"""Checks and aliases from a TOML file."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+from django.forms.models import model_to_dict
+
+from ailab.core.audit import Event, audit, audited
+from ailab.core.errors import Invalid
+from ailab.core.records import read_text
+from incidents.models import Alias, Check
+
+TABLES: dict[str, type[Check] | type[Alias]] = {"check": Check, "alias": Alias}
+
+
+def read(path: Path) -> dict[str, list[dict[str, Any]]]:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise Invalid(f"{path}: {error}.") from error
+    for table, rows in document.items():
+        if (
+            table not in TABLES
+            or not isinstance(rows, list)
+            or not all(isinstance(row, dict) for row in rows)
+        ):
+            raise Invalid(f"{path}: {table} is not a list of [[check]] or [[alias]] tables.")
+        for name, count in Counter(str(row.get("name", "")) for row in rows).items():
+            if not name or count > 1:
+                raise Invalid(f"{path}: each {table} needs a name of its own; {name!r} is not one.")
+    return document
+
+
+@contextmanager
+def naming(path: Path, table: str, name: object) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        problems = " ".join(f"{field}: {' '.join(texts)}" for field, texts in error.message_dict.items())
+        raise Invalid(f"{path}: {table} {name}: {problems.replace('__all__: ', '')}") from error
+
+
+def fill(row: Model, values: Mapping[str, Any]) -> None:
+    """Fields that the file leaves out go back to their defaults."""
+    fields = {field.name: field for field in row._meta.fields if field.editable and not field.primary_key}
+    if unknown := sorted(set(values) - set(fields)):
+        raise ValidationError({unknown[0]: f"Unknown. The settings are: {', '.join(fields)}."})
+    for name, field in fields.items():
+        if not isinstance(value := values.get(name, field.get_default()), str | int | float | None):
+            raise ValidationError({name: "Must be text, a number, true or false."})
+        setattr(row, name, None if name == "depends_on" else value)
+    row.clean_fields()
+    row.full_clean()
+
+
+@audited()
+def apply(path: Path, *, actor: str, prune: bool = False) -> list[str]:
+    """Apply all of the file or none of it, and describe each change. A check keeps its state."""
+    document, changes = read(path), []
+    for table, model in TABLES.items():
+        stored: dict[str, Any] = {row.name: row for row in model.objects.all()}
+        before = {name: model_to_dict(row) for name, row in stored.items()}
+        wanted = {str(values["name"]): values for values in document.get(table, [])}
+        for name in sorted(set(stored) - set(wanted)) if prune else []:
+            stored.pop(name).delete()
+            changes.append((table, name, "deleted"))
+        for name, values in wanted.items():
+            with naming(path, table, name):
+                fill(stored.setdefault(name, model()), values)
+                stored[name].save()
+        for name, values in wanted.items():
+            with naming(path, table, name):
+                link(stored[name], values.get("depends_on"))
+            if model_to_dict(stored[name]) != before.get(name):
+                changes.append((table, name, "changed" if name in before else "created"))
+    for table, name, change in changes:
+        audit(Event.SETTING_CHANGED, actor=actor, kind=table, name=name, change=change)
+    return [f"{change} {table} {name}" for table, name, change in changes]
+
+
+def link(check: Check, name: str | None) -> None:
+    if name:
+        check.depends_on = Check.objects.filter(name=name).first()
+        if check.depends_on is None:
+            raise ValidationError({"depends_on": f"There is no check called {name}."})
+        check.clean()
+        check.save()

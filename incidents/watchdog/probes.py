@@ -1,0 +1,137 @@
+"""The probes. They run side by side, and each ends by its deadline whatever the other side does."""
+
+import asyncio
+import json
+import shutil
+import ssl
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import httpx
+from django.conf import settings
+
+from ailab.core.http import cause_of, tls_context
+from incidents.models import Check
+from incidents.watchdog.states import Result
+
+MOST_BYTES = 1024 * 1024
+# Each probe holds a descriptor, and a process usually gets 1,024.
+AT_ONCE = 500
+FULL = 99
+
+# A stale network mount blocks its caller for good, so only one thread at a time may ask.
+being_measured: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    detail: str
+
+
+class Failure(Exception):
+    pass
+
+
+def probe_all(checks: Sequence[Check]) -> list[Outcome]:
+    if not checks:
+        return []
+
+    async def together() -> list[Outcome]:
+        slots = asyncio.Semaphore(AT_ONCE)
+        return await asyncio.gather(*(probe(check, slots) for check in checks))
+
+    tls_context()  # Loading it takes longer than some slow thresholds.
+    # Unlike asyncio.run, closing the loop does not wait for a name lookup or a disk that hangs.
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(AT_ONCE, "probe"))
+    try:
+        return loop.run_until_complete(together())
+    finally:
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+
+async def probe(check: Check, slots: asyncio.Semaphore) -> Outcome:
+    async with slots:
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(check.timeout):
+                flaw = await PROBES[check.kind](check)
+        except TimeoutError:
+            return Outcome(Result.DOWN, f"No answer within {check.timeout:g} s")
+        except (Failure, OSError, ValueError, httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
+            return Outcome(Result.DOWN, cause_of(error))
+    took = time.monotonic() - start
+    if not flaw and check.slow_after and took > check.slow_after:
+        flaw = f"Slow: answered in {took * 1000:.0f} ms"
+    return Outcome(Result.DEGRADED, flaw) if flaw else Outcome(Result.UP, f"Answered in {took * 1000:.0f} ms")
+
+
+async def fetch(check: Check, url: str, *, read: bool) -> bytes:
+    headers = {"Accept-Encoding": "identity", "User-Agent": "AI-LAB watchdog"}
+    if key := settings.AILAB.secret(check.key_variable):
+        headers["Authorization"] = f"Bearer {key}"
+    client = httpx.AsyncClient(verify=tls_context(verify=check.verify_tls), timeout=None, trust_env=False)
+    async with client, client.stream("GET", url, headers=headers) as answer:
+        if answer.status_code != check.status if check.status else answer.status_code >= 400:
+            raise Failure(f"Answered HTTP {answer.status_code}")
+        body = bytearray()
+        if read:
+            async for chunk in answer.aiter_raw():
+                if len(body := body + chunk) > MOST_BYTES:
+                    raise Failure("The answer is longer than 1 MiB")
+        return bytes(body)
+
+
+async def http(check: Check) -> str:
+    body = await fetch(check, check.target, read=bool(check.contains))
+    if check.contains.encode() not in body and check.contains not in body.decode("latin-1"):
+        raise Failure(f"The answer does not contain “{check.contains}”")
+    return ""
+
+
+async def model(check: Check) -> str:
+    """Only lists the models, because a completion would make the server load one."""
+    base = check.target.rstrip("/").removesuffix("/models")
+    body = await fetch(check, f"{base}/models" if urlsplit(base).path else f"{base}/v1/models", read=True)
+    try:
+        listed = {str(each["id"]).removesuffix(":latest") for each in json.loads(body)["data"] or []}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise Failure("The answer is not a list of models") from None
+    missing = check.model and check.model.removesuffix(":latest") not in listed
+    return f"The model {check.model} is not listed" if missing else ""
+
+
+async def tcp(check: Check) -> str:
+    address = urlsplit(f"//{check.target}")
+    _, writer = await asyncio.open_connection(address.hostname, address.port)
+    writer.close()
+    return ""
+
+
+async def disk(check: Check) -> str:
+    key = f"{check.pk}:{check.target}"
+    if key in being_measured:
+        raise Failure(f"{check.target} does not answer")
+    being_measured.add(key)
+
+    def measure() -> float:
+        try:
+            usage = shutil.disk_usage(check.target)
+        finally:
+            being_measured.discard(key)
+        return 100 * usage.used / max(usage.used + usage.free, 1)
+
+    used = await asyncio.to_thread(measure)
+    if used >= max(FULL, check.full_percent):
+        raise Failure(f"The disk of {check.target} is full: {used:.0f}% used")
+    return (
+        f"The disk of {check.target} is nearly full: {used:.0f}% used" if used >= check.full_percent else ""
+    )
+
+
+PROBES = {"http": http, "tcp": tcp, "disk": disk, "model": model}

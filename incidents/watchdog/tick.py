@@ -1,0 +1,124 @@
+"""One round of the watchdog."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+
+import httpx
+from django.conf import settings
+from django.utils import timezone
+
+from ailab.core.database import serialized
+from ailab.core.followers import take_lease
+from ailab.core.http import cause_of, tls_context
+from ailab.core.models import Lease
+from ailab.core.redaction import redact
+from ailab.core.text import storable
+from incidents.actions import LOCK, report
+from incidents.models import Check, Maintenance, Severity, Tick
+from incidents.reports import EventType, Report, tidy
+from incidents.watchdog.probes import AT_ONCE, Outcome, probe_all
+from incidents.watchdog.states import Result, State, advance
+
+logger = logging.getLogger(__name__)
+
+EVENTS = {
+    State.DOWN: (EventType.SERVICE_DOWN, Severity.CRITICAL),
+    State.DEGRADED: (EventType.DEGRADED, Severity.WARNING),
+    State.FLAPPING: (EventType.DEGRADED, Severity.WARNING),
+    State.UP: (EventType.RECOVERED, Severity.INFO),
+}
+STATE_FIELDS = ["state", "history", "detail", "muted", "checked_at"]
+
+
+def tick(node: str = "local") -> bool:
+    """Probe what is due. Returns false, having done nothing, while another tick is at work."""
+    if due := [check for check in Check.objects.filter(enabled=True, runs_on=node) if is_due(check)]:
+        lease, holder = f"tick:{node}", secrets.token_hex(8)
+        longest = max(Check.objects.values_list("timeout", flat=True)) * (1 + len(due) // AT_ONCE)
+        if not take_lease(lease, holder, timedelta(seconds=longest + 10)):
+            return False
+        try:
+            probe_due(node)
+        finally:
+            Lease.objects.filter(name=lease, holder=holder).delete()
+    finished = Tick(node, timezone.now())
+    Tick.objects.bulk_create(
+        [finished], update_conflicts=True, unique_fields=["node"], update_fields=["finished_at"]
+    )
+    return True
+
+
+def is_due(check: Check) -> bool:
+    # Half a tick early, or jitter would make every interval a whole tick longer.
+    wait = timedelta(seconds=check.interval - settings.AILAB.tick / 2)
+    return check.checked_at is None or not timedelta() <= timezone.now() - check.checked_at < wait
+
+
+def ancestors(check: Check, checks: Mapping[int, Check]) -> Iterator[Check]:
+    seen = {check.pk}
+    while (parent := checks.get(check.depends_on_id or 0)) and parent.pk not in seen:
+        yield parent
+        seen.add(parent.pk)
+        check = parent
+
+
+def probe_due(node: str) -> None:
+    started, checks = timezone.now(), Check.objects.filter(enabled=True).in_bulk()
+    due = [check for check in checks.values() if check.runs_on == node and is_due(check)]
+    # What they depend on is probed with them, even if it is not due, to know whose fault a failure is.
+    probed = list(
+        {each for check in due for each in (check, *ancestors(check, checks)) if each.runs_on == node}
+    )
+    outcomes = dict(zip(probed, probe_all(probed), strict=True))
+    silenced = Maintenance.silenced_nodes()
+    with serialized(LOCK):
+        reports = [
+            each
+            for check in due
+            if (each := judge(check, outcomes[check], started, excuse(check, checks, outcomes, silenced)))
+        ]
+        for check in due:
+            Check.objects.filter(pk=check.pk).update(**{name: getattr(check, name) for name in STATE_FIELDS})
+        report(reports)
+
+
+def excuse(
+    check: Check, checks: Mapping[int, Check], outcomes: Mapping[Check, Outcome], silenced: set[str]
+) -> str:
+    if tidy(check.node) in silenced:
+        return "in maintenance"
+    for ancestor in ancestors(check, checks):
+        if ancestor.state == State.DOWN or (
+            ancestor in outcomes and outcomes[ancestor].result is Result.DOWN
+        ):
+            return f"{ancestor} is down"
+    return ""
+
+
+def judge(check: Check, outcome: Outcome, moment: datetime, excuse: str) -> Report | None:
+    check.detail, check.checked_at = redact(storable(outcome.detail)), moment
+    check.muted = "" if outcome.result is Result.UP else excuse
+    if check.muted:
+        return None
+    before = State(check.state)
+    state, check.history = advance(
+        before, check.history, outcome.result, failures=check.failures, successes=check.successes
+    )
+    check.state = state
+    if state is before or not (state.is_failing or before.is_failing):
+        return None
+    detail = "Flapping: it keeps failing and recovering" if state is State.FLAPPING else check.detail
+    return Report(
+        *EVENTS[state], check.node, check.service, f"{check}: {detail}", "watchdog", signal=check.signal
+    )
+
+
+def ping_heartbeat() -> None:
+    if url := settings.AILAB.heartbeat_url:
+        try:
+            with httpx.stream("GET", url, timeout=4, verify=tls_context()) as answer:
+                answer.raise_for_status()
+        except httpx.HTTPError as error:
+            logger.warning("AILAB_HEARTBEAT_URL was not pinged: %s", cause_of(error))

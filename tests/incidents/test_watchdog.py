@@ -1,0 +1,201 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import connection
+from django.utils import timezone
+
+from incidents import tasks
+from incidents.models import Check, Event, Incident, Maintenance, Tick
+from incidents.watchdog.probes import probe_all
+from incidents.watchdog.states import Result, State, advance
+from incidents.watchdog.tick import tick
+from tests.installation import eventually, free_port
+from tests.stubs import serving
+
+
+@pytest.mark.parametrize(
+    ("results", "changes"),
+    [
+        ("uuuduuu", ["up"]),
+        ("uuddudduuu", ["up"]),
+        ("udddu", ["up", "down"]),
+        ("usssdddduu", ["up", "degraded", "down", "up"]),
+        ("usdsd", ["up", "degraded"]),
+        ("ud" * 10 + "u" * 9, ["up", "flapping"]),
+        ("ud" * 10 + "uudduudduu" + "u" * 20, ["up", "flapping", "up"]),
+        ("ud" * 10 + "ddd" + "uu", ["up", "flapping", "down"]),
+    ],
+)
+def test_states(results, changes):
+    seen, history = [State.UNKNOWN], ""
+    for result in results:
+        state, history = advance(seen[-1], history, Result(result), failures=3, successes=2)
+        seen += [state] * (state is not seen[-1])
+    assert seen[1:] == changes
+
+
+def respond(request):
+    match request.path:
+        case "/v1/models":
+            request.answer(200, {"data": [{"id": "qwen:latest"}]})
+        case "/big":
+            request.answer(200, "x" * (1 << 20) + "ok")
+        case "/drip":
+            request.begin(200)
+            while True:
+                request.wfile.write(b".")
+                time.sleep(0.05)
+        case "/slow":
+            time.sleep(0.2)
+            request.answer(200)
+        case path:
+            request.answer(int(path[1:]), "todo está bien", Location="/500")
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "fields", "result", "detail"),
+    [
+        ("http", "{url}/200", {"contains": "está"}, "u", "Answered"),
+        ("http", "{url}/302", {}, "u", "Answered"),
+        ("http", "{url}/401", {"status": 401}, "u", "Answered"),
+        ("http", "{url}/503", {}, "d", "HTTP 503"),
+        ("http", "{url}/200", {"contains": "mal"}, "d", "does not contain"),
+        ("http", "{url}/big", {"contains": "ok"}, "d", "1 MiB"),
+        ("http", "{url}/drip", {"contains": "ok", "timeout": 0.4}, "d", "No answer within 0.4 s"),
+        ("http", "{url}/slow", {"slow_after": 0.1}, "s", "Slow"),
+        ("http", "http://127.0.0.1:{closed}", {}, "d", "Connection refused"),
+        ("http", "https://127.0.0.1:{port}", {}, "d", "TLS failed"),
+        ("model", "{url}", {"model": "qwen"}, "u", "Answered"),
+        ("model", "{url}/v1/", {"model": "llama"}, "s", "llama is not listed"),
+        ("tcp", "127.0.0.1:{port}", {}, "u", "Answered"),
+        ("tcp", "127.0.0.1:{closed}", {}, "d", "Connection refused"),
+        ("disk", "/", {"full_percent": 100}, "u", "Answered"),
+        ("disk", "/no/such/folder", {}, "d", "No such file"),
+    ],
+)
+def test_probes(kind, target, fields, result, detail):
+    with serving(respond) as server:
+        target = target.format(url=server.url, port=server.server_port, closed=free_port())
+        [outcome] = probe_all([Check(kind=kind, target=target, **fields)])
+    assert (outcome.result, detail in outcome.detail) == (result, True), outcome
+    assert {request.command for request in server.requests} <= {"GET"}
+
+
+def add(name, port, **fields):
+    return Check.objects.create(
+        name=name,
+        kind="tcp",
+        target=f"127.0.0.1:{port}",
+        node="nas",
+        service=name,
+        **{"interval": 1, **fields},
+    )
+
+
+def test_a_dead_host_with_five_services_is_one_incident(db):
+    host = add("host", free_port(), interval=3600, failures=1)
+    Check.objects.update(checked_at=timezone.now())
+    for number in range(5):
+        add(f"service-{number}", free_port(), depends_on=host)
+    for _ in range(4):
+        tick()
+    Check.objects.update(checked_at=None)
+    tick()
+    assert [str(incident) for incident in Incident.objects.all()] == ["host · nas"]
+
+
+def test_twenty_alternating_results_are_one_incident(db):
+    with serving(lambda request: request.answer(500 if len(request.server.requests) % 2 else 200)) as server:
+        Check.objects.create(
+            name="web", kind="http", target=server.url, node="nas", service="web", interval=1
+        )
+        for _ in range(20):
+            tick()
+    assert (Incident.objects.get().status, "Flapping" in Event.objects.get().message) == ("open", True)
+
+
+def test_a_failure_that_outlasts_maintenance_is_reported_then(db, api, bot):
+    add("web", free_port(), failures=1)
+    window = Maintenance.objects.create(node="nas", ends_at=timezone.now() + timedelta(hours=1))
+    tick()
+    assert not Incident.objects.exists()
+    window.delete()
+    tick()
+    assert (Incident.objects.count(), api(bot).get("/api/watchdog").json()["status"]) == (1, "critical")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_ticks_do_not_overlap():
+    release = threading.Event()
+
+    def tick_elsewhere():
+        try:
+            return tick()
+        finally:
+            connection.close()
+
+    with (
+        serving(lambda request: release.wait(20) and request.answer(200)) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        Check.objects.create(name="web", kind="http", target=server.url, node="a", service="b", timeout=20)
+        first = pool.submit(tick_elsewhere)
+        eventually(lambda: server.requests)
+        assert not tick()
+        release.set()
+        assert (first.result(), len(server.requests)) == (True, 1)
+
+
+def test_a_finished_tick_pings_and_a_stopped_watchdog_is_stale(api, bot, configure):
+    with serving(lambda request: request.answer(200)) as server:
+        configure(heartbeat_url=f"{server.url}/push")
+        add("web", server.server_port)
+        tasks.tick()
+    assert [request.path for request in server.requests] == ["/push"]
+    fresh = api(bot).get("/api/watchdog").json()
+    Tick.objects.update(finished_at=timezone.now() - timedelta(minutes=5))
+    stale = api(bot).get("/api/watchdog").json()
+    assert (fresh["status"], fresh["checks"], fresh["stale"]) == ("good", {"web": True}, False)
+    assert (stale["status"], stale["checks"], "stale" in stale["message"]) == (
+        "degraded",
+        {"web": False},
+        True,
+    )
+
+
+def test_applying_a_file_twice_changes_nothing_and_keeps_state(db, capsys):
+    example = Path(__file__).parents[2] / "examples/checks.toml"
+    call_command("checks", "apply", example, "--dry-run")
+    assert not Check.objects.exists()
+    call_command("checks", "apply", example)
+    Check.objects.update(state="down")
+    call_command("checks", "apply", example)
+    assert capsys.readouterr().out.endswith("Nothing to change.\n")
+    assert Check.objects.get(state="down", depends_on__name="ollama port").name == "ollama models"
+
+
+@pytest.mark.parametrize(
+    ("extra", "hint"),
+    [
+        ("intervall = 5", "intervall: Unknown"),
+        ("interval = 0", "interval"),
+        ("interval = 'soon'", "interval"),
+        ("timeout = nan", "timeout"),
+        ("contains = [1]", "contains"),
+        ("depends_on = 'b'", "no check called b"),
+        ("depends_on = 'a'", "circle"),
+        ("= 1", "line 7"),
+    ],
+)
+def test_a_bad_file_names_the_cause_and_applies_nothing(db, tmp_path, extra, hint):
+    (path := tmp_path / "checks.toml").write_text(
+        f"[[check]]\nname='a'\nkind='disk'\ntarget='/'\nnode='n'\nservice='s'\n{extra}"
+    )
+    with pytest.raises(CommandError, match=hint):
+        call_command("checks", "apply", path)
+    assert not Check.objects.exists()

@@ -1,0 +1,100 @@
+import json
+
+import pytest
+from django.test import Client
+
+from incidents.models import Event, Incident
+
+
+def alert(status="firing", starts="2026-05-16T10:00:00.123456789Z", name="OllamaDown", **labels):
+    return {
+        "status": status,
+        "labels": {
+            "alertname": name,
+            "instance": "gpu-b:9100",
+            "job": "ollama",
+            "severity": "critical",
+            **labels,
+        },
+        "annotations": {"summary": "<b>no answer</b>"},
+        "startsAt": starts,
+        "endsAt": "0001-01-01T00:00:00Z" if status == "firing" else "2026-05-16T10:05:00Z",
+        "fingerprint": name,
+    }
+
+
+@pytest.fixture(params=["alertmanager", "grafana"])
+def deliver(request, api, monitor):
+    return lambda *alerts: api(monitor).post(f"/api/hooks/{request.param}", {"alerts": alerts}).json()
+
+
+def test_firing_resolved_redelivered_and_recurring(deliver):
+    assert [
+        deliver(each)["total"] for each in (alert(), alert(), alert("resolved"), alert("resolved"), alert())
+    ] == [1, 0, 1, 0, 0]
+    first = Incident.objects.get()
+    assert (first.node, first.service, first.event_type, round(first.duration.total_seconds())) == (
+        "gpu-b",
+        "ollama",
+        "service_down",
+        300,
+    )
+    assert deliver(alert(starts="2026-05-16T10:06:00Z"))["incidents"][0]["id"] != first.pk
+
+
+def test_a_resolution_whose_firing_was_lost_is_a_whole_episode(deliver):
+    assert [(each["status"], each["count"]) for each in deliver(alert("resolved"))["incidents"]] == [
+        ("resolved", 2)
+    ]
+
+
+def test_one_alert_resolving_leaves_the_others_incident_open(deliver):
+    deliver(alert())
+    assert [each["status"] for each in deliver(alert("resolved"), alert(name="OllamaSlow"))["incidents"]] == [
+        "open"
+    ]
+
+
+def test_a_bad_alert_does_not_lose_its_group(deliver):
+    answer = deliver(
+        None, {**alert(), "labels": []}, alert(name="TestAlert"), alert(job="a\0\ud800" * 500, starts="soon")
+    )
+    assert ([each.split(":")[0] for each in answer["skipped"]], answer["total"]) == (
+        ["alerts[0]", "alerts[1]"],
+        1,
+    )
+
+
+def beat(status, time):
+    monitor = {"id": 4, "name": "Ollama", "url": "http://gpu-b:11434/", "hostname": None}
+    return {
+        "msg": "[Ollama] changed",
+        "monitor": monitor,
+        "heartbeat": {"status": status, "time": f"2026-05-16 {time}.000", "msg": "timeout"},
+    }
+
+
+def test_uptime_kuma(api, monitor, settings):
+    settings.TIME_ZONE = "America/Lima"
+    client, path = api(monitor), "/api/hooks/uptime-kuma"
+    ignored = [
+        {"msg": "AI-LAB Testing", "monitor": None, "heartbeat": None},
+        beat(2, "09:59:00"),
+        beat(1, "09:00:00"),
+    ]
+    assert [
+        client.post(path, each).json()["total"]
+        for each in [*ignored, beat(0, "10:00:00"), beat(0, "10:00:00")]
+    ] == [0, 0, 0, 1, 0]
+    Client.post(client, path, {"data": json.dumps(beat(1, "10:02:00"))})
+    incident = Incident.objects.get()
+    assert (str(incident), incident.opened_at.hour, incident.duration.total_seconds()) == (
+        "ollama · gpu-b",
+        10,
+        120,
+    )
+    client.post(
+        path, {"msg": "[web] server certificate will expire in 7 days", "monitor": None, "heartbeat": None}
+    )
+    assert Event.objects.last().event_type == "notice"
+    assert [client.post(path, bad).status_code for bad in ([], {}, {"msg": "a", "monitor": 3})] == [400] * 3
