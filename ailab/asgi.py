@@ -5,6 +5,8 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
 django_application = get_asgi_application()
 
-from ailab.core.asgi import limit_body, with_followers  # noqa: E402  (needs the apps loaded)
+# These need the apps loaded.
+from ailab.assistant import openai
+from ailab.core.asgi import by_prefix, limit_body, with_followers
 
-application = with_followers(limit_body(django_application))
+application = with_followers(limit_body(by_prefix({"v1": openai.application}, django_application)))

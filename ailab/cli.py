@@ -14,6 +14,8 @@ COMMANDS = {
     "memory": "Rebuild the memory index, or measure recall",
     "checks": "Apply the watchdog's checks from a file, or list them",
     "import": "Import the predecessor's state files",
+    "runbooks": "Import or list runbooks",
+    "trace": "Export chat traces, or record a scripted conversation",
     "changepassword": "Set a user's password",
 }
 

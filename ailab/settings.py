@@ -29,6 +29,7 @@ INSTALLED_APPS = [
     "memory",
     "incidents",
     "governance",
+    "ailab.assistant",
     "ailab.core.site.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -164,6 +165,7 @@ CELERY_BEAT_SCHEDULE = {
         "modes.tasks.record_expiry": 5,
         "incidents.tasks.tick": AILAB.tick,
         "incidents.tasks.close_quiet": 60,
+        "ailab.assistant.tasks.expire_traces": 600,
         "memory.tasks.expire": 600,
         "ailab.core.tasks.clear_sessions": 3600,
     }.items()

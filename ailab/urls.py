@@ -20,6 +20,7 @@ urlpatterns = [
     path("api/", include("modes.urls")),
     path("api/", include("memory.urls")),
     path("api/", include("incidents.urls")),
+    path("api/", include("ailab.assistant.urls")),
     path("api/", include("governance.urls")),
 ]
 

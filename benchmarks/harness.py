@@ -1,12 +1,16 @@
 import os
+import socket
 import statistics
+import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import django
+
+from tests.installation import Installation, eventually
 
 
 @contextmanager
@@ -44,3 +48,33 @@ def report(what: str, figure: float, most: float, detail: str) -> bool:
         flush=True,
     )
     return figure <= most
+
+
+@contextmanager
+def running(command: Sequence[str], port: int) -> Iterator[None]:
+    def is_listening() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(is_listening, 120)
+            yield
+        finally:
+            process.kill()
+
+
+def approvals(installation: Installation, count: int) -> Callable[[int], object]:
+    """Proposes `uname` that many times, and returns a step that approves the next and waits for its result."""
+    agent, approver = installation.member("proposer", "agent"), installation.member("approver", "approver")
+    approver.post("/api/mode/switch?mode=execute&reason=benchmark&ttl=3600")
+    # The timeout keeps them apart, since an identical pending proposal would be the same one.
+    asked = [{"command": f"uname {'-s' * (n % 2)}", "timeout": 10 + n // 2} for n in range(count)]
+    waiting = [agent.post("/api/commands/propose", json=each).json()["proposal"]["id"] for each in asked]
+
+    def approve(_: int) -> None:
+        assert (
+            approver.post(f"/api/commands/approve?id={waiting.pop()}").json()["result"]["output"] == "Linux\n"
+        )
+
+    return approve

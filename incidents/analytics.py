@@ -71,7 +71,14 @@ def seconds(duration: timedelta | None) -> float | None:
 
 def episodes(window: Window) -> dict[str, Any]:
     """Time to recovery counts incidents that were seen to end. Uptime counts outages, and not slowness."""
-    overlapping = Incident.objects.filter(Q(closed_at=None) | Q(closed_at__gte=window.start)).order_by()
+    every = Incident.objects.order_by()
+    # As a union of ids, or SQLite walks the whole history in the order of the grouping below.
+    ids = (
+        every.filter(closed_at=None)
+        .values("pk")
+        .union(every.filter(closed_at__gte=window.start).values("pk"), all=True)
+    )
+    overlapping = every.filter(pk__in=ids)
     ended = Least(Coalesce("closed_at", Value(window.end)), Value(window.end))
     figures = {
         "incidents": Count("*"),

@@ -141,7 +141,7 @@ def expire() -> None:
 
 def request_rebuild(*, embed_again: bool = False) -> None:
     """Have the index start again from the rows. New writes go ahead of this backlog."""
-    newest = Gist.objects.aggregate(newest=Max("pk"))["newest"] or 0
+    newest = Gist.objects.filter(pending_since=None).aggregate(newest=Max("pk"))["newest"] or 0
     IndexState.objects.update(generation="", refill_from=newest, **({"probe": b""} if embed_again else {}))
 
 

@@ -60,15 +60,22 @@ def profile_named(name: str) -> Profile:
 
 def recall(text: str, profile: Profile | str = "general") -> Recall:
     """The gated recall: should_recall, the sources in order, the gate, and the block."""
-    profile = profile_named(profile) if isinstance(profile, str) else profile
-    if reason := policy.reason_to_skip(text, profile):
-        return Recall(reason)
-    if runtime.problem:
-        return Recall(f"Nothing was recalled. {runtime.problem}", limited=runtime.problem)
-    found = search(text, profile.sources, profile.max_memories + 2, recallable=True)
+    return recall_and_search(text, profile_named(profile) if isinstance(profile, str) else profile, [])[0]
+
+
+def recall_and_search(text: str, profile: Profile, others: Sequence[str]) -> tuple[Recall, list[Hit]]:
+    """Also search collections that recall never reads, for the price of one embedding."""
+    skip = policy.reason_to_skip(text, profile)
+    if skip and (profile.sources or not others):
+        return Recall(skip), []
+    found = Found([], runtime.problem)
+    if not found.limited:
+        found = search(text, [*profile.sources, *others], profile.max_memories + 2, recallable=True)
     if found.limited:
-        return Recall(f"Nothing was recalled. {found.limited}", limited=found.limited)
-    return policy.decide(found.hits, profile, now=timezone.now(), language=settings.AILAB.language)
+        return Recall(f"Nothing was recalled. {found.limited}", limited=found.limited), []
+    memories = [hit for hit in found.hits if hit.collection in profile.sources]
+    decided = policy.decide(memories, profile, now=timezone.now(), language=settings.AILAB.language)
+    return Recall(skip) if skip else decided, [hit for hit in found.hits if hit.collection in others]
 
 
 @dataclass(frozen=True)

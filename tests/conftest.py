@@ -1,10 +1,13 @@
 import json
 import shutil
+import socket
 import tempfile
+import threading
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import uvicorn
 from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -187,3 +190,24 @@ def store(engine):
         engine.catch_up()
 
     return remember_and_index
+
+
+@pytest.fixture
+def served(transactional_db):
+    """The address of the ASGI application, served from this process without workers or followers."""
+    server = uvicorn.Server(
+        uvicorn.Config(
+            "ailab.asgi:application", lifespan="off", log_config=None, ws="none", timeout_graceful_shutdown=1
+        )
+    )
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def token_of(db):
+    return lambda user: create_token(user, actor="test")[1]

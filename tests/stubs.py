@@ -52,3 +52,32 @@ def serving(respond, port=0):
             yield server
         finally:
             server.shutdown()
+
+
+DONE = "data: [DONE]"
+
+
+def delta(finish=None, **fields):
+    return {"id": "1", "choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
+
+
+def streams(*events):
+    """A model server that sends these chunks, or raw lines, and hangs up."""
+
+    def respond(request):
+        request.begin(200, Content_Type="text/event-stream")
+        for event in events:
+            line = event if isinstance(event, str) else f"data: {json.dumps(event, ensure_ascii=False)}"
+            request.wfile.write(f"{line}\n\n".encode())
+
+    return respond
+
+
+def says(text):
+    def respond(request):
+        if request.json.get("stream"):
+            return streams(*(delta(content=letter) for letter in text), delta("stop"), DONE)(request)
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        return request.answer(200, {"id": "1", "choices": [choice]})
+
+    return respond

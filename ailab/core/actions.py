@@ -79,6 +79,7 @@ def note_use(token: Token) -> None:
     """Coarse, so that a busy agent's reads do not each become a write."""
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
+        token.last_used_at = now
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
 
 

@@ -1,13 +1,15 @@
 """ASGI wrappers for what must happen before Django sees a request, or outside any request."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import json
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from django.conf import settings
 
+from ailab.core.errors import TooLarge
 from ailab.core.followers import Followers
-from ailab.core.rest.errors import error_response
+from ailab.core.rest.errors import error_body
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -15,8 +17,23 @@ Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 
-class BodyTooLarge(Exception):
-    pass
+def header(scope: Message, name: str) -> str:
+    return next((value.decode("latin-1") for key, value in scope["headers"] if key == name.encode()), "")
+
+
+async def read_body(receive: Receive) -> bytes:
+    parts = [await receive()]
+    while parts[-1].get("more_body"):
+        parts.append(await receive())
+    return b"".join(part.get("body", b"") for part in parts)
+
+
+async def send_json(send: Send, status: int, content: object) -> None:
+    body = json.dumps(content).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    headers += [(b"www-authenticate", b"Bearer")] * (status == 401)
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
 
 
 def limit_body(application: Application) -> Application:
@@ -31,18 +48,24 @@ def limit_body(application: Application) -> Application:
             message = await receive()
             received += len(message.get("body", b""))
             if received > most:
-                raise BodyTooLarge
+                raise TooLarge(f"The body is over {most >> 20} MiB. Send less.")
             return message
 
         try:
             await application(scope, counting, send)
-        except BodyTooLarge:
-            answer = error_response(413, "too_large", f"The body is over {most >> 20} MiB. Send less.")
-            headers = [(b"content-type", b"application/json")]
-            await send({"type": "http.response.start", "status": 413, "headers": headers})
-            await send({"type": "http.response.body", "body": answer.content})
+        except TooLarge as error:
+            await send_json(send, error.status, error_body(error.code, str(error)))
 
     return limited
+
+
+def by_prefix(mounted: Mapping[str, Application], default: Application) -> Application:
+    """Chooses an application by the first segment of the path."""
+
+    async def dispatch(scope: Message, receive: Receive, send: Send) -> None:
+        await mounted.get(scope["path"][1:].partition("/")[0], default)(scope, receive, send)
+
+    return dispatch
 
 
 def with_followers(application: Application) -> Application:

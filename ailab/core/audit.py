@@ -49,6 +49,7 @@ class Event(StrEnum):
     INCIDENT_RESOLVED = "incident_resolved"
     INCIDENT_NOTED = "incident_noted"
     IMPORTED = "imported"
+    RUNBOOKS_IMPORTED = "runbooks_imported"
     MIRROR_HEALED = "mirror_healed"
     MIRROR_DIVERGED = "mirror_diverged"
     MIRROR_ACKNOWLEDGED = "mirror_acknowledged"

@@ -87,6 +87,13 @@ class EmbedderConfig:
 
 
 @dataclass(frozen=True)
+class LLMConfig:
+    url: str = ""
+    model: str = ""
+    window: int = 4096
+
+
+@dataclass(frozen=True)
 class Config:
     home: Path
     port: int
@@ -102,6 +109,10 @@ class Config:
     policy_packs: tuple[str, ...]
     proposal_ttl: int
     embedder: EmbedderConfig
+    llm: LLMConfig
+    personas: tuple[Path, ...]
+    trace_days: int
+    trace_text: bool
     tick: int
     quiet_period: int
     heartbeat_url: str = field(repr=False)
@@ -114,6 +125,8 @@ class Config:
         source = Source({**read_env_file(home / "ailab.env"), **environ})
         if len(workspace := source.paths("WORKSPACE", "/tmp/ai-lab")) != 1:
             raise source.error("WORKSPACE", "one path")
+        if source.text("LLM_URL") and not source.text("LLM_MODEL"):
+            raise source.error("LLM_MODEL", "the name of a model at AILAB_LLM_URL")
         return cls(
             home=home,
             port=source.number("PORT", DEFAULT_PORT, most=65535),
@@ -135,6 +148,14 @@ class Config:
                 query_prefix=source.text("EMBEDDER_QUERY_PREFIX"),
                 document_prefix=source.text("EMBEDDER_DOCUMENT_PREFIX"),
             ),
+            llm=LLMConfig(
+                source.url("LLM_URL", "http", "https"),
+                source.text("LLM_MODEL"),
+                source.number("LLM_CONTEXT", LLMConfig.window, most=10**8),
+            ),
+            personas=source.paths("PERSONAS", ""),
+            trace_days=source.number("TRACE_DAYS", 30, most=36500),
+            trace_text=source.choice("TRACE_TEXT", "on", "off") == "on",
             tick=source.number("TICK", 5, most=300),
             quiet_period=source.number("QUIET_PERIOD", 1800, most=30 * 24 * 3600),
             heartbeat_url=source.url("HEARTBEAT_URL", "http", "https"),

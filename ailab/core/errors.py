@@ -14,6 +14,10 @@ class Invalid(AppError):
     pass
 
 
+class Unauthenticated(AppError):
+    status, code = 401, "authentication_failed"
+
+
 class Forbidden(AppError):
     status, code = 403, "forbidden"
 

@@ -36,14 +36,15 @@ class Follower:
     seconds: float
     # What a process that does not hold the lease does instead.
     otherwise: Step | None = None
+    at_exit: bool = False
 
 
 registry: list[Follower] = []
 
 
-def follower(*, every: float, otherwise: Step | None = None) -> Callable[[Step], Step]:
+def follower(*, every: float, otherwise: Step | None = None, at_exit: bool = False) -> Callable[[Step], Step]:
     def register(step: Step) -> Step:
-        registry.append(Follower(step, every, otherwise))
+        registry.append(Follower(step, every, otherwise, at_exit))
         return step
 
     return register
@@ -126,4 +127,6 @@ class Followers:
                 connection.close()
             if not more:
                 self.stopping.wait(each.seconds)
+        if each.at_exit:
+            each.step()
         connection.close()

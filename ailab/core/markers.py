@@ -12,11 +12,19 @@ def loosely(word: str) -> str:
 
 FORGED = re.compile(
     rf"(?:[\[［【][\s/]{{0,4}})?(?:{loosely('semanticrecall')}|{loosely('hardfacts')})"
-    rf"{GAP}(?:{loosely('begin')}|{loosely('end')})(?![a-z])(?:\s{{0,3}}[\]］】])?"
-    r"|<\|[a-z_]{2,30}\|>|<(?:start|end)_of_turn>|\[/?INST\]",
+    rf"{GAP}(?:{loosely('begin')}|{loosely('end')})(?![a-z])(?:\s{{0,3}}[\]］】])?",
     re.IGNORECASE,
 )
+TEMPLATE_TOKEN = re.compile(
+    r"<\|[a-z_]{2,30}\|>|<(?:start|end)_of_turn>|\[/?INST\]|</?ailab_\w{1,20}>", re.IGNORECASE
+)
+REMOVED = "(marker removed)"
+
+
+def remove_markers(text: str) -> str:
+    return FORGED.sub(REMOVED, text)
 
 
 def neutralise(text: str) -> str:
-    return FORGED.sub("(marker removed)", text)
+    """For stored text, which must not be able to end its block or its message either."""
+    return TEMPLATE_TOKEN.sub(REMOVED, remove_markers(text))

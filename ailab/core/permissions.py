@@ -14,6 +14,8 @@ class Permission(StrEnum):
     READ_MEMORY = "read memory and incidents"
     FORGET = "forget memories"
     RESOLVE = "resolve incidents and write their notes"
+    CHAT = "chat with the assistant"
+    READ_TRACES = "read chat traces"
     REPORT = "report incidents, history and memories"
 
     @property

@@ -17,6 +17,8 @@ from ailab.core.errors import Invalid
 LONGEST_RECORD = 8 * 1024 * 1024
 CHUNK = 64 * 1024
 BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a\x1e,\[\]]*")
+# Comments, and the fence of a Markdown block.
+COMMENT_MARKS = "#/`"
 MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -82,6 +84,9 @@ class Scanner:
     def __iter__(self) -> Iterator[Record | BadRecord]:
         while self.skip_separators():
             line = self.line
+            if self.text[self.position] in COMMENT_MARKS:
+                self.skip_record()
+                continue
             try:
                 value = self.decode()
             except (ValueError, RecursionError) as error:

@@ -25,9 +25,11 @@ class Role(StrEnum):
 
 
 VIEWER = {Permission.READ_MODE, Permission.READ_COMMANDS, Permission.READ_AUDIT, Permission.READ_MEMORY}
-AGENT = {Permission.READ_MODE, Permission.PROPOSE, Permission.READ_MEMORY}
+AGENT = {Permission.READ_MODE, Permission.PROPOSE, Permission.READ_MEMORY, Permission.CHAT}
 REPORTER = {Permission.REPORT}
-APPROVER = VIEWER | AGENT | {Permission.DECIDE, Permission.SWITCH_MODE, Permission.RESOLVE}
+APPROVER = (
+    VIEWER | AGENT | {Permission.DECIDE, Permission.SWITCH_MODE, Permission.RESOLVE, Permission.READ_TRACES}
+)
 GRANTS = {Role.VIEWER: VIEWER, Role.AGENT: AGENT, Role.REPORTER: REPORTER, Role.APPROVER: APPROVER}
 
 # Whatever else an agent is given, it never gets authority, nor a way to grant itself some.

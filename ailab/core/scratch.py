@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from django.conf import settings
@@ -22,10 +23,12 @@ def in_scratch() -> bool:
     return os.environ.get("AILAB_SCRATCH") == str(settings.AILAB.home)
 
 
-def repeat_in_scratch() -> None:
+def repeat_in_scratch(changes: Mapping[str, str] = {}) -> None:
     with tempfile.TemporaryDirectory(prefix="ailab-scratch-") as name:
         home = Path(name).resolve()
-        environment = isolated_environment(home) | {"AILAB_SCRATCH": str(home)}
+        environment = isolated_environment(home) | {
+            f"AILAB_{name}": value for name, value in {**changes, "SCRATCH": str(home)}.items()
+        }
         code = subprocess.call([sys.executable, "-P", "-m", "ailab", *sys.argv[1:]], env=environment)
     if code:
         sys.exit(code)

@@ -80,6 +80,7 @@ def respelt(line):
         JSONL.encode("utf-16-le"),
         JSONL.replace("\n", "\r").encode("cp1252"),
         json.dumps(LINES).encode(),
+        f"```json\n// exported\n{JSONL}\n```".encode(),
         json.dumps([respelt(line) for line in LINES], indent=2).encode(),
         JSONL.replace("1778910000", '"2026-05-16T07:40:00+02:00"').encode(),
     ],

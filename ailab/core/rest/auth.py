@@ -7,26 +7,53 @@ from rest_framework.request import Request
 
 from ailab.core.actions import note_use
 from ailab.core.audit import Event, audit, digest
+from ailab.core.errors import Unauthenticated
 from ailab.core.models import Token, User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.settled import Settled
 
 AUTHORITY = {Permission.DECIDE, Permission.SWITCH_MODE}
 
 
+def bearer(header: str) -> str | None:
+    scheme, _, secret = header.partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
+def find_token(secret: str) -> Token:
+    if token := Token.objects.select_related("user").filter(digest=digest(secret)).first():
+        return token
+    raise Unauthenticated("This token is not known. `ailab token create` makes a new one.")
+
+
+def accept(token: Token) -> User:
+    if token.state != "active":
+        raise Unauthenticated(f"This token is {token.state}. `ailab token create` makes a new one.")
+    if not token.user.is_active:
+        raise Unauthenticated("This token's user is deactivated. An admin can activate it again.")
+    note_use(token)
+    return token.user
+
+
+def authorize(header: str, permission: Permission | None, settled: Settled) -> User:
+    """The same checks, for the routes that Django does not serve."""
+    if not (secret := bearer(header)):
+        raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.", code="not_authenticated")
+    user = accept(settled.get(f"token {digest(secret)}", lambda: find_token(secret)))
+    if permission:
+        require(user, permission)
+    return user
+
+
 class BearerAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, Token] | None:
-        scheme, _, secret = get_authorization_header(request).decode("latin-1").partition(" ")
-        if scheme.lower() != "bearer":
+        if (secret := bearer(get_authorization_header(request).decode("latin-1"))) is None:
             return None
-        token = Token.objects.select_related("user").filter(digest=digest(secret.strip())).first()
-        if token is None or token.state != "active":
-            state = token.state if token else "not known"
-            raise AuthenticationFailed(f"This token is {state}. `ailab token create` makes a new one.")
-        if not token.user.is_active:
-            raise AuthenticationFailed("This token's user is deactivated. An admin can activate it again.")
-        note_use(token)
-        return token.user, token
+        try:
+            return accept(token := find_token(secret)), token
+        except Unauthenticated as error:
+            raise AuthenticationFailed(str(error)) from error
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

@@ -27,7 +27,10 @@ class AlwaysJSON(negotiation.DefaultContentNegotiation):
 
 def body(request: Request) -> Any:
     """The body as JSON, whatever its label: `curl -d` calls it a form. No body is an empty object."""
-    content = request._request.body
+    return parse_json(request._request.body)
+
+
+def parse_json(content: bytes) -> Any:
     try:
         return json.loads(content, parse_constant=no_constant) if content.strip() else {}
     except (ValueError, RecursionError) as error:

@@ -1,0 +1,14 @@
+from django.apps import AppConfig
+from django.utils.translation import gettext_lazy as _
+
+
+class AssistantConfig(AppConfig):
+    name = "ailab.assistant"
+    verbose_name = _("Assistant")
+
+    def ready(self) -> None:
+        from ailab.assistant import personas, runbooks
+        from ailab.core.supervisor import starting
+
+        starting.connect(personas.announce)
+        starting.connect(runbooks.install_starters)

@@ -1,0 +1,54 @@
+"""Where a turn can be sent, in the order to try."""
+
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from django.conf import settings
+
+from ailab.assistant.models import Backend
+from incidents.history import MODEL_SERVER
+
+LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    url: str
+    node: str
+    service: str
+    model: str
+    window: int
+    timeout: float
+    key: str = field(repr=False)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    @property
+    def base(self) -> str:
+        url = self.url.rstrip("/").removesuffix("/chat/completions")
+        return url if urlsplit(url).path else f"{url}/v1"
+
+
+def from_settings() -> list[Backend]:
+    llm = settings.AILAB.llm
+    if not llm.url:
+        return []
+    host = urlsplit(llm.url).hostname or ""
+    node = "local" if host in LOOPBACK else host
+    about = {"node": node, "service": MODEL_SERVER, "key_variable": "AILAB_LLM_KEY"}
+    return [Backend(name="default", url=llm.url, model=llm.model, context_window=llm.window, **about)]
+
+
+def targets(profile: str) -> list[Target]:
+    stored = Backend.objects.filter(enabled=True).prefetch_related("profile_models")
+    found = []
+    for backend in sorted([*stored, *from_settings()], key=lambda backend: backend.priority):
+        others = backend.profile_models.all() if backend.pk else []
+        chosen = next((each for each in others if each.profile == profile), backend)
+        about = (backend.name, backend.url, backend.node, backend.service)
+        key = settings.AILAB.secret(backend.key_variable)
+        found.append(Target(*about, chosen.model, chosen.context_window, backend.timeout, key))
+    return found

@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+
+import httpx
+
+from ailab.assistant import personas as folders
+from ailab.assistant.backends import targets
+from ailab.assistant.models import Profile
+from ailab.core.doctor import Finding, checkup, ok, warning
+from ailab.core.http import cause_of, tls_context
+
+
+@checkup
+def personas() -> Iterator[Finding]:
+    yield ok(", ".join(folders.personas()))
+
+
+@checkup
+def model() -> Iterator[Finding]:
+    every = {(target.name, target.model): target for profile in Profile.values for target in targets(profile)}
+    if not every:
+        yield warning(
+            "No backend, so chat has only facts and runbooks. Set AILAB_LLM_URL and AILAB_LLM_MODEL."
+        )
+    for target in every.values():
+        headers = {"Authorization": f"Bearer {target.key}"} if target.key else {}
+        try:
+            answer = httpx.get(
+                f"{target.base}/models", headers=headers, verify=tls_context(), trust_env=False
+            )
+            listed = {
+                str(each["id"]).removesuffix(":latest")
+                for each in answer.raise_for_status().json()["data"] or []
+            }
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            yield warning(
+                f"{target.name} at {target.host}: {cause_of(error)}. Start it, or correct its URL or key."
+            )
+        except (ValueError, LookupError, TypeError):
+            yield warning(f"{target.name} at {target.host} lists no models. Its URL should end in /v1.")
+        else:
+            if target.model.removesuffix(":latest") in listed:
+                yield ok(f"{target.name}: {target.model}")
+            else:
+                yield warning(
+                    f"{target.name} does not list {target.model}. It has: {', '.join(sorted(listed)[:10])}."
+                )

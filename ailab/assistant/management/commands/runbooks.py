@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from ailab.assistant import runbooks
+from ailab.assistant.items import read_item, read_items
+from ailab.core.account_audit import operator
+from ailab.core.database import migrate
+from ailab.core.errors import Invalid
+from ailab.core.management.base import AppCommand
+
+
+class Command(AppCommand):
+    help = "Import runbooks from Markdown files, or list them."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        importing = verbs.add_parser("import", help="create or replace runbooks, by id")
+        importing.add_argument("path", type=Path, help="a Markdown file, or a folder of them")
+        verbs.add_parser("list", help="show each runbook's id and title")
+
+    def handle(self, *, verb: str, **options: Any) -> None:
+        migrate()
+        if verb == "list":
+            for item in runbooks.items():
+                self.say(f"{item.id:<28} {item.title}")
+            return
+        path = options["path"]
+        if not (items := read_items(path) if path.is_dir() else [read_item(path)]):
+            raise Invalid(f"{path} holds no .md file.")
+        self.say(f"{runbooks.store(items, actor=operator())} of {len(items)} runbooks were new or changed.")

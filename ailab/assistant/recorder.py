@@ -1,0 +1,124 @@
+"""Stores traces and history after the answer has gone, several turns to a transaction."""
+
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from django.conf import settings
+from django.db import OperationalError
+
+from ailab.assistant.exchange import Exchange
+from ailab.assistant.messages import estimate_tokens
+from ailab.assistant.models import Turn
+from ailab.core.database import serialized
+from ailab.core.redaction import MASK, redact_json
+from incidents import history
+from incidents.actions import CHUNK, LOCK
+from incidents.models import CognitiveRecord
+
+TEXT: dict[str, Any] = {"user_message": "", "reply": "", "prompt_messages": None, "tool_calls": []}
+
+# Bounded, in case the database is away for long.
+waiting: deque[Exchange] = deque(maxlen=2000)
+
+
+def submit(exchange: Exchange) -> None:
+    waiting.append(exchange)
+
+
+def take() -> Iterator[Exchange]:
+    for _ in range(CHUNK):
+        try:
+            yield waiting.popleft()
+        except IndexError:
+            return
+
+
+def flush() -> None:
+    while batch := list(take()):
+        try:
+            store(batch)
+        except OperationalError:
+            waiting.extendleft(reversed(batch))
+            raise
+
+
+def store(batch: Sequence[Exchange]) -> None:
+    turns = [trace_of(exchange) for exchange in batch]
+    budgets = [budget_of(exchange) for exchange in batch if exchange.calls]
+    with serialized(LOCK):
+        Turn.objects.bulk_create(turns)
+        history.add_routing([call for exchange in batch for call in exchange.calls])
+        history.add_cognitive(budgets)
+
+
+def trace_of(exchange: Exchange) -> Turn:
+    turn, briefing = exchange.turn, exchange.briefing
+    turn.attempts = [
+        {
+            "backend": target.name,
+            "model": call.model,
+            "latency_ms": round(call.latency_ms or 0, 1),
+            "error": call.error,
+        }
+        for target, call in zip(exchange.targets, exchange.calls, strict=False)
+    ]
+    if briefing:
+        turn.activity, turn.activity_missing = briefing.item and briefing.item.activity, briefing.missing
+    if briefing and (recall := briefing.recall):
+        turn.recall = asdict(recall.semantic_recall) | {
+            "reason": recall.reason,
+            "memories": [{"key": hit.key, "score": hit.score} for hit in recall.memories],
+            "dropped": [
+                {"key": each.hit.key, "score": each.hit.score, "reason": each.reason}
+                for each in recall.dropped
+            ],
+        }
+    if not settings.AILAB.trace_text:
+        vars(turn).update(TEXT, text_omitted=True)
+    for name in (*TEXT, "activity"):
+        safe = mask(getattr(turn, name), [target.key for target in exchange.targets if target.key])
+        turn.masked |= safe != getattr(turn, name)
+        setattr(turn, name, safe)
+    return turn
+
+
+def mask(value: Any, keys: Sequence[str]) -> Any:
+    def without_keys(each: Any) -> Any:
+        if isinstance(each, dict | list):
+            return (
+                {k: without_keys(v) for k, v in each.items()}
+                if isinstance(each, dict)
+                else [*map(without_keys, each)]
+            )
+        for key in keys if isinstance(each, str) else ():
+            each = each.replace(key, MASK)
+        return each
+
+    try:
+        # A backend may send NaN, which no database stores.
+        storable = json.loads(json.dumps(value), parse_constant=lambda name: None)
+        return redact_json(without_keys(storable) if keys else storable)
+    except RecursionError:
+        return [MASK]
+
+
+def budget_of(exchange: Exchange) -> CognitiveRecord:
+    """Ollama counts a prompt after cutting it to fit, so its count is trusted only when it is the higher."""
+    assert exchange.last_target
+    tokens = max(exchange.prompt_tokens, estimate_tokens(exchange.prompt, exchange.body.get("tools")))
+    for call in exchange.calls:
+        call.context_size = call.tokens_estimated = tokens
+    used = [exchange.briefing.item.id] if exchange.briefing and exchange.briefing.item else []
+    return CognitiveRecord(
+        timestamp=exchange.turn.created_at,
+        task_type=exchange.turn.profile,
+        model=exchange.calls[-1].model,
+        context_size=tokens,
+        budget_used=round(tokens / exchange.last_target.window, 4),
+        shaping_latency_ms=exchange.turn.timings.get("context"),
+        files_used=len(used),
+        files_used_names=used,
+    )

@@ -1,0 +1,160 @@
+"""The second half of a turn: the model's answer, through the output guard, to the client and the trace."""
+
+import asyncio
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any
+
+from ailab.assistant import recorder
+from ailab.assistant.exchange import Exchange
+from ailab.assistant.guards import Gate
+from ailab.assistant.messages import is_part, text_of
+from ailab.assistant.upstream import PING, Chunk, as_chunk, ask
+from ailab.core.errors import AppError, Unavailable
+
+
+@contextmanager
+def traced(exchange: Exchange) -> Iterator[None]:
+    try:
+        yield
+    except AppError as error:
+        exchange.turn.error = str(error)
+        raise
+    except (asyncio.CancelledError, GeneratorExit):
+        exchange.turn.error = "The client left."
+        raise
+    finally:
+        if exchange.calls:
+            exchange.lap("model")
+        recorder.submit(exchange)
+
+
+def own_answer(exchange: Exchange, text: str) -> Chunk:
+    exchange.turn.reply = text
+    return {
+        "id": f"chatcmpl-{secrets.token_hex(12)}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": exchange.body["model"],
+        "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+    }
+
+
+def without_a_model(exchange: Exchange, error: Unavailable) -> Chunk:
+    if not exchange.offline_reply:
+        raise error
+    exchange.turn.error = str(error)
+    return own_answer(exchange, exchange.offline_reply)
+
+
+def note_usage(exchange: Exchange, chunk: Chunk) -> None:
+    if isinstance(usage := chunk.get("usage"), dict) and isinstance(
+        tokens := usage.get("prompt_tokens"), int
+    ):
+        exchange.prompt_tokens = min(tokens, 10**9)
+
+
+def content_of(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    readable = isinstance(content, str) or (isinstance(content, list) and all(map(is_part, content)))
+    return text_of(message) if readable else ""
+
+
+async def complete(exchange: Exchange) -> Chunk:
+    turn = exchange.turn
+    with traced(exchange):
+        if exchange.fixed_reply:
+            return own_answer(exchange, exchange.fixed_reply)
+        try:
+            [answer] = [chunk async for chunk in ask(exchange)]
+        except Unavailable as error:
+            return without_a_model(exchange, error)
+        note_usage(exchange, answer)
+        for choice in answer["choices"]:
+            if rule := exchange.persona.output_guard.check(content_of(choice.get("message") or {})):
+                turn.safety_output_blocked, turn.guard_rule = True, rule
+                choice.update(
+                    message={"role": "assistant", "content": exchange.fallback},
+                    finish_reason="stop",
+                    logprobs=None,
+                )
+        first = answer["choices"][0].get("message") or {}
+        turn.reply, turn.tool_calls = content_of(first), first.get("tool_calls") or []
+        return answer
+
+
+async def stream(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
+    with traced(exchange):
+        if exchange.fixed_reply:
+            yield as_chunk(own_answer(exchange, exchange.fixed_reply))
+            return
+        relay = Relay(exchange)
+        try:
+            async with aclosing(ask(exchange)) as chunks:
+                async for chunk in chunks:
+                    yield chunk if chunk is PING else relay.guard(chunk)
+                    if exchange.turn.safety_output_blocked:
+                        return
+        except Unavailable as error:
+            yield as_chunk(without_a_model(exchange, error))
+        if rest := relay.rest():
+            yield rest
+
+
+class Relay:
+    """Passes chunks on, changing nothing but how much of the content is let through so far."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange, persona = exchange, exchange.persona
+        self.gates = defaultdict[int, Gate](
+            lambda: Gate(persona.output_guard, hold_all=persona.guards.hold_replies)
+        )
+        self.calls: dict[str, dict[str, Any]] = {}
+        self.envelope: Chunk = {}
+
+    def guard(self, chunk: Chunk, *, last: bool = False) -> Chunk:
+        turn, self.envelope = self.exchange.turn, chunk
+        note_usage(self.exchange, chunk)
+        for choice in chunk.get("choices") or []:
+            delta, gate = choice.get("delta") or {}, self.gates[choice.get("index", 0)]
+            text = content_of(delta)
+            free = gate.feed(text, last=last or bool(choice.get("finish_reason")))
+            if gate.rule:
+                turn.safety_output_blocked, turn.guard_rule = True, gate.rule
+                free = "\n\n" * bool(gate.released) + self.exchange.fallback
+                choice.update(
+                    delta={"role": "assistant", "content": free}, finish_reason="stop", logprobs=None
+                )
+            elif free != text:
+                choice["delta"] = delta | {"content": free}
+            if not choice.get("index"):
+                turn.reply += free
+                self.collect((choice.get("delta") or {}).get("tool_calls"))
+        return chunk
+
+    def collect(self, fragments: Any) -> None:
+        """For the trace. Names and arguments may both arrive in pieces."""
+        for fragment in fragments if isinstance(fragments, list) else []:
+            if isinstance(fragment, dict) and isinstance(function := fragment.get("function") or {}, dict):
+                blank = {
+                    "id": fragment.get("id"),
+                    "type": "function",
+                    "function": {"name": "", "arguments": ""},
+                }
+                call = self.calls.setdefault(str(fragment.get("index")), blank)
+                for part in ("name", "arguments"):
+                    call["function"][part] += str(function.get(part) or "")
+                self.exchange.turn.tool_calls = list(self.calls.values())
+
+    def rest(self) -> Chunk | None:
+        """What is still held when a stream ends without a finish reason."""
+        choices: list[Chunk] = [
+            {"index": index, "delta": {}, "finish_reason": None}
+            for index, gate in self.gates.items()
+            if gate.held
+        ]
+        return self.guard(self.envelope | {"choices": choices, "usage": None}, last=True) if choices else None

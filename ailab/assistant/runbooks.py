@@ -1,0 +1,69 @@
+"""Runbooks are the curated items of the `ops` persona. They are indexed where recall never reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ailab.assistant.items import CuratedItem, by_keywords
+from ailab.assistant.models import Runbook
+from ailab.assistant.personas import DEFAULT, personas
+from ailab.core.audit import SYSTEM, Event, audit, audited
+from ailab.core.models import AuditEntry
+from ailab.core.times import EARLIEST
+from memory.actions import discard, remember
+from memory.models import Memory
+from memory.quality import RELEVANT
+from memory.queries import search
+from memory.values import Item
+
+COLLECTION = "runbooks"
+
+
+def items() -> list[CuratedItem]:
+    return [runbook.item for runbook in Runbook.objects.all()]
+
+
+def find(text: str) -> CuratedItem | None:
+    """By id, or else by search."""
+    by_id = {item.id: item for item in items()}
+    if text in by_id:
+        return by_id[text]
+    hits = [hit for hit in search(text, [COLLECTION], 1).hits if hit.score >= RELEVANT and hit.key in by_id]
+    return by_id[hits[0].key] if hits else by_keywords(by_id.values(), text)
+
+
+def index() -> None:
+    current = [
+        Item(
+            item.id,
+            f"{item.title}\n{item.script}",
+            timestamp=EARLIEST,
+            same_as=item.id,
+            cue=". ".join([item.title, *item.keywords]),
+        )
+        for item in items()
+    ]
+    remember(COLLECTION, current)
+    discard(Memory.objects.filter(collection=COLLECTION).exclude(key__in=[item.key for item in current]))
+
+
+@audited()
+def store(imported: Sequence[CuratedItem], *, actor: str) -> int:
+    """Create or replace runbooks by id, and return how many changed."""
+    changed = 0
+    for item in imported:
+        fields = {"title": item.title, "script": item.script}
+        fields |= {name: "\n".join(getattr(item, name)) for name in ("keywords", "events", "commands")}
+        if not Runbook.objects.filter(slug=item.id, **fields).exists():
+            Runbook.objects.update_or_create(slug=item.id, defaults=fields)
+            changed += 1
+    if changed:
+        audit(Event.RUNBOOKS_IMPORTED, actor=actor, changed=changed)
+        index()
+    return changed
+
+
+def install_starters(**kwargs: Any) -> None:
+    """Once only, so that a starter which an admin edits or deletes stays that way."""
+    if not AuditEntry.objects.filter(event_type=Event.RUNBOOKS_IMPORTED, actor=SYSTEM).exists():
+        taken = set(Runbook.objects.values_list("slug", flat=True))
+        store([item for item in personas()[DEFAULT].items if item.id not in taken], actor=SYSTEM)

@@ -1,0 +1,237 @@
+"""The official client against the served product, with a stub backend that plays each server's quirks."""
+
+import json
+import threading
+import time
+
+import httpx
+import openai
+import pytest
+
+from ailab.assistant.models import Backend, ProfileModel
+from incidents.models import CognitiveRecord, Event, RoutingRecord
+from tests.installation import free_port
+from tests.stubs import DONE, delta, says, serving, streams
+
+HELLO = [{"role": "user", "content": "Tell me something"}]
+TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
+USAGE = {"choices": [], "usage": {"prompt_tokens": 3900, "completion_tokens": 2, "total_tokens": 3902}}
+
+
+def call(**fields):
+    return delta(tool_calls=[{"index": 0, **fields}])
+
+
+QUIRKS = {
+    "ollama": [
+        delta(reasoning="hm"),
+        call(id="c", function={"name": "read", "arguments": "{}"}),
+        delta(finish="tool_calls"),
+        USAGE,
+    ],
+    "llama.cpp": [
+        delta(reasoning_content="hm"),
+        ": ping",
+        delta(content="<think>a</think>\u2028ñ."),
+        delta(finish="stop") | {"timings": {"n": 1}},
+    ],
+    "vllm": [
+        delta(role="assistant", content=""),
+        delta(reasoning="hm", content=None),
+        delta(content="Yes.", finish="stop"),
+        USAGE,
+    ],
+    "lm studio": [
+        call(id="c", function={"name": "re"}),
+        call(function={"name": "ad", "arguments": "{"}),
+        call(function={"arguments": "}"}),
+    ],
+}
+
+
+@pytest.mark.parametrize("server", QUIRKS)
+def test_chunks_pass_intact_and_the_trace_has_the_prompt(client, backend, trace, server):
+    backend.respond = streams(*QUIRKS[server], DONE)
+    options = {"tools": TOOLS, "stream_options": {"include_usage": True}}
+    chunks = client.chat.completions.create(
+        model="ailab-router/auto", messages=HELLO, stream=True, extra_body={"min_p": 0.1}, **options
+    )
+    assert [chunk.model_dump(exclude_unset=True) for chunk in chunks] == [
+        each for each in QUIRKS[server] if isinstance(each, dict)
+    ]
+    turn = trace()
+    assert backend.requests[0].json == {
+        "model": "chat-8b",
+        "messages": turn.prompt_messages,
+        "stream": True,
+        "min_p": 0.1,
+        **options,
+    }
+    assert [each["function"] for each in turn.tool_calls] == [{"name": "read", "arguments": "{}"}] * (
+        server in ("ollama", "lm studio")
+    )
+    assert Event.objects.filter(event_type="context_overflow").exists() == (USAGE in QUIRKS[server])
+
+
+def test_a_whole_answer_passes_intact_and_can_stand_in_for_a_stream(client, backend, chat):
+    message = {
+        "role": "assistant",
+        "content": "ok",
+        "reasoning": "hm",
+        "tool_calls": [{"id": "c", "type": "function", "function": {"name": "read", "arguments": "{}"}}],
+    }
+    answer = {
+        "id": "1",
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}],
+        "extra": 1,
+    }
+    backend.respond = lambda request: request.answer(200, answer)
+    assert (
+        client.chat.completions.create(model="ailab-router/coding", messages=HELLO, tools=TOOLS).model_dump(
+            exclude_unset=True
+        )
+        == answer
+    )
+    assert chat("Tell me something", stream=True) == "ok"
+
+
+def test_there_is_one_system_message_and_content_parts_survive(chat, backend):
+    parts = [
+        {"type": "text", "text": "What is this?"},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}},
+    ]
+    systems = [
+        {"role": "system", "content": "One."},
+        {"role": "developer", "content": [{"type": "text", "text": "Two."}]},
+    ]
+    chat(
+        systems[0],
+        "Earlier",
+        {"role": "assistant", "content": "Yes"},
+        systems[1],
+        {"role": "user", "content": parts},
+    )
+    system, earlier, _, newest = backend.requests[0].json["messages"]
+    assert (system["role"], system["content"].endswith("\n\nOne.\n\nTwo."), earlier["content"]) == (
+        "system",
+        True,
+        "Earlier",
+    )
+    assert ("[HARD_FACTS_BEGIN]" in newest["content"][0]["text"], newest["content"][1:]) == (True, parts)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "failing",
+    [
+        lambda request: request.answer(500, "boom"),
+        lambda request: request.answer(404, {"error": {"message": "no model", "code": None}}),
+        lambda request: request.answer(200, "<html>"),
+        streams(": ping"),
+        streams({"error": {"code": 503}}, DONE),
+        lambda request: time.sleep(1.5),
+    ],
+)
+def test_a_failure_before_the_first_byte_fails_over(chat, backend, trace, stream, failing):
+    backend.respond = failing
+    Backend.objects.update(timeout=1)
+    with serving(says("From the spare.")) as spare:
+        second = Backend.objects.create(name="spare", url=spare.url, node="gpu-b", model="small", priority=20)
+        ProfileModel.objects.create(backend=second, profile="reasoning", model="thinker")
+        assert chat("Why is the sky blue?", stream=stream) == "From the spare."
+    assert (trace().backend, spare.requests[0].json["model"], CognitiveRecord.objects.count()) == (
+        "spare",
+        "thinker",
+        1,
+    )
+    assert list(RoutingRecord.objects.order_by("pk").values_list("node", "success", "failover")) == [
+        ("gpu-a", False, False),
+        ("gpu-b", True, True),
+    ]
+    assert list(Event.objects.values_list("event_type", flat=True)) == ["routing_error", "failover"]
+
+
+@pytest.mark.parametrize(
+    "ending", [[], [{"error": {"message": "CUDA error"}}, DONE], [delta(content="")], ["data: {"]]
+)
+def test_a_broken_stream_is_an_error(chat, backend, trace, ending):
+    backend.respond = streams(delta(content="Half of it, "), *ending)
+    with pytest.raises(openai.APIError, match="The backend first failed"):
+        chat("Tell me something", stream=True)
+    assert (trace().reply, RoutingRecord.objects.get().success) == ("Half of it, ", False)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_text_arrives_as_it_is_made_and_leaving_stops_the_backend(client, backend, trace, stream):
+    stopped = threading.Event()
+
+    def endless(request):
+        if stream:
+            streams(delta(content="Hello, "))(request)
+        if request.connection.recv(1) == b"":
+            stopped.set()
+
+    backend.respond = endless
+    if stream:
+        with client.chat.completions.create(model="auto", messages=HELLO, stream=True) as chunks:
+            assert next(chunks).choices[0].delta.content == "Hello, "
+    else:
+        with pytest.raises(openai.APITimeoutError):
+            client.chat.completions.create(model="auto", messages=HELLO, timeout=2)
+    assert (stopped.wait(20), trace().error, Event.objects.count()) == (True, "The client left.", 0)
+
+
+def test_a_backends_key_is_sent_and_never_shown(chat, backend, trace, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", "plain-looking")
+    backend.respond = lambda request: request.answer(
+        400, {"error": f"bad {request.headers['Authorization'][7:]}"}
+    )
+    with pytest.raises(openai.BadRequestError, match=r"bad \[REDACTED\]"):
+        chat("Is plain-looking right?")
+    assert "plain-looking" not in repr(
+        [vars(trace()), *RoutingRecord.objects.values(), *Event.objects.values()]
+    )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_without_a_backend_only_facts_and_runbooks_answer(chat, stream):
+    Backend.objects.create(
+        name="dead", url=f"http://127.0.0.1:{free_port()}", node="gpu-a", service="ollama", model="m"
+    )
+    assert "There are no checks" in chat("what is down?", stream=stream)
+    assert "`df -i`" in chat("¿Tienes una guía para cuando el disco está lleno?", stream=stream)
+    with pytest.raises(openai.InternalServerError, match="dead: Connection refused"):
+        chat("Write me a poem", stream=stream)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "hint"),
+    [
+        ({"model": "gpt-4", "messages": HELLO}, 404, "ailab-router/sofia"),
+        ({"messages": HELLO}, 400, "model"),
+        ({"model": "auto", "messages": []}, 400, "messages"),
+        ({"model": "auto", "messages": [{"role": "user", "content": [7]}]}, 400, "messages[0].content"),
+        ({"model": "auto", "messages": [{"role": ["user"]}]}, 400, "messages[0].role"),
+        ("{", 400, "JSON"),
+        (21 << 20, 413, "20 MiB"),
+    ],
+)
+def test_bad_requests_get_openai_errors(client, body, status, hint):
+    content = " " * body if isinstance(body, int) else body if isinstance(body, str) else json.dumps(body)
+    answer = httpx.post(f"{client.base_url}chat/completions", content=content, headers=client.auth_headers)
+    error = answer.json()["error"]
+    assert (answer.status_code, set(error), hint in error["message"]) == (
+        status,
+        {"message", "type", "param", "code"},
+        True,
+    )
+
+
+def test_chat_takes_a_live_token_with_the_role(client, bot, token_of, vera):
+    assert {"ailab-router/auto", "ailab-router/sofia"} <= {model.id for model in client.models.list()}
+    with pytest.raises(openai.PermissionDeniedError):
+        client.with_options(api_key=token_of(vera)).models.list()
+    bot.is_active = False
+    bot.save()
+    with pytest.raises(openai.AuthenticationError):
+        client.models.list()
