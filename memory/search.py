@@ -1,18 +1,19 @@
 """Meaning and keywords each name candidates, and every candidate is then scored on both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from django.db import connection
 
 from ailab.core.text import fold
 from memory import scoring
 from memory.actions import has_expired, tag
 from memory.engine import Engine, unpack
 from memory.indexer import DOCUMENTS, LENGTH, NODE, NOTED, POINTS_PER_GIST
-from memory.models import Gist, Term
+from memory.models import Gist
 from memory.values import Hit
 from memory.words import family, keywords, passages, prose, term_id, tokens
 
@@ -27,7 +28,7 @@ class Query:
         terms = [*self.words, *(NODE + token for token in self.tokens), DOCUMENTS, LENGTH, NOTED]
         self.ids = {name: {term: term_id(name, term) for term in terms} for name in collections}
         wanted = [number for ids in self.ids.values() for number in ids.values()]
-        self.counts = dict(Term.objects.filter(pk__in=wanted).values_list("pk", "count"))
+        self.counts = dict(rows_by_id("SELECT id, count FROM memory_term WHERE id", wanted))
         self.rarities = {
             name: {
                 ids[word]: scoring.rarity(self.holders(name, word), self.holders(name, DOCUMENTS))
@@ -66,6 +67,13 @@ class Query:
         return node if node and self.nodes else min(siblings, default="")
 
 
+def rows_by_id(select: str, ids: Iterable[int]) -> list[Any]:
+    """The ORM takes a millisecond to prepare each hundred ids, and a whole recall has about eight."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"{select} IN ({','.join(str(int(each)) for each in ids) or 'NULL'})")
+        return cursor.fetchall()
+
+
 @dataclass(frozen=True)
 class Match:
     score: float
@@ -92,10 +100,8 @@ def search(
             max(FEWEST_CANDIDATES, limit * 2),
         )
     }
-    candidates = Gist.objects.filter(
-        pk__in={point // POINTS_PER_GIST for point in points}, shown__isnull=False
-    )
-    rows = list(candidates.values_list("pk", "collection", "vectors", "terms"))
+    candidates = "SELECT id, collection, vectors, terms FROM memory_gist WHERE shown_id IS NOT NULL AND id"
+    rows = rows_by_id(candidates, {point // POINTS_PER_GIST for point in points})
     matches = [
         match
         for name in query.rarities
