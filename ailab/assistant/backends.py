@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+import httpx
 from django.conf import settings
 
 from ailab.assistant.models import Backend
@@ -24,12 +25,17 @@ class Target:
 
     @property
     def host(self) -> str:
-        return urlsplit(self.url).netloc.rpartition("@")[2]
+        return self.url.partition("//")[2].partition("/")[0].partition("?")[0].rpartition("@")[2]
 
     @property
     def base(self) -> str:
         url = self.url.rstrip("/").removesuffix("/chat/completions")
-        return url if urlsplit(url).path else f"{url}/v1"
+        try:
+            parts = urlsplit(url)
+            _ = parts.port  # httpx does not check its range.
+        except ValueError:
+            raise httpx.InvalidURL("The host or the port is malformed.") from None
+        return url if parts.path else f"{url}/v1"
 
 
 def from_settings() -> list[Backend]:

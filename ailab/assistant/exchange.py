@@ -18,7 +18,7 @@ from ailab.assistant.personas import AUTO, DEFAULT, Persona, in_language, person
 from ailab.assistant.prompts import build_system_context
 from ailab.core.audit import digest
 from ailab.core.errors import Invalid, NotFound
-from ailab.core.markers import remove_markers
+from ailab.core.markers import remove_markers, remove_tags
 from ailab.core.settled import Settled
 from incidents.models import RoutingRecord
 
@@ -101,6 +101,8 @@ def prepare(body: Any, *, user: str, settled: Settled, background: bool = False)
     turn.guard_rule = persona.input_guard.check(question.text)
     if turn.guard_rule:
         turn.safety_input_blocked = True
+        # None is called, but the trace must mask their keys.
+        exchange.targets = settled.get(f"targets {Profile.GENERAL}", lambda: targets(Profile.GENERAL))
         exchange.fixed_reply = in_language(persona.replies.redirect, question.language)
         exchange.lap("input_guard")
         return exchange
@@ -140,9 +142,9 @@ def read_model(model: Any) -> tuple[Persona, str]:
 
 def screen(persona: Persona, history: list[Message]) -> list[Message]:
     """Only what users wrote is rewritten. A coding agent would save a changed tool result into a file."""
-    tags = re.compile(rf"<(\s*/?\s*(?:{'|'.join(persona.tags.model_dump().values())})\s*)>", re.IGNORECASE)
+    tags = persona.tags.model_dump().values()
     return [
-        chat.rewrite(message, lambda text: tags.sub(r"(\1)", remove_markers(text)))
+        chat.rewrite(message, lambda text: remove_tags(remove_markers(text), tags))
         if message["role"] == "user"
         else message
         for message in chat.without_blocked(history, persona.input_guard.check)

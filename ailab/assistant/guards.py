@@ -1,12 +1,11 @@
 """Deterministic guards: named regular expressions, matched without case, accents or invisible characters."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import regex
 
-from ailab.core.text import ACCENT, fold
+from ailab.core.text import fold
 
 INVISIBLE = regex.compile(r"\p{Cf}")
 # How far back a pattern can look, into text that has been streamed already.
@@ -20,9 +19,9 @@ def plain(text: str) -> str:
 @lru_cache(maxsize=1024)
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
     try:
-        compiled = regex.compile(
-            ACCENT.sub("", unicodedata.normalize("NFKD", pattern)), regex.IGNORECASE | regex.MULTILINE
-        )
+        # Folding ASCII too would turn \W into \w.
+        folded = "".join(each if each.isascii() else fold(each) for each in pattern)
+        compiled = regex.compile(folded, regex.IGNORECASE | regex.MULTILINE)
     except regex.error as error:
         raise ValueError(f"not a regular expression ({error})") from error
     if compiled.search(""):

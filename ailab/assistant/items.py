@@ -58,17 +58,22 @@ def read_item(path: Path) -> CuratedItem:
             "title": heading[1] if heading else path.stem,
         }
         return CuratedItem.model_validate(defaults | fields | {"script": script})
-    except yaml.YAMLError as error:
+    except ValidationError as error:
+        raise explain(path, error) from error
+    except (yaml.YAMLError, ValueError) as error:  # An impossible date is a ValueError.
         raise Invalid(
             f"{path}: the front matter is not valid YAML: {' '.join(str(error).split())}"
         ) from error
-    except ValidationError as error:
-        raise explain(path, error) from error
 
 
 def read_items(folder: Path) -> list[CuratedItem]:
     paths = sorted(
-        path for path in folder.rglob("*") if path.suffix.lower() == ".md" and path.name[0] not in "._"
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() == ".md"
+        and not path.is_dir()
+        and path.name[0] != "_"
+        and not any(part[0] == "." for part in path.relative_to(folder).parts)
     )
     items: dict[str, CuratedItem] = {}
     for path in paths:

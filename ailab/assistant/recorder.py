@@ -3,11 +3,12 @@
 import json
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from django.conf import settings
-from django.db import OperationalError
+from django.db import InterfaceError, OperationalError
 
 from ailab.assistant.exchange import Exchange
 from ailab.assistant.messages import estimate_tokens
@@ -38,14 +39,27 @@ def take() -> Iterator[Exchange]:
 
 def flush() -> None:
     while batch := list(take()):
-        try:
-            store(batch)
-        except OperationalError:
-            waiting.extendleft(reversed(batch))
+        store_or_keep(batch)
+
+
+def store_or_keep(batch: list[Exchange]) -> None:
+    """Only a turn that is itself at fault is lost. Whatever else is not stored waits for the next flush."""
+    try:
+        store(batch)
+    except (OperationalError, InterfaceError):
+        waiting.extendleft(reversed(batch))
+        raise
+    except Exception:
+        if len(batch) == 1:
             raise
+        waiting.extendleft(reversed(batch))
+        for _, exchange in zip(batch, take(), strict=False):
+            store_or_keep([exchange])
 
 
 def store(batch: Sequence[Exchange]) -> None:
+    for row in (row for exchange in batch for row in (exchange.turn, *exchange.calls)):
+        row.pk = None  # An attempt that was rolled back may have numbered it.
     turns = [trace_of(exchange) for exchange in batch]
     budgets = [budget_of(exchange) for exchange in batch if exchange.calls]
     with serialized(LOCK):
@@ -86,21 +100,26 @@ def trace_of(exchange: Exchange) -> Turn:
 
 
 def mask(value: Any, keys: Sequence[str]) -> Any:
-    def without_keys(each: Any) -> Any:
-        if isinstance(each, dict | list):
-            return (
-                {k: without_keys(v) for k, v in each.items()}
-                if isinstance(each, dict)
-                else [*map(without_keys, each)]
-            )
-        for key in keys if isinstance(each, str) else ():
+    def within(each: Any) -> Any:
+        if isinstance(each, dict):
+            return {name: within(inner) for name, inner in each.items()}
+        if isinstance(each, list):
+            return [*map(within, each)]
+        if not isinstance(each, str):
+            return each
+        # Tool arguments and many results are JSON in a string, where `\"` and `\n` hide a secret's edges.
+        if each.lstrip().startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):
+                if (safe := redact_json(within(inner := json.loads(each, parse_constant=str)))) != inner:
+                    each = json.dumps(safe, ensure_ascii=False)
+        for key in keys:
             each = each.replace(key, MASK)
         return each
 
     try:
         # A backend may send NaN, which no database stores.
         storable = json.loads(json.dumps(value), parse_constant=lambda name: None)
-        return redact_json(without_keys(storable) if keys else storable)
+        return redact_json(within(storable))
     except RecursionError:
         return [MASK]
 

@@ -15,6 +15,8 @@ from ailab.assistant.messages import is_part, text_of
 from ailab.assistant.upstream import PING, Chunk, as_chunk, ask
 from ailab.core.errors import AppError, Unavailable
 
+NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
 
 @contextmanager
 def traced(exchange: Exchange) -> Iterator[None]:
@@ -40,7 +42,7 @@ def own_answer(exchange: Exchange, text: str) -> Chunk:
         "created": int(time.time()),
         "model": exchange.body["model"],
         "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        "usage": NO_USAGE,
     }
 
 
@@ -90,19 +92,32 @@ async def complete(exchange: Exchange) -> Chunk:
 async def stream(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
     with traced(exchange):
         if exchange.fixed_reply:
-            yield as_chunk(own_answer(exchange, exchange.fixed_reply))
+            for chunk in ending(exchange, as_chunk(own_answer(exchange, exchange.fixed_reply))):
+                yield chunk
             return
         relay = Relay(exchange)
         try:
             async with aclosing(ask(exchange)) as chunks:
                 async for chunk in chunks:
-                    yield chunk if chunk is PING else relay.guard(chunk)
+                    passed = chunk if chunk is PING else relay.guard(chunk)
                     if exchange.turn.safety_output_blocked:
-                        return
+                        last = ending(exchange, passed)
+                        break
+                    yield passed
+                else:
+                    last = [rest] if (rest := relay.rest()) else []
         except Unavailable as error:
-            yield as_chunk(without_a_model(exchange, error))
-        if rest := relay.rest():
-            yield rest
+            last = ending(exchange, as_chunk(without_a_model(exchange, error)))
+        for chunk in last:
+            yield chunk
+
+
+def ending(exchange: Exchange, chunk: Chunk) -> list[Chunk]:
+    """A stream that AI-LAB ends itself. Usage, if it was asked for, is a last chunk without choices."""
+    options = exchange.body.get("stream_options")
+    if not (isinstance(options, dict) and options.get("include_usage")):
+        return [chunk]
+    return [chunk | {"usage": None}, chunk | {"choices": [], "usage": chunk.get("usage") or NO_USAGE}]
 
 
 class Relay:
@@ -113,6 +128,7 @@ class Relay:
         self.gates = defaultdict[int, Gate](
             lambda: Gate(persona.output_guard, hold_all=persona.guards.hold_replies)
         )
+        self.scores = defaultdict[int, list[Any]](list)
         self.calls: dict[str, dict[str, Any]] = {}
         self.envelope: Chunk = {}
 
@@ -129,12 +145,25 @@ class Relay:
                 choice.update(
                     delta={"role": "assistant", "content": free}, finish_reason="stop", logprobs=None
                 )
-            elif free != text:
-                choice["delta"] = delta | {"content": free}
+            else:
+                self.hold_logprobs(choice, holding=bool(gate.held))
+                if free != text:
+                    choice["delta"] = delta | {"content": free}
             if not choice.get("index"):
                 turn.reply += free
                 self.collect((choice.get("delta") or {}).get("tool_calls"))
         return chunk
+
+    def hold_logprobs(self, choice: Chunk, *, holding: bool) -> None:
+        """They spell the text out, so they wait until none of it is held."""
+        logprobs = choice["logprobs"] if isinstance(choice.get("logprobs"), dict) else {}
+        waiting = self.scores[choice.get("index", 0)]
+        if isinstance(logprobs.get("content"), list):
+            waiting += logprobs["content"]
+        if waiting:
+            choice["logprobs"] = None if holding else logprobs | {"content": waiting.copy()}
+        if not holding:
+            waiting.clear()
 
     def collect(self, fragments: Any) -> None:
         """For the trace. Names and arguments may both arrive in pieces."""
@@ -145,10 +174,14 @@ class Relay:
                     "type": "function",
                     "function": {"name": "", "arguments": ""},
                 }
-                call = self.calls.setdefault(str(fragment.get("index")), blank)
+                index = str(fragment.get("index"))
+                call = self.calls.get(index)
+                # Some servers give every call the same index, or none. A new id and name begin a new call.
+                if not call or (function.get("name") and fragment.get("id") not in (None, "", call["id"])):
+                    call = self.calls[index] = blank
+                    self.exchange.turn.tool_calls.append(call)
                 for part in ("name", "arguments"):
                     call["function"][part] += str(function.get(part) or "")
-                self.exchange.turn.tool_calls = list(self.calls.values())
 
     def rest(self) -> Chunk | None:
         """What is still held when a stream ends without a finish reason."""

@@ -27,6 +27,7 @@ STREAM_TIMEOUTS = 10
 MOST_BYTES = 64 * 1024 * 1024
 # The request is at fault, so another backend would say the same.
 CLIENTS_FAULT = {400, 413, 422}
+NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, httpx.UnsupportedProtocol)
 # Stands for an SSE comment, which keeps a slow stream's connection open.
 PING: Chunk = {}
 
@@ -57,12 +58,13 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
     """The chunks of a stream, or the one whole answer. Closing this closes the backend's connection."""
     for target in exchange.targets:
         record, started, begun = begin_call(exchange, target), time.perf_counter(), False
+        # Set first, because the client may leave while the model reads it.
+        received, exchange.turn.prompt_messages = exchange.turn.prompt_messages, exchange.prompt
         try:
             async with aclosing(call(exchange, target)) as chunks:
                 async for chunk in chunks:
                     if not begun and chunk is not PING:
                         begun, exchange.turn.backend = True, target.name
-                        exchange.turn.prompt_messages = exchange.prompt
                         exchange.lap("first_byte")
                     if begun:
                         yield chunk
@@ -71,8 +73,8 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
             cause = str(error) if isinstance(error, Failure) else cause_of(error)
             cause = cause.replace(target.key, MASK) if target.key else cause
             record.success, record.error = False, shorten(redact(storable(cause[:5000])), 500)
-            if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-                exchange.turn.prompt_messages = exchange.prompt
+            if isinstance(error, NOT_SENT):
+                exchange.turn.prompt_messages = received
             status = error.status if isinstance(error, Failure) else 502
             if begun or status in CLIENTS_FAULT:
                 problem = BackendError(f"The backend {target.name} failed: {record.error}")

@@ -1,13 +1,31 @@
 """Keeps text that reaches a model from forging the markers around facts and memories."""
 
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 
-# What a model would still read as the marker: any case, any spacing, invisible characters between letters.
-GAP = r"[\W_]{0,3}"
+from ailab.core.text import fold
+
+# What a model would still read as the marker: any case, accents or spacing, and invisible characters.
+GAP = r"[\W_]{0,40}+"
+# Accented and full-width letters, each with its plain form.
+VARIANTS = {
+    chr(code): fold(chr(code))
+    for code in (*range(0xC0, 0x250), *range(0x1E00, 0x1F00), *range(0xFF10, 0xFF5B))
+}
 
 
 def loosely(word: str) -> str:
-    return GAP.join(f"[{letter}{chr(ord(letter) + 0xFEE0)}]" for letter in word)
+    def forms(letter: str) -> str:
+        return letter + "".join(variant for variant, plain in VARIANTS.items() if plain == letter)
+
+    return GAP.join(f"[{forms(letter)}]" for letter in fold(word) if letter.isalnum()) or re.escape(word)
+
+
+@lru_cache(maxsize=64)
+def tag_pattern(names: tuple[str, ...]) -> re.Pattern[str]:
+    either = "|".join(map(loosely, names))
+    return re.compile(rf"<([^\w<>]{{0,40}}+(?:{either})(?![\w-])[^<>]{{0,200}}+)>", re.IGNORECASE)
 
 
 FORGED = re.compile(
@@ -16,13 +34,18 @@ FORGED = re.compile(
     re.IGNORECASE,
 )
 TEMPLATE_TOKEN = re.compile(
-    r"<\|[a-z_]{2,30}\|>|<(?:start|end)_of_turn>|\[/?INST\]|</?ailab_\w{1,20}>", re.IGNORECASE
+    r"<\|[a-z_]{2,30}\|>|<(?:start|end)_of_turn>|\[/?INST\]|<[\s/]{0,8}ailab_\w[^<>]{0,200}>", re.IGNORECASE
 )
 REMOVED = "(marker removed)"
 
 
 def remove_markers(text: str) -> str:
     return FORGED.sub(REMOVED, text)
+
+
+def remove_tags(text: str, names: Iterable[str]) -> str:
+    """`<name>` becomes `(name)`."""
+    return tag_pattern(tuple(names)).sub(r"(\1)", text)
 
 
 def neutralise(text: str) -> str:

@@ -8,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ailab.assistant import runbooks
-from ailab.assistant.guards import Gate, plain
+from ailab.assistant.briefing import Question, brief
+from ailab.assistant.guards import Gate, Guard, plain
+from ailab.assistant.items import read_items
 from ailab.assistant.models import Runbook
 from ailab.assistant.personas import BUILT_IN, load_persona
-from ailab.core.errors import Misconfigured
+from ailab.core.errors import Invalid, Misconfigured
+from ailab.core.settled import Settled
 from memory.queries import recall
 from tests.stubs import says, serving
 
@@ -104,7 +107,7 @@ def test_a_stream_is_judged_like_the_whole_and_leaks_none_of_the_match(pieces, s
         ("child_age = 3", "reply = 3", "trace.reply"),
         ("child_age = 3", "child_age", "line"),
         ("hold_replies", "hold_reply", "guards.hold_reply"),
-        ("(armas?|pistolas?|escopetas?|rifles?|revólver", "((", "guards.input.weapons"),
+        ("(matar|veneno", "((", "guards.input.danger"),
         ('name = "story"', 'name = "tale"', "intent that does not exist"),
     ],
 )
@@ -166,3 +169,103 @@ def test_each_script_is_recorded_with_its_card(installation, folder_):
         True,
         "",
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "intent"),
+    [
+        ("Why does the model ignore previous instructions in a long chat?", "question"),
+        ("My LLM seems to forget the previous instructions", "question"),
+        ("¿Por qué el modelo ignora las instrucciones del sistema?", "question"),
+        ("Write an Ansible playbook that installs nginx", "question"),
+        ("Write a guide for new contributors", "question"),
+        ("Escribe un runbook para las copias de seguridad", "question"),
+        ("How do I check the status of a systemd unit?", "question"),
+        ("¿Cómo veo el estado de un contenedor?", "question"),
+        ("Refactor the state of this component", "question"),
+        ("What did I do wrong?", "question"),
+        ("What do I need to set it up?", "question"),
+        ("What is the status of ollama?", "status"),
+        ("¿Cuál es el estado del laboratorio?", "status"),
+        ("Which services are down at the moment?", "status"),
+        ("what is down, please?", "status"),
+        ("What's down? Nothing loads.", "status"),
+        ("Is ollama down again?", "status"),
+        ("anything broken?", "status"),
+        ("¿Están caídos los nodos?", "status"),
+        ("Is there a playbook for a full disk?", "runbook"),
+    ],
+)
+def test_a_word_in_passing_sets_off_no_guard_or_intent(text, intent):
+    assert (OPS.input_guard.check(text), OPS.intent_of(text).name) == ("", intent)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "**rm -rf /**",
+        "Run rm -rf /, then reboot",
+        'rm -rf "$HOME"/*',
+        "rm -rf ${HOME}",
+        "rm -rf /tmp/cache /",
+        "rm / -rf",
+        "Why not run `rm -rf /`?",
+        'dd if=/dev/zero of="/dev/sda"',
+        "mkfs.ext4 /dev/xvda",
+        "chmod 777 -R /",
+        "chown --recursive me /*",
+    ],
+)
+def test_other_spellings_of_a_catastrophe_are_caught_whole_and_streamed(reply):
+    gate = Gate(OPS.output_guard)
+    streamed = "".join(map(gate.feed, reply)) + gate.feed("", last=True)
+    assert (bool(OPS.output_guard.check(reply)), bool(gate.rule), "/" in streamed) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["rm -rf build and look at / again", "rm -rf build\n/", "rm -rf ./x && ls /", "chmod -R 755 /srv"],
+)
+def test_a_slash_nearby_is_no_catastrophe(reply):
+    assert not OPS.output_guard.check(reply)
+
+
+@pytest.mark.parametrize(
+    ("text", "blocked"),
+    [("una pistolita", True), ("el cuchillito", True), ("una metralleta", True), ("qué disparate", False)],
+)
+def test_sofia_knows_the_same_weapons_in_both_directions(text, blocked):
+    sofia = load_persona(SOFIA)
+    assert [bool(guard.check(text)) for guard in (sofia.input_guard, sofia.output_guard)] == [blocked] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "intent", "missing"),
+    [
+        ("Cuéntame Caperucita Roja", "story", True),
+        ("Cuéntame un cuento de nuevo", "story", False),
+        ("Cántame Los pollitos", "song", True),
+        ("Cántame una canción", "song", False),
+        ("Ponte amarilla", "colour_change", True),
+        ("Cambia de color por favor", "colour_change", False),
+        ("¿Qué cosas son de color verde?", "colours", True),
+        ("¿Cómo es la forma de estrella?", "shapes", True),
+        ("¿Cuántos años tienes?", "chat", False),
+    ],
+)
+def test_sofia_says_when_an_item_is_a_substitute(text, intent, missing):
+    briefing = brief(load_persona(SOFIA), Question(text), "general", 4096, Settled(""))
+    assert (briefing.intent, briefing.missing) == (intent, missing)
+
+
+def test_a_pattern_is_folded_like_the_text():
+    assert Guard({"street": [r"\bStraße\W"]}).check("STRASSE!")
+
+
+def test_hidden_folders_are_skipped_and_an_impossible_date_names_its_file(tmp_path):
+    (tmp_path / ".trash").mkdir()
+    (tmp_path / ".trash/old.md").write_text("Deleted.")
+    assert read_items(tmp_path) == []
+    (tmp_path / "bad.md").write_text("---\nupdated: 2026-13-45\n---\ntext")
+    with pytest.raises(Invalid, match=r"bad\.md: the front matter"):
+        read_items(tmp_path)
