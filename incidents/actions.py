@@ -15,9 +15,10 @@ from ailab.core.redaction import redact
 from ailab.core.roles import require
 from incidents import episodes
 from incidents.memories import remember_incidents
-from incidents.models import Check, Ending, Event, Incident, Maintenance
+from incidents.models import Check, Ending, Event, Incident
 from incidents.models.episodes import SLOT
 from incidents.reports import Aliases, Report
+from incidents.watchdog.states import State
 
 LOCK = "incidents"
 # Reports in one transaction. An approval may have to wait for it.
@@ -41,12 +42,19 @@ def report(reports: Iterable[Report], *, actor: User | None = None, imported: bo
 
 @serialized(LOCK)
 def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
-    aliases, silenced = Aliases(), set() if imported else Maintenance.silenced_nodes()
-    delivered = Event.objects.filter(fingerprint__in=[each.fingerprint for each in reports])
+    aliases = Aliases()
+    silenced = set() if imported else aliases.silenced(timezone.now())
+    names = [name for each in reports for name in (each.fingerprint, each.ended_by) if name]
+    delivered = Event.objects.filter(fingerprint__in=names)
     seen = set(delivered.values_list("fingerprint", flat=True))
     affected = {}
     for each in map(aliases.apply, reports):
-        if each.fingerprint in seen or (each.node in silenced and not each.is_recovery):
+        if each.fingerprint in seen or each.ended_by in seen:
+            continue
+        # A monitor reports an end minutes after it, when the window may be over.
+        if not each.is_recovery and (
+            each.node in silenced or (each.until and each.node in aliases.silenced(each.until))
+        ):
             continue
         seen.add(each.fingerprint or None)
         if incident := apply(each, imported=imported):
@@ -131,8 +139,12 @@ def close_quiet() -> None:
         return
     with serialized(LOCK):
         watched = {check.signal for check in Check.objects.filter(enabled=True).only("pk")}
+        paused = {check.signal: check.pk for check in Check.objects.filter(enabled=False).only("pk")}
         for incident in quiet:
             if all(signal.startswith("check:") and signal not in watched for signal in incident.firing):
                 episodes.close(incident, Ending.QUIET, incident.last_event_at)
                 incident.save()
+                # Only a change of state is reported, so a check that is enabled again must start afresh.
+                ended = [paused[signal] for signal in incident.firing if signal in paused]
+                Check.objects.filter(pk__in=ended).update(state=State.UNKNOWN, history="")
                 remember_incidents([incident])

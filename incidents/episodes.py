@@ -6,7 +6,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from incidents.models import Ending, Incident, Severity
-from incidents.reports import LASTING, OUTAGES, Report
+from incidents.reports import LASTING, OUTAGES, EventType, Report
 
 
 def quiet_period() -> timedelta:
@@ -19,12 +19,15 @@ def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
     after = same.filter(opened_at__gt=moment).last()
     lasts = report.event_type in LASTING and not imported
     is_live = lasts or (not imported and timezone.now() - moment < quiet_period())
-    still_firing = lasts and bool(report.signal)
-    if after and still_firing and (current := same.filter(closed_at=None).first()):
+    superseded = bool(after and report.until and report.until < after.opened_at)
+    still_firing = lasts and bool(report.signal) and not superseded
+    if still_firing and (own := fired_by(report.signal, moment)):
+        incident = own
+    elif after and still_firing and (current := same.filter(closed_at=None).first()):
         incident = current
     elif before and takes(before, moment) and not (before.imported and is_live):
         incident = before
-    elif after and after.opened_at - moment <= quiet_period():
+    elif after and not superseded and after.opened_at - moment <= quiet_period():
         incident = after
     else:
         incident = Incident(node=report.node, service=report.service, opened_at=moment, last_event_at=moment)
@@ -40,6 +43,17 @@ def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
         incident.firing.append(report.signal)
     absorb(incident, report, moment)
     return incident
+
+
+def fired_by(signal: str, moment: datetime) -> Incident | None:
+    """The signal's open incident, even if an alias or a check has been renamed since it fired."""
+    likely = Incident.objects.filter(closed_at=None, opened_at__lte=moment, firing__icontains=signal)
+    return next((each for each in likely if signal in each.firing), None) if signal else None
+
+
+def has_recurred(incident: Incident, signal: str, moment: datetime) -> bool:
+    later = incident.events.filter(timestamp__gt=moment, fingerprint__startswith=f"{signal}:")
+    return bool(signal) and later.exclude(event_type=EventType.RECOVERED).exists()
 
 
 def takes(incident: Incident, moment: datetime) -> bool:
@@ -69,12 +83,11 @@ def weight(severity: str, event_type: str) -> tuple[int, bool]:
 
 def recover(report: Report, moment: datetime) -> Incident | None:
     same = Incident.objects.filter(node=report.node, service=report.service)
-    # A signal's incident is found even if an alias or a check has been renamed since it fired.
-    unclosed = Incident.objects.filter(closed_at=None) if report.signal else []
-    incident = next((each for each in unclosed if report.signal in each.firing), None)
-    incident = incident or same.filter(opened_at__lte=moment).first()
+    incident = fired_by(report.signal, moment) or same.filter(opened_at__lte=moment).first()
     if incident is None or (incident.closed_at and not incident.firing):
         return None
+    if has_recurred(incident, report.signal, moment):
+        return incident
     incident.firing = [
         signal for signal in incident.firing if report.signal and signal not in (report.signal, "")
     ]

@@ -14,6 +14,7 @@ from ailab.core.redaction import redact
 from ailab.core.roles import require
 from incidents.actions import LOCK, report
 from incidents.models import CognitiveRecord, Incident, RoutingRecord, Severity
+from incidents.models.episodes import LONGEST_NAME
 from incidents.reports import LONGEST_MESSAGE, Aliases, EventType, Report
 from memory.actions import remember
 from memory.values import Collection, Item
@@ -35,6 +36,7 @@ def add_routing(
         record.node, record.service = aliases.resolve(
             record.node or record.host, record.service or MODEL_SERVER, *names
         )
+        record.host = redact(record.host)[:LONGEST_NAME]
         record.error = redact(record.error)[:LONGEST_MESSAGE]
     stored = store(RoutingRecord, records, actor)
     remember(Collection.ROUTING, [item(record, describe_routing(record)) for record in stored])
@@ -106,6 +108,7 @@ def routing_events(record: RoutingRecord) -> Iterator[Report]:
         describe_routing(record),
         "routing",
         record.timestamp,
+        names=(record.node,),
     )
     if not record.success:
         yield replace(about, event_type=EventType.ROUTING_ERROR)

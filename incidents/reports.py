@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from ailab.core.redaction import redact
 from ailab.core.text import one_line, shorten, storable
-from incidents.models import Alias, Severity
+from incidents.models import Alias, Maintenance, Severity
 from incidents.models.episodes import LONGEST_NAME
 
 LONGEST_MESSAGE = 4000
@@ -43,8 +43,11 @@ class Report:
     timestamp: datetime | None = None
     # The check or alert that speaks. An incident ends when all its signals have recovered.
     signal: str = ""
-    # Two reports with the same fingerprint are one, delivered twice.
+    # Two reports with the same fingerprint are one, delivered twice. A signal's begin with the signal.
     fingerprint: str = ""
+    # The fingerprint that its recovery will have, and that recovery's time if it is known already.
+    ended_by: str = ""
+    until: datetime | None = None
     # What else an alias may know it by, the most specific first.
     names: tuple[str, ...] = ()
 
@@ -63,8 +66,16 @@ class Aliases:
 
     def resolve(self, node: str, service: str, *names: str) -> tuple[str, str]:
         found = [self.known[name] for name in map(tidy, (*names, service, node)) if name in self.known]
-        node = next((alias.node for alias in found if alias.node), node)
+        # Without other names, the service is a monitor's name. With them, it may run on many nodes.
+        placing = map(tidy, (*names, node) if names and node else (*names, service, node))
+        placed = (self.known[name].node for name in placing if name in self.known)
+        node = next(filter(None, placed), node)
         return tidy(node), tidy(next((alias.service for alias in found if alias.service), service))
+
+    def silenced(self, moment: datetime) -> set[str]:
+        """The nodes that are in maintenance at that moment, under their true names."""
+        windows = Maintenance.objects.filter(starts_at__lte=moment, ends_at__gt=moment)
+        return {self.resolve(node, "")[0] for node in windows.values_list("node", flat=True)}
 
     def apply(self, report: Report) -> Report:
         """The report under its true names, and safe to store."""

@@ -19,7 +19,8 @@ SEVERITIES = {
     **dict.fromkeys(["info", "informational", "notice", "low"], Severity.INFO),
 }
 SOUNDS_DOWN = re.compile(
-    r"down|unreachable|offline|dead|probe.?failed|not.?responding|ca[ií]d[oa]", re.IGNORECASE
+    # The word must end there: DownloadStuck and Deadlocks are no outages.
+    r"(?i:(?<!slow)down|dead)(?![a-z])|(?i:unreachable|offline|probe.?failed|not.?responding|ca[ií]d[oa])"
 )
 KUMA_DOWN, KUMA_UP = "0", "1"
 
@@ -53,6 +54,10 @@ def identify(*parts: object) -> str:
     return digest(ascii(parts))
 
 
+def fingerprint(signal: str, *parts: object) -> str:
+    return f"{signal}:{identify(*parts)[:32]}"
+
+
 def read_alert(alert: Any, source: str) -> list[Report]:
     """A resolved alert also yields its start, which is a redelivery unless that never arrived."""
     if not isinstance(alert, Mapping):
@@ -68,6 +73,9 @@ def read_alert(alert: Any, source: str) -> list[Report]:
     instance, started = labels.get("instance", ""), moment(alert.get("startsAt"))
     # Without a start, a recurrence could never be told from a redelivery.
     episode = (signal, started or timezone.now())
+    until = moment(alert.get("endsAt")) if started and status == "resolved" else None
+    if started and until:
+        until = max(started, until)
     firing = Report(
         EventType.SERVICE_DOWN if SOUNDS_DOWN.search(name) else EventType.DEGRADED,
         SEVERITIES.get(level, Severity.WARNING),
@@ -77,7 +85,9 @@ def read_alert(alert: Any, source: str) -> list[Report]:
         source=source,
         timestamp=started,
         signal=signal,
-        fingerprint=identify(*episode),
+        fingerprint=fingerprint(*episode),
+        ended_by=fingerprint(*episode, "resolved"),
+        until=until,
         names=(name, instance, host_of(instance)),
     )
     if status == "firing":
@@ -87,8 +97,9 @@ def read_alert(alert: Any, source: str) -> list[Report]:
         event_type=EventType.RECOVERED,
         severity=Severity.INFO,
         message=f"{name} is resolved",
-        timestamp=moment(alert.get("endsAt")),
-        fingerprint=identify(*episode, "resolved"),
+        timestamp=until,
+        fingerprint=firing.ended_by,
+        ended_by="",
     )
     return [firing, ended] if started else [ended]
 
@@ -124,6 +135,6 @@ def read_kuma(body: Mapping[str, Any]) -> list[Report]:
             source="uptime-kuma",
             timestamp=moment(beat.get("time")),
             signal=signal,
-            fingerprint=identify(signal, status, beat.get("time") or timezone.now()),
+            fingerprint=fingerprint(signal, status, beat.get("time") or timezone.now()),
         )
     ]

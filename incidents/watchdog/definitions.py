@@ -1,5 +1,6 @@
 """Checks and aliases from a TOML file."""
 
+import math
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -54,6 +55,10 @@ def fill(row: Model, values: Mapping[str, Any]) -> None:
     for name, field in fields.items():
         if not isinstance(value := values.get(name, field.get_default()), str | int | float | None):
             raise ValidationError({name: "Must be text, a number, true or false."})
+        if (isinstance(value, float) and not math.isfinite(value)) or (
+            value == "" and name in values and not field.empty_strings_allowed and name != "depends_on"
+        ):
+            raise ValidationError({name: f"Cannot be {value!r}."})
         setattr(row, name, None if name == "depends_on" else value)
     row.clean_fields()
     row.full_clean()

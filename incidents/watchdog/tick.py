@@ -16,8 +16,8 @@ from ailab.core.models import Lease
 from ailab.core.redaction import redact
 from ailab.core.text import storable
 from incidents.actions import LOCK, report
-from incidents.models import Check, Maintenance, Severity, Tick
-from incidents.reports import EventType, Report, tidy
+from incidents.models import Check, Severity, Tick
+from incidents.reports import Aliases, EventType, Report
 from incidents.watchdog.probes import AT_ONCE, Outcome, probe_all
 from incidents.watchdog.states import Result, State, advance
 
@@ -34,7 +34,7 @@ STATE_FIELDS = ["state", "history", "detail", "muted", "checked_at"]
 
 def tick(node: str = "local") -> bool:
     """Probe what is due. Returns false, having done nothing, while another tick is at work."""
-    if due := [check for check in Check.objects.filter(enabled=True, runs_on=node) if is_due(check)]:
+    if due := due_on(node, Check.objects.filter(enabled=True).in_bulk()):
         lease, holder = f"tick:{node}", secrets.token_hex(8)
         longest = max(Check.objects.values_list("timeout", flat=True)) * (1 + len(due) // AT_ONCE)
         if not take_lease(lease, holder, timedelta(seconds=longest + 10)):
@@ -56,6 +56,15 @@ def is_due(check: Check) -> bool:
     return check.checked_at is None or not timedelta() <= timezone.now() - check.checked_at < wait
 
 
+def due_on(node: str, checks: Mapping[int, Check]) -> list[Check]:
+    """A check that others depend on is as frequent as they are, because its failure hides theirs."""
+    own = [check for check in checks.values() if check.runs_on == node]
+    for check in own:
+        for ancestor in ancestors(check, checks):
+            ancestor.interval = min(ancestor.interval, check.interval)  # Never saved.
+    return [check for check in own if is_due(check)]
+
+
 def ancestors(check: Check, checks: Mapping[int, Check]) -> Iterator[Check]:
     seen = {check.pk}
     while (parent := checks.get(check.depends_on_id or 0)) and parent.pk not in seen:
@@ -66,13 +75,15 @@ def ancestors(check: Check, checks: Mapping[int, Check]) -> Iterator[Check]:
 
 def probe_due(node: str) -> None:
     started, checks = timezone.now(), Check.objects.filter(enabled=True).in_bulk()
-    due = [check for check in checks.values() if check.runs_on == node and is_due(check)]
+    due = due_on(node, checks)
     # What they depend on is probed with them, even if it is not due, to know whose fault a failure is.
     probed = list(
         {each for check in due for each in (check, *ancestors(check, checks)) if each.runs_on == node}
     )
     outcomes = dict(zip(probed, probe_all(probed), strict=True))
-    silenced = Maintenance.silenced_nodes()
+    aliases = Aliases()
+    nodes = aliases.silenced(timezone.now())
+    silenced = {check for check in due if aliases.resolve(check.node, check.service, check.node)[0] in nodes}
     with serialized(LOCK):
         reports = [
             each
@@ -85,9 +96,9 @@ def probe_due(node: str) -> None:
 
 
 def excuse(
-    check: Check, checks: Mapping[int, Check], outcomes: Mapping[Check, Outcome], silenced: set[str]
+    check: Check, checks: Mapping[int, Check], outcomes: Mapping[Check, Outcome], silenced: set[Check]
 ) -> str:
-    if tidy(check.node) in silenced:
+    if check in silenced:
         return "in maintenance"
     for ancestor in ancestors(check, checks):
         if ancestor.state == State.DOWN or (
@@ -111,7 +122,13 @@ def judge(check: Check, outcome: Outcome, moment: datetime, excuse: str) -> Repo
         return None
     detail = "Flapping: it keeps failing and recovering" if state is State.FLAPPING else check.detail
     return Report(
-        *EVENTS[state], check.node, check.service, f"{check}: {detail}", "watchdog", signal=check.signal
+        *EVENTS[state],
+        check.node,
+        check.service,
+        f"{check}: {detail}",
+        "watchdog",
+        signal=check.signal,
+        names=(check.node,),
     )
 
 
@@ -120,5 +137,5 @@ def ping_heartbeat() -> None:
         try:
             with httpx.stream("GET", url, timeout=4, verify=tls_context()) as answer:
                 answer.raise_for_status()
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
             logger.warning("AILAB_HEARTBEAT_URL was not pinged: %s", cause_of(error))

@@ -6,7 +6,7 @@ from django.utils import timezone
 from governance import actions as commands
 from governance import memories
 from incidents.actions import close_quiet, report
-from incidents.models import Alias, Event, Incident, Maintenance
+from incidents.models import Alias, Event, Incident, Maintenance, RoutingRecord
 from incidents.reports import Report
 from memory.models import Memory
 from memory.queries import recall
@@ -173,3 +173,15 @@ def test_the_next_outage_recalls_what_fixed_the_last(api, engine, ada, executing
     engine.catch_up()
     block = recall(question).block
     assert (NOTE in block, "`free -m` (executed)" in block, "3 times" in block) == (True, True, True)
+
+
+def test_a_signal_stays_with_its_incident_when_it_is_renamed(db):
+    tell("degraded", 9, signal="check:1")
+    tell("service_down", 8, service="llm", signal="check:1")
+    tell("recovered", 7, service="llm", signal="check:1")
+    assert list(Incident.objects.values_list("ending", "count")) == [("recovered", 3)]
+
+
+def test_a_routing_record_keeps_no_password(api, monitor):
+    api(monitor).post("/api/history/routing", {"success": True, "host": "http://me:hunter2@gpu-b:11434"})
+    assert "hunter2" not in str(RoutingRecord.objects.values().get())

@@ -10,7 +10,7 @@ from django.db import connection
 from django.utils import timezone
 
 from incidents import tasks
-from incidents.models import Check, Event, Incident, Maintenance, Tick
+from incidents.models import Alias, Check, Event, Incident, Maintenance, Tick
 from incidents.watchdog.probes import probe_all
 from incidents.watchdog.states import Result, State, advance
 from incidents.watchdog.tick import tick
@@ -186,6 +186,8 @@ def test_applying_a_file_twice_changes_nothing_and_keeps_state(db, capsys):
         ("interval = 0", "interval"),
         ("interval = 'soon'", "interval"),
         ("timeout = nan", "timeout"),
+        ("interval = inf", "interval"),
+        ("status = ''", "status"),
         ("contains = [1]", "contains"),
         ("depends_on = 'b'", "no check called b"),
         ("depends_on = 'a'", "circle"),
@@ -199,3 +201,32 @@ def test_a_bad_file_names_the_cause_and_applies_nothing(db, tmp_path, extra, hin
     with pytest.raises(CommandError, match=hint):
         call_command("checks", "apply", path)
     assert not Check.objects.exists()
+
+
+def test_a_failure_outlasts_maintenance_under_an_alias_too(db):
+    Alias.objects.create(name="nas", node="storage")
+    add("web", free_port(), failures=1)
+    window = Maintenance.objects.create(node="storage", ends_at=timezone.now() + timedelta(hours=1))
+    tick()
+    assert not Incident.objects.exists()
+    window.delete()
+    tick()
+    assert Incident.objects.get().node == "storage"
+
+
+def test_a_dependency_with_a_long_interval_does_not_hide_an_outage(db):
+    add("web", free_port(), depends_on=add("host", free_port(), interval=3600))
+    for _ in range(3):
+        tick()
+    assert [str(incident) for incident in Incident.objects.all()] == ["host · nas"]
+
+
+def test_a_check_that_is_enabled_again_reports_that_it_is_still_down(db, configure):
+    add("web", free_port(), failures=1)
+    tick()
+    Check.objects.update(enabled=False)
+    configure(quiet_period=0)
+    tasks.close_quiet()
+    Check.objects.update(enabled=True)
+    tick()
+    assert [each.status for each in Incident.objects.all()] == ["open", "resolved"]

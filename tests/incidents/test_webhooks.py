@@ -3,7 +3,8 @@ import json
 import pytest
 from django.test import Client
 
-from incidents.models import Event, Incident
+from incidents.models import Alias, Event, Incident, Maintenance
+from incidents.webhooks import read_alert
 
 
 def alert(status="firing", starts="2026-05-16T10:00:00.123456789Z", name="OllamaDown", **labels):
@@ -98,3 +99,62 @@ def test_uptime_kuma(api, monitor, settings):
     )
     assert Event.objects.last().event_type == "notice"
     assert [client.post(path, bad).status_code for bad in ([], {}, {"msg": "a", "monitor": 3})] == [400] * 3
+
+
+def at(clock):
+    return f"2026-05-16T{clock}:00Z"
+
+
+@pytest.mark.parametrize("first_was_delivered", [True, False])
+@pytest.mark.parametrize("again", ["10:06", "18:00"])
+def test_a_late_resolution_does_not_end_the_recurrence(deliver, first_was_delivered, again):
+    if first_was_delivered:
+        deliver(alert())
+    deliver(alert(starts=at(again)))
+    deliver(alert("resolved"))
+    current = Incident.objects.get(closed_at=None)
+    if not first_was_delivered:
+        assert (f"{current.opened_at:%H:%M}", Incident.objects.last().ending) == (again, "recovered")
+    deliver(alert("resolved", starts=at(again)) | {"endsAt": at("19:00")})
+    assert not Incident.objects.filter(closed_at=None).exists()
+
+
+@pytest.mark.parametrize("change", [{"endsAt": at("09:00")}, {"startsAt": None}])
+def test_a_resolution_with_odd_times_still_closes(deliver, change):
+    deliver(alert() | change)
+    deliver(alert("resolved") | change)
+    assert Incident.objects.get().ending == "recovered"
+
+
+def test_an_alert_that_ended_in_maintenance_is_silent_though_delivered_later(deliver):
+    Maintenance.objects.create(node="gpu-b", starts_at=at("09:50"), ends_at=at("10:07"))
+    deliver(alert("resolved"))
+    assert not Incident.objects.exists()
+
+
+def test_a_silenced_alert_is_not_opened_by_a_redelivery(deliver):
+    window = Maintenance.objects.create(node="gpu-b", ends_at="2199-01-01T00:00:00Z")
+    deliver(alert("resolved"))
+    window.delete()
+    deliver(alert("resolved"))
+    deliver(alert())
+    assert not Incident.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("event_type", "names"),
+    [
+        ("service_down", ["InstanceDown", "APIDown", "node_down", "ollamadown", "ProbeFailed", "Nodo caído"]),
+        ("degraded", ["DownloadStuck", "PostgresDeadlocks", "DeadlineMissed", "DiskSlowdown"]),
+    ],
+)
+def test_only_an_alert_that_says_down_is_an_outage(event_type, names):
+    assert {read_alert(alert(name=name), "grafana")[0].event_type for name in names} == {event_type}
+
+
+def test_an_alias_for_a_monitors_name_leaves_that_service_on_other_nodes_alone(api, monitor, deliver):
+    Alias.objects.create(name="Ollama", node="tower", service="ollama")
+    api(monitor).post("/api/hooks/uptime-kuma", beat(0, "10:00:00"))
+    deliver(alert(instance="gpu-a:9100"))
+    api(monitor).post("/api/history/routing", {"success": False, "node": "gpu-c", "service": "ollama"})
+    assert {each.node for each in Incident.objects.all()} == {"tower", "gpu-a", "gpu-c"}
