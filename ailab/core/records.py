@@ -16,6 +16,9 @@ from ailab.core.errors import Invalid
 
 LONGEST_RECORD = 8 * 1024 * 1024
 CHUNK = 64 * 1024
+# A boundary between records is shorter than this, so the end of a chunk cannot hide one.
+LOOK_AROUND = 256
+INDENTED = re.compile(r"\{[ \t]*\n")
 BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a\x1e,\[\]]*")
 # Comments, and the fence of a Markdown block.
 COMMENT_MARKS = "#/`"
@@ -79,13 +82,14 @@ class Scanner:
 
     def __init__(self, file: TextIO) -> None:
         self.file = file
-        self.text, self.position, self.line = "", 0, 1
+        self.text, self.position, self.line, self.column = "", 0, 1, 0
+        self.in_array = False
 
     def __iter__(self) -> Iterator[Record | BadRecord]:
         while self.skip_separators():
             line = self.line
             if self.text[self.position] in COMMENT_MARKS:
-                self.skip_record()
+                self.skip_to("\n")
                 continue
             try:
                 value = self.decode()
@@ -104,11 +108,17 @@ class Scanner:
 
     def move_to(self, position: int) -> None:
         self.line += self.text.count("\n", self.position, position)
+        newline = self.text.rfind("\n", self.position, position)
+        self.column = self.column + position - self.position if newline < 0 else position - newline - 1
         self.position = position
 
     def skip_separators(self) -> bool:
         while True:
-            self.move_to(BETWEEN_RECORDS.match(self.text, self.position).end())  # type: ignore[union-attr]
+            between = BETWEEN_RECORDS.match(self.text, self.position)
+            assert between
+            if (opened := between[0].rfind("[")) != (closed := between[0].rfind("]")):
+                self.in_array = opened > closed
+            self.move_to(between.end())
             if self.position < len(self.text):
                 return True
             if not self.read_more():
@@ -130,19 +140,18 @@ class Scanner:
                 return value
 
     def skip_record(self) -> None:
-        """Move to the next line, or past an indented object to the next one that opens as far left."""
-        while (end := self.text.find("\n", self.position)) < 0:
-            self.move_to(len(self.text))
-            if not self.read_more():
-                return
-        indented = self.text[self.position : end].strip() == "{"
-        if not indented:
-            self.move_to(end)
-            return
-        column = self.position - self.text.rfind("\n", 0, self.position) - 1
-        opening = re.compile(rf"\n[ \t]{{0,{column}}}(?=\{{)")
-        while not (found := opening.search(self.text, self.position)):
-            self.move_to(max(self.position, len(self.text) - column - 2))
+        """Move to the next line or array element, or past an indented object to one that opens as far left."""
+        if len(self.text) - self.position < LOOK_AROUND:
+            self.read_more()
+        if INDENTED.match(self.text, self.position):
+            self.skip_to(rf"\n[ \t]{{0,{self.column}}}(?:\}} ?, ?)?(?=\{{)")
+        else:
+            self.skip_to(r"\n|\} ?, ?(?=\{)" if self.in_array else "\n")
+
+    def skip_to(self, pattern: str) -> None:
+        boundary = re.compile(pattern)
+        while not (found := boundary.search(self.text, self.position)):
+            self.move_to(max(self.position, len(self.text) - LOOK_AROUND))
             if not self.read_more():
                 self.move_to(len(self.text))
                 return

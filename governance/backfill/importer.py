@@ -57,9 +57,10 @@ class FileImport:
     def run(self) -> Iterator[int]:
         """Yields the number of records in each finished batch."""
         lines = self.fingerprinted(self.valid_lines())
-        while batch := dict(islice(lines, BATCH)):
+        while batch := list(islice(lines, BATCH)):
             with giving_way():
-                self.store(batch)
+                self.store(distinct := dict(batch))
+            self.tally["known"] += len(batch) - len(distinct)
             yield len(batch)
 
     def bad(self, line: int, cause: str) -> None:

@@ -102,6 +102,10 @@ def store_proposals(lines: Lines) -> None:
     for line in lines:
         if Proposal.objects.filter(pk=line["id"], imported=False).exists():
             continue
+        if line["status"] in (*WAITING, Status.RUNNING) and (
+            Proposal.objects.filter(pk=line["id"]).exclude(status=Status.EXPIRED).exists()
+        ):
+            continue  # From an older copy of the file, such as a rotated one.
         status = Status.EXPIRED if line["status"] in WAITING else Status(line["status"])
         fields = {
             name: line[name]

@@ -127,3 +127,34 @@ def test_records_do_not_depend_on_where_a_chunk_ends(tmp_path, monkeypatch, obje
     )
     (tmp_path / "file").write_text(text)
     assert [record.fields for record in records.read_records(tmp_path / "file")] == objects
+
+
+@pytest.mark.parametrize("chunk", [7, 23, 50, 65536])
+@pytest.mark.parametrize(
+    "save",
+    [
+        json.dumps,
+        lambda rows: json.dumps(rows, indent=2),
+        lambda rows: f"[{', '.join(json.dumps(row, indent=2) for row in rows)}]",
+    ],
+)
+def test_a_bad_element_does_not_lose_the_rest_of_its_array(tmp_path, monkeypatch, save, chunk):
+    monkeypatch.setattr(records, "CHUNK", chunk)
+    rows = [{"n": number, "ok": number != 2} for number in range(5)]
+    (path := tmp_path / "array.json").write_text(save(rows).replace("false", "False"))
+    read = [getattr(each, "fields", None) for each in records.read_records(path)]
+    assert read == [row if row["ok"] else None for row in rows]
+
+
+def test_an_older_copy_does_not_undo_a_proposals_outcome(db, tmp_path):
+    line = {"id": "a", "command": "df", "created_at": 1778920000}
+    (tmp_path / "command_proposals.jsonl").write_text(json.dumps(line | {"status": "executed"}))
+    (tmp_path / "command_proposals.jsonl.1").write_text(json.dumps(line | {"status": "pending"}))
+    call_command("import", tmp_path)
+    assert Proposal.objects.get().status == "executed"
+
+
+def test_every_line_is_in_the_count(db, tmp_path, capsys):
+    (path := tmp_path / "routing_history.jsonl").write_text(f"{JSONL}\n{JSONL}")
+    call_command("import", path)
+    assert capsys.readouterr().out == "routing_history.jsonl: 3 imported, 3 already there, 0 bad\n"
