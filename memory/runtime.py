@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 LOADING = "The embedding model is still loading. The first start downloads it."
 OFF = "Search by meaning is off, because AILAB_EMBEDDER is none."
 RETRY_AFTER = 20
-# An endpoint's model can be swapped at any time.
+# An endpoint's model can be swapped at any time. It is asked only while in use, so that it can unload.
 RECHECK_MODEL_AFTER = 60
 
 
@@ -31,12 +31,13 @@ class Runtime:
         self.embedder: Embedder | None = None
         self.engine: Engine | None = None
         self.problem = LOADING
-        self.leading = False
+        self.leading = self.searched = False
         self.retry_at = self.checked_at = 0.0
 
     def ready(self) -> "Engine":
         if self.problem or self.engine is None:
             raise Unavailable(self.problem)
+        self.searched = True
         return self.engine
 
     def load(self) -> "Engine":
@@ -80,9 +81,10 @@ class Runtime:
         state = IndexState.objects.values_list("generation", "refill_from").first() or ("", 0)
         busy = bool(state[1]) or Gist.objects.filter(pending_since__isnull=False).exists()
         in_doubt = bool(self.problem) or not self.leading or state[0] != engine.generation
-        if in_doubt or not engine.index.exists() or (busy and now - self.checked_at > RECHECK_MODEL_AFTER):
+        recheck = (busy or self.searched) and now - self.checked_at > RECHECK_MODEL_AFTER
+        if in_doubt or recheck or not engine.index.exists():
             engine.lead()
-            self.checked_at = now
+            self.checked_at, self.searched = now, False
             return True
         if busy:
             indexer.work(engine, refill_from=state[1])

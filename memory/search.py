@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from django.db import connection
 
+from ailab.core.errors import Unavailable
 from ailab.core.text import fold
 from memory import scoring
 from memory.actions import has_expired, tag
@@ -28,7 +29,7 @@ class Query:
         terms = [*self.words, *(NODE + token for token in self.tokens), DOCUMENTS, LENGTH, NOTED]
         self.ids = {name: {term: term_id(name, term) for term in terms} for name in collections}
         wanted = [number for ids in self.ids.values() for number in ids.values()]
-        self.counts = dict(rows_by_id("SELECT id, count FROM memory_term WHERE id", wanted))
+        self.counts: dict[int, int] = dict(rows_by_id("SELECT id, count FROM memory_term WHERE id", wanted))
         self.rarities = {
             name: {
                 ids[word]: scoring.rarity(self.holders(name, word), self.holders(name, DOCUMENTS))
@@ -71,7 +72,7 @@ def rows_by_id(select: str, ids: Iterable[int]) -> list[Any]:
     """The ORM takes a millisecond to prepare each hundred ids, and a whole recall has about eight."""
     with connection.cursor() as cursor:
         cursor.execute(f"{select} IN ({','.join(str(int(each)) for each in ids) or 'NULL'})")
-        return cursor.fetchall()
+        return list(cursor.fetchall())
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ def search(
     if not query.rarities:
         return []
     vector = engine.embedder.queries([prose(text)])
+    if vector.shape[1] != engine.calibration.everyday.shape[1]:
+        raise Unavailable("The embedding model has changed, and the memories are about to be indexed again.")
     tags = [tag(name, value) for name, value in filters.items()]
     points = {
         point

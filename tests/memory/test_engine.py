@@ -8,7 +8,7 @@ from ailab.core.config import EmbedderConfig
 from memory.actions import remember
 from memory.models import Gist
 from memory.queries import recall, search, status
-from memory.runtime import runtime
+from memory.runtime import RECHECK_MODEL_AFTER, runtime
 from memory.values import Item
 from tests.stubs import serving
 
@@ -23,7 +23,7 @@ def best(query):
 @pytest.fixture
 def endpoint(embedder, configure, db):
     """The real model behind a socket. Reversing its vectors makes another model of the same dimension."""
-    state = {"reversed": False, "inputs": []}
+    state = {"reversed": False, "dimension": None, "inputs": []}
 
     def embeddings(request):
         if request.headers["Authorization"] != "Bearer sesame":
@@ -31,7 +31,7 @@ def endpoint(embedder, configure, db):
         state["inputs"] += (texts := request.json["input"])
         vectors = embedder.embed([text.partition(": ")[2] for text in texts])
         rows = [
-            {"index": n, "embedding": row[:: -1 if state["reversed"] else 1]}
+            {"index": n, "embedding": row[:: -1 if state["reversed"] else 1][: state["dimension"]]}
             for n, row in enumerate(vectors.tolist())
         ]
         return request.answer(200, {"data": rows[::-1]})
@@ -122,3 +122,13 @@ def test_eval_measures_in_a_scratch_store(installation, embedder, folder):
     assert (
         "needs relevant" in installation.ailab("memory", "eval", folder / "docs", folder / "offtopic").stderr
     )
+
+
+@pytest.mark.parametrize("swap", [{"reversed": True}, {"dimension": 256}])
+def test_a_model_swapped_while_nothing_is_written_is_detected(endpoint, swap):
+    endpoint.update(swap)
+    search("no queda espacio", ["incidents"], 1)
+    runtime.checked_at -= RECHECK_MODEL_AFTER
+    runtime.catch_up()
+    assert (best("no queda espacio"), best("el ventilador no gira")) == (("disk", ""), ("fan", ""))
+    assert sum("search_document: The GPU fan" in text for text in endpoint["inputs"]) == 2
