@@ -16,6 +16,7 @@ COMMANDS = {
     "import": "Import the predecessor's state files",
     "runbooks": "Import or list runbooks",
     "trace": "Export chat traces, or record a scripted conversation",
+    "notify": "Send a test notification",
     "changepassword": "Set a user's password",
 }
 

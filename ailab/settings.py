@@ -21,6 +21,8 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = AILAB.public_url.startswith("https:
 # Cookies ignore ports, so Django's default names would collide with other apps on the same host.
 SESSION_COOKIE_NAME = "ailab_session"
 CSRF_COOKIE_NAME = "ailab_csrf"
+LANGUAGE_COOKIE_NAME = "ailab_language"
+LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
 DATA_UPLOAD_MAX_MEMORY_SIZE = 20 * 1024 * 1024
 
 INSTALLED_APPS = [
@@ -30,6 +32,7 @@ INSTALLED_APPS = [
     "incidents",
     "governance",
     "ailab.assistant",
+    "ailab.console",
     "ailab.core.site.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -49,6 +52,7 @@ MIDDLEWARE = [
     "ailab.core.middleware.content_security_policy",
     "ailab.core.middleware.refuse_nul",
     "django.contrib.sessions.middleware.SessionMiddleware",
+    "ailab.core.middleware.choose_language",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -181,6 +185,7 @@ LOGGING = {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
+        "apprise": {"level": "CRITICAL"},  # Its warnings can quote a URL.
         "celery.worker.state": {"level": "ERROR"},
     },
 }

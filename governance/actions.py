@@ -4,6 +4,7 @@ from dataclasses import asdict
 from datetime import timedelta
 
 from django.conf import settings
+from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.audit import Event, audit, audited, canonical, digest
@@ -13,11 +14,12 @@ from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.text import shorten
-from governance import node
+from governance import node, standing
 from governance.admission import Draft, check, readmit
-from governance.lifecycle import advance, record, refuse, wrong_status
+from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.models import UNFINISHED, WAITING, IdempotencyKey, Proposal, Status
 from governance.policy.parser import MOST_BYTES
+from governance.policy.plan import Plan
 from governance.policy.verdict import Refusal, Verdict
 from governance.queries import pending
 from incidents.queries import incident_by_id
@@ -26,6 +28,10 @@ from modes.queries import guard, read_mode
 from modes.rules import Capability, Mode
 
 MOST_PENDING = 200
+REJECTION_LASTS = timedelta(minutes=10)
+
+# Sent in the transaction, with `proposal`.
+needs_a_person = Signal()
 
 
 def propose(draft: Draft, *, actor: User, key: str = "") -> tuple[Proposal, bool]:
@@ -53,13 +59,38 @@ def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Propos
         incident_by_id(draft.incident)
     own = pending().filter(proposer=actor)
     same = own.filter(incident=draft.incident) if draft.incident else own
-    twin = same.filter(revision__plan_hash=verdict.plan.hash).first() if verdict.plan else None
+    twin = verdict.plan and (
+        same.filter(revision__plan_hash=verdict.plan.hash).first() or just_rejected(verdict.plan, actor)
+    )
     if verdict.allowed and twin is None and own.count() >= MOST_PENDING:
         raise TooMany(f"{actor} has {MOST_PENDING} pending proposals. Cancel some, or wait for decisions.")
-    proposal = twin or store(draft, verdict, actor)
+    proposal = twin or route(store(draft, verdict, actor))
     if key:
         IdempotencyKey.objects.create(user=actor, key=key, request_digest=request_digest, proposal=proposal)
     return proposal, twin is None
+
+
+def just_rejected(plan: Plan, actor: User) -> Proposal | None:
+    recent = Proposal.objects.whole().filter(
+        proposer=actor, status=Status.REJECTED, rejected_at__gt=timezone.now() - REJECTION_LASTS
+    )
+    if rejected := recent.filter(revisions__plan_hash=plan.hash).first():
+        record(Event.COMMAND_REPEATED, rejected, actor=actor)
+    return rejected
+
+
+def route(proposal: Proposal) -> Proposal:
+    """To a person, unless one has approved it in advance."""
+    if proposal.status != Status.PENDING:
+        return proposal
+    if covering := standing.use(proposal):
+        proposal = decide(
+            proposal, covering.granted_by, f"By {covering}", approves=True, standing=covering.pk
+        )
+        dispatch(proposal)
+    else:
+        needs_a_person.send(None, proposal=proposal)
+    return proposal
 
 
 def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
@@ -75,16 +106,7 @@ def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
         expires_at=timezone.now() + timedelta(seconds=settings.AILAB.proposal_ttl) if plan else None,
         decision_reason="" if plan else verdict.reason,
     )
-    proposal.revision = proposal.revisions.create(
-        author=actor.username,
-        command=draft.command,
-        plan_json=plan.to_json() if plan else "",
-        plan_hash=plan.hash if plan else "",
-        assessed_risk=verdict.risk,
-        assessment=verdict.reason,
-        policy_version=verdict.policy_version,
-    )
-    proposal.save(update_fields=["revision"])
+    add_revision(proposal, draft.command, verdict, author=actor)
     risks = {"risk": draft.risk, "assessed_risk": verdict.risk}
     if plan:
         record(
@@ -127,12 +149,29 @@ def approve(
 
 
 @audited()
+def approve_standing(
+    proposal: Proposal,
+    *,
+    actor: User,
+    hours: int,
+    extend: bool = False,
+    plan_hash: str = "",
+    reason: str = "",
+) -> Proposal:
+    """Approve, and allow the same plan from the same proposer for `hours`. Both happen, or neither."""
+    proposal = approve(proposal, actor=actor, plan_hash=plan_hash, reason=reason)
+    if proposal.status == Status.APPROVED:
+        standing.grant(proposal, actor=actor, hours=hours, extend=extend)
+    return proposal
+
+
+@audited()
 def reject(proposal: Proposal, *, actor: User, reason: str = "") -> Proposal:
     require(actor, Permission.DECIDE)
     return decide(proposal, actor, reason, approves=False)
 
 
-def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool) -> Proposal:
+def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool, **details: int) -> Proposal:
     status = Status.APPROVED if approves else Status.REJECTED
     decided = {f"{status}_at": timezone.now(), "decided_by": actor.username, "decision_reason": reason}
     proposal = advance(proposal, Status.PENDING, to=status, **decided)
@@ -145,7 +184,11 @@ def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool) -> P
         reason=reason,
     )
     record(
-        Event.COMMAND_APPROVED if approves else Event.COMMAND_REJECTED, proposal, actor=actor, reason=reason
+        Event.COMMAND_APPROVED if approves else Event.COMMAND_REJECTED,
+        proposal,
+        actor=actor,
+        reason=reason,
+        **details,
     )
     return proposal
 

@@ -1,4 +1,3 @@
-import socket
 from contextlib import suppress
 from typing import Any
 
@@ -21,10 +20,12 @@ from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text import shorten
 from governance import actions, node
+from governance.editing import EditRefused, edit
 from governance.models import RISKS, Proposal, Status
-from governance.queries import wait_for_end
+from governance.queries import earlier_like, host_of, wait_for_end
 from governance.sandbox.confinement import describe
 from governance.serializers import LONGEST_REASON
+from governance.standing import only_reads
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
 
@@ -35,9 +36,12 @@ RESULT_WAIT = 2
 class DecisionForm(forms.Form):
     reason = forms.CharField(required=False, max_length=LONGEST_REASON)
     plan_hash = forms.CharField(required=False)
+    command = forms.CharField(required=False, strip=False)
+    hours = forms.IntegerField(required=False)
+    extend = forms.BooleanField(required=False)
 
     @classmethod
-    def read(cls, request: HttpRequest) -> dict[str, str]:
+    def read(cls, request: HttpRequest) -> dict[str, Any]:
         form = cls(request.POST)
         if not form.is_valid():
             raise Invalid(form.errors.as_text())
@@ -123,7 +127,10 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             "revision": proposal.latest,
             "plan": proposal.latest.plan,
             "run": proposal.result,
-            "host": proposal.result.host if proposal.result else socket.gethostname(),
+            "host": host_of(proposal),
+            "earlier": earlier_like(proposal),
+            "only_reads": only_reads(proposal.latest),
+            "attempted": request.session.pop("attempted", None),
             "confinement": proposal.result.confinement if proposal.result else describe(node.abi()),
             "mode": mode,
             "may_decide": user.may(Permission.DECIDE),
@@ -146,10 +153,24 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
                     wait_for_end(
                         actions.approve(proposal, actor=actor, execute_for=seconds, **asked), RESULT_WAIT
                     )
+                case "standing":
+                    asked = {
+                        "plan_hash": form["plan_hash"],
+                        "reason": form["reason"],
+                        "extend": form["extend"],
+                    }
+                    wait_for_end(
+                        actions.approve_standing(proposal, actor=actor, hours=form["hours"] or 0, **asked),
+                        RESULT_WAIT,
+                    )
+                case "edit":
+                    edit(proposal, actor=actor, command=form["command"].replace("\r\n", "\n"))
                 case "reject":
                     actions.reject(proposal, actor=actor, reason=form["reason"])
                 case "cancel":
                     wait_for_end(actions.cancel(proposal, actor=actor), RESULT_WAIT)
         except AppError as error:
             messages.error(request, str(error))
+            if isinstance(error, EditRefused):
+                request.session["attempted"] = form["command"]
         return redirect(proposal)

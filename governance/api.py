@@ -13,9 +13,10 @@ from ailab.core.rest.errors import error_body
 from ailab.core.rest.fields import Form, Page, page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
-from governance import actions
+from governance import actions, standing
 from governance import serializers as shapes
 from governance.admission import Draft, check
+from governance.editing import edit
 from governance.models import Proposal, Status
 from governance.queries import proposal_for, proposals_for, wait_for_end
 
@@ -66,7 +67,9 @@ class Propose(CommandView):
         proposal, is_new = actions.propose(draft, actor=caller(request), key=key)
         if proposal.status == Status.REFUSED:
             return self.refusal(proposal)
-        answer = self.shown(shapes.Proposed, {"success": True, "proposal": proposal})
+        answer = self.shown(
+            shapes.Proposed, {"success": proposal.status != Status.REJECTED, "proposal": proposal}
+        )
         return Response(answer, status=201 if is_new else 200)
 
 
@@ -78,9 +81,13 @@ class Approve(CommandView):
         """Approve a proposal, and wait for its result. Answers 202 if it has not ended by then."""
         asked, actor = params(request, shapes.ApproveForm), caller(request)
         proposal = proposal_for(actor, asked["id"])
-        proposal = actions.approve(
-            proposal, actor=actor, plan_hash=asked["plan_hash"], reason=asked["reason"]
-        )
+        decision = {"plan_hash": asked["plan_hash"], "reason": asked["reason"]}
+        if hours := asked["standing_hours"]:
+            proposal = actions.approve_standing(
+                proposal, actor=actor, hours=hours, extend=asked["extend_execute"], **decision
+            )
+        else:
+            proposal = actions.approve(proposal, actor=actor, **decision)
         proposal = wait_for_end(proposal, asked["wait"])
         if proposal.status == Status.REFUSED:
             return self.refusal(proposal)
@@ -96,6 +103,40 @@ class Reject(CommandView):
         asked, actor = params(request, shapes.RejectForm), caller(request)
         proposal = actions.reject(proposal_for(actor, asked["id"]), actor=actor, reason=asked["reason"])
         return Response(self.shown(shapes.Decided, proposal))
+
+
+class Edit(CommandView):
+    needs = [Permission.DECIDE]
+
+    @writes(shapes.EditForm, shapes.Decided)
+    def post(self, request: Request) -> Response:
+        """Replace a pending proposal's command. Approving it then takes the new `plan_hash`."""
+        asked, actor = params(request, shapes.EditForm), caller(request)
+        return Response(
+            self.shown(
+                shapes.Decided, edit(proposal_for(actor, asked["id"]), actor=actor, command=asked["command"])
+            )
+        )
+
+
+class Standing(CommandView):
+    needs = [Permission.READ_COMMANDS]
+
+    @reads(None, shapes.StandingList)
+    def get(self, request: Request) -> Response:
+        """The standing approvals that are in force."""
+        approvals = list(standing.in_force())
+        return Response(self.shown(shapes.StandingList, {"total": len(approvals), "approvals": approvals}))
+
+
+class RevokeStanding(CommandView):
+    needs = [Permission.DECIDE]
+
+    @writes(shapes.StandingForm, shapes.StandingSerializer)
+    def post(self, request: Request) -> Response:
+        """End a standing approval."""
+        revoked = standing.revoke(params(request, shapes.StandingForm)["id"], actor=caller(request))
+        return Response(self.shown(shapes.StandingSerializer, revoked))
 
 
 class Cancel(CommandView):

@@ -1,4 +1,4 @@
-"""The two moves that every change to a proposal is made of: claim it, and audit it."""
+"""The moves that every change to a proposal is made of."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from ailab.core.audit import Event, audit
 from ailab.core.errors import Conflict
 from ailab.core.models import User
 from governance.models import Proposal, Status
+from governance.policy.verdict import Verdict
 
 
 def advance(proposal: Proposal, *sources: Status, to: Status, **fields: Any) -> Proposal:
@@ -34,3 +35,18 @@ def refuse(proposal: Proposal, source: Status, *, actor: User | str, reason: str
     proposal = advance(proposal, source, to=Status.REFUSED, decision_reason=reason)
     record(Event.COMMAND_REFUSED, proposal, actor=actor, reason=reason)
     return proposal
+
+
+def add_revision(proposal: Proposal, command: str, verdict: Verdict, *, author: User) -> None:
+    plan = verdict.plan
+    proposal.revision = proposal.revisions.create(
+        number=proposal.revision.number + 1 if proposal.revision else 1,
+        author=author.username,
+        command=command,
+        plan_json=plan.to_json() if plan else "",
+        plan_hash=plan.hash if plan else "",
+        assessed_risk=verdict.risk,
+        assessment=verdict.reason,
+        policy_version=verdict.policy_version,
+    )
+    proposal.save(update_fields=["revision", "original_command"])

@@ -1,6 +1,6 @@
 import uuid
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
@@ -9,6 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from ailab.core.audit import digest
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 
@@ -68,6 +69,8 @@ class Proposal(models.Model):
     decision_reason = models.TextField(blank=True)
     cancelled_by = models.CharField(max_length=200, blank=True)
     incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
+    # What the proposer sent, once an approver has edited it.
+    original_command = models.TextField(blank=True)
     imported = models.BooleanField(default=False)
 
     objects = ProposalQuerySet.as_manager()
@@ -100,6 +103,10 @@ class Proposal(models.Model):
         return Status.EXPIRED if is_overdue else Status(self.status)
 
     @property
+    def edited_by(self) -> str:
+        return self.latest.author if self.latest.number > 1 else ""
+
+    @property
     def is_finished(self) -> bool:
         return self.current_status not in UNFINISHED
 
@@ -115,6 +122,7 @@ class Revision(models.Model):
     number = models.PositiveSmallIntegerField(default=1)
     author = models.CharField(max_length=200)
     command = models.TextField(_("command"))
+    command_digest = models.CharField(max_length=64, blank=True, db_index=True)
     plan_json = models.TextField(blank=True)
     plan_hash = models.CharField(max_length=64, blank=True, db_index=True)
     assessed_risk = models.CharField(_("assessed risk"), max_length=8, choices=RISKS)
@@ -128,6 +136,10 @@ class Revision(models.Model):
 
     def __str__(self) -> str:
         return f"{self.proposal_id} revision {self.number}"
+
+    def save(self, **kwargs: Any) -> None:
+        self.command_digest = digest(self.command.strip())
+        super().save(**kwargs)
 
     @cached_property
     def plan(self) -> Plan | None:
@@ -179,6 +191,25 @@ class Run(models.Model):
     @property
     def truncated(self) -> bool:
         return self.dropped_bytes > 0
+
+
+class StandingApproval(models.Model):
+    proposer = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    plan_hash = models.CharField(max_length=64)
+    command = models.TextField()
+    node = models.CharField(max_length=100)
+    granted_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(db_index=True)
+    revoked_at = models.DateTimeField(null=True)
+    uses = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        ordering = ["expires_at"]
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"standing approval {self.pk}"
 
 
 class IdempotencyKey(models.Model):

@@ -1,3 +1,4 @@
+import socket
 import time
 
 from django.db.models import QuerySet
@@ -5,7 +6,8 @@ from django.db.models import QuerySet
 from ailab.core.errors import NotFound
 from ailab.core.models import User
 from ailab.core.permissions import Permission
-from governance.models import UNFINISHED, Proposal, ProposalQuerySet, Status
+from governance.models import UNFINISHED, Proposal, ProposalQuerySet, Revision, Status
+from governance.node import LOCAL
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.2
 
@@ -34,3 +36,21 @@ def wait_for_end(proposal: Proposal, seconds: float) -> Proposal:
         time.sleep(min(pause, left))
         pause = min(pause * 1.15, LONGEST_PAUSE)
     return Proposal.objects.whole().get(pk=proposal.pk)
+
+
+def earlier_like(proposal: Proposal) -> QuerySet[Proposal]:
+    revisions = Revision.objects.filter(command_digest=proposal.latest.command_digest).exclude(
+        proposal=proposal
+    )
+    latest = list(revisions.order_by("-pk").values_list("pk", flat=True)[:5])
+    return Proposal.objects.whole().filter(revision__in=latest)
+
+
+def host_of(proposal: Proposal) -> str:
+    return proposal.result.host if proposal.result else socket.gethostname()
+
+
+def worker_for(name: str) -> str | None:
+    """The node that runs commands on the machine of that name. Never another in its place."""
+    here = socket.gethostname().lower()
+    return LOCAL if name in (LOCAL, here, here.partition(".")[0]) else None

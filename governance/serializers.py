@@ -12,6 +12,7 @@ from governance.models import Status
 from governance.node import LOCAL
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
+from governance.standing import LONGEST_HOURS
 
 LONGEST_REASON = 4000
 LONGEST_WAIT = 55
@@ -50,6 +51,34 @@ class RejectForm(IdForm):
 class ApproveForm(RejectForm):
     wait = Wait(default=10, min_value=0)
     plan_hash = Text(default="", allow_blank=True, max_length=64)
+    standing_hours = serializers.IntegerField(
+        default=None, allow_null=True, min_value=1, max_value=LONGEST_HOURS
+    )
+    extend_execute = serializers.BooleanField(default=False)
+
+
+class EditForm(IdForm):
+    command = Text(trim_whitespace=False)
+
+
+class StandingForm(Form):
+    id = serializers.IntegerField(min_value=1, max_value=10**15)
+
+
+class StandingSerializer(Form):
+    id = serializers.IntegerField()
+    command = Text()
+    node = Text()
+    plan_hash = Text()
+    proposer = Text()
+    granted_by = Text()
+    expires_at = Time()
+    uses = serializers.IntegerField()
+
+
+class StandingList(Form):
+    total = serializers.IntegerField()
+    approvals = StandingSerializer(many=True)
 
 
 class WaitForm(Form):
@@ -112,6 +141,8 @@ class ProposalSerializer(Form):
     decided_by = Text()
     decision_reason = Text(help_text="Why it was rejected or refused.")
     cancelled_by = Text()
+    edited_by = Text()
+    original_command = Text(help_text="What was proposed, if an approver has changed `command`.")
     incident = serializers.IntegerField(source="incident_id", allow_null=True)
     imported = serializers.BooleanField()
     result = ResultSerializer(allow_null=True)

@@ -35,6 +35,13 @@ class Window:
     def events(self) -> QuerySet[Event]:
         return Event.objects.filter(timestamp__range=(self.start, self.end)).order_by()
 
+    @property
+    def incidents(self) -> QuerySet[Incident]:
+        """As a union of ids, or SQLite would walk the whole history in the order of a later grouping."""
+        every = Incident.objects.order_by()
+        still_open, ended = every.filter(closed_at=None), every.filter(closed_at__gte=self.start)
+        return every.filter(pk__in=still_open.values("pk").union(ended.values("pk"), all=True))
+
     def local(self, slot: int) -> datetime:
         return datetime.fromtimestamp(slot * SLOT, self.zone)
 
@@ -71,14 +78,7 @@ def seconds(duration: timedelta | None) -> float | None:
 
 def episodes(window: Window) -> dict[str, Any]:
     """Time to recovery counts incidents that were seen to end. Uptime counts outages, and not slowness."""
-    every = Incident.objects.order_by()
-    # As a union of ids, or SQLite walks the whole history in the order of the grouping below.
-    ids = (
-        every.filter(closed_at=None)
-        .values("pk")
-        .union(every.filter(closed_at__gte=window.start).values("pk"), all=True)
-    )
-    overlapping = every.filter(pk__in=ids)
+    overlapping = window.incidents
     ended = Least(Coalesce("closed_at", Value(window.end)), Value(window.end))
     figures = {
         "incidents": Count("*"),

@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -7,9 +8,15 @@ from django.utils import timezone
 
 from ailab.core.errors import NotFound
 from ailab.core.times import age
+from incidents.memories import symptom
 from incidents.models import Check, Incident, Tick
 from incidents.models.checks import LONGEST_TIMEOUT
 from incidents.watchdog.states import State
+from memory.queries import search
+from memory.values import Collection
+
+# Two incidents share so much wording that the usual floor would make them all alike.
+ALIKE = 0.85
 
 
 def incident_by_id(incident_id: object) -> Incident:
@@ -61,3 +68,18 @@ class Watchdog:
 def watchdog() -> Watchdog:
     finished = Tick.objects.filter(node="local").values_list("finished_at", flat=True).first()
     return Watchdog(list(Check.objects.filter(enabled=True)), finished)
+
+
+def similar_incidents(incident: Incident, most: int = 4) -> list[Incident]:
+    """Earlier ones of the same service, then ones that read alike. Those that say what fixed them come first."""
+    earlier = Incident.objects.filter(opened_at__lt=incident.opened_at).exclude(pk=incident.pk)
+    same = earlier.filter(node=incident.node, service=incident.service).order_by("-opened_at")[:50]
+    hits = search(f"{symptom(incident)} {incident.message}", [Collection.INCIDENTS], 8).hits
+    ids = [
+        int(found[1])
+        for hit in hits
+        if hit.score >= ALIKE and (found := re.fullmatch(r"incident:(\d{1,15})", hit.key))
+    ]
+    alike = earlier.in_bulk(ids)
+    ranked = dict.fromkeys([*same, *(alike[pk] for pk in ids if pk in alike)])
+    return sorted(ranked, key=lambda past: not past.note)[:most]

@@ -5,6 +5,7 @@ from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
@@ -39,6 +40,13 @@ class SwitchForm(forms.Form):
     )
 
 
+def switch_context() -> dict[str, Any]:
+    state = read_mode()
+    options = [(mode, meaning, can_transition(state.mode, mode)) for mode, meaning in MEANINGS.items()]
+    form = SwitchForm(initial={"ttl": DURATIONS[0][0]})
+    return {"state": state, "meaning": MEANINGS[state.mode], "options": options, "form": form}
+
+
 @admin.register(Transition)
 class TransitionAdmin(ReadOnlyAdmin[Transition]):
     needs = Permission.READ_MODE
@@ -55,14 +63,7 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
         return [path("switch/", switch, name="modes_switch"), *super().get_urls()]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
-        current = read_mode().mode
-        options = [
-            (mode, meaning, can_transition(current, mode) or mode == current == Mode.EXECUTE)
-            for mode, meaning in MEANINGS.items()
-        ]
-        form = SwitchForm(initial={"ttl": DURATIONS[0][0]})
-        context = {"title": _("Mode"), "current": current, "options": options, "form": form}
-        return super().changelist_view(request, context)
+        return super().changelist_view(request, {"title": _("Mode"), **switch_context()})
 
     def switch(self, request: HttpRequest) -> HttpResponse:
         form = SwitchForm(request.POST)
@@ -74,4 +75,6 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
             messages.success(request, _("The mode is now %(mode)s.") % {"mode": mode})
         except AppError as error:
             messages.error(request, str(error))
-        return redirect("admin:modes_transition_changelist")
+        back = request.POST.get("next", "")
+        is_ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, None)
+        return redirect(back if is_ours else "admin:modes_transition_changelist")

@@ -7,8 +7,10 @@ class AssistantConfig(AppConfig):
     verbose_name = _("Assistant")
 
     def ready(self) -> None:
-        from ailab.assistant import personas, runbooks
+        from ailab.assistant import personas, runbooks, triage
         from ailab.core.supervisor import starting
+        from incidents.actions import failed
 
         starting.connect(personas.announce)
         starting.connect(runbooks.install_starters)
+        failed.connect(triage.notice)

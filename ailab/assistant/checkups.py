@@ -5,8 +5,11 @@ import httpx
 from ailab.assistant import personas as folders
 from ailab.assistant.backends import targets
 from ailab.assistant.models import Profile
+from ailab.assistant.runbooks import items as stored_runbooks
+from ailab.assistant.triage import fill
 from ailab.core.doctor import Finding, checkup, ok, warning
 from ailab.core.http import cause_of, tls_context
+from governance.node import LOCAL, plan_on
 
 
 @checkup
@@ -31,7 +34,7 @@ def model() -> Iterator[Finding]:
                 str(each["id"]).removesuffix(":latest")
                 for each in answer.raise_for_status().json()["data"] or []
             }
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OverflowError) as error:
             yield warning(
                 f"{target.name} at {target.host}: {cause_of(error)}. Start it, or correct its URL or key."
             )
@@ -44,3 +47,18 @@ def model() -> Iterator[Finding]:
                 yield warning(
                     f"{target.name} does not list {target.model}. It has: {', '.join(sorted(listed)[:10])}."
                 )
+
+
+@checkup
+def runbooks() -> Iterator[Finding]:
+    """Judged by this machine's policy. Another node may have other rules."""
+    templates = [(item.id, command) for item in stored_runbooks() for command in item.commands]
+    verdicts = {
+        each: plan_on(LOCAL, fill(each[1], "node", "service"), dry_run=False, timeout=30)
+        for each in templates
+    }
+    for (runbook, command), verdict in verdicts.items():
+        if not verdict.allowed:
+            yield warning(f"{runbook}: `{command}` would be refused. {verdict.reason}")
+    if all(verdict.allowed for verdict in verdicts.values()):
+        yield ok(f"The policy allows all {len(verdicts)} diagnostic commands")

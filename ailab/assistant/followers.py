@@ -1,5 +1,6 @@
-from ailab.assistant import recorder
+from ailab.assistant import recorder, triage
 from ailab.core.followers import follower
 
 # Each web process holds its own turns.
 follower(every=0.5, otherwise=recorder.flush, at_exit=True)(recorder.flush)
+follower(every=1)(triage.run_waiting)

@@ -1,9 +1,22 @@
-from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ailab.assistant.items import LONGEST_SCRIPT, CuratedItem
+
+
+def validate_url(url: str) -> None:
+    """Django's own refuses a host name without a dot, which is most of a homelab."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
+            return
+    raise ValidationError(_("Must look like %(example)s.") % {"example": "http://localhost:11434/v1"})
 
 
 class Profile(models.TextChoices):
@@ -18,7 +31,7 @@ class Backend(models.Model):
     url = models.CharField(
         "URL",
         max_length=500,
-        validators=[RegexValidator(r"^https?://[^\s/@]+(/\S*)?\Z")],
+        validators=[validate_url],
         help_text="http://localhost:11434/v1",
     )
     node = models.CharField(_("node"), max_length=200)
@@ -131,3 +144,21 @@ class Turn(models.Model):
 
     def __str__(self) -> str:
         return f"{self.persona} {self.turn}"
+
+
+class Triage(models.Model):
+    """The one diagnosis of an incident."""
+
+    incident = models.OneToOneField("incidents.Incident", models.CASCADE, primary_key=True, related_name="+")
+    runbook = models.CharField(max_length=200)
+    commands = models.JSONField(default=list)
+    # Each command that could not be proposed, with why.
+    by_hand = models.JSONField(default=list)
+    created_at = models.DateTimeField(default=timezone.now)
+    finished_at = models.DateTimeField(null=True, db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.runbook

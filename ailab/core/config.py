@@ -1,6 +1,7 @@
 """What an operator can set: from the environment, or else from `ailab.env` in the state folder."""
 
 import os
+import re
 import secrets
 import zoneinfo
 from collections.abc import Mapping
@@ -15,6 +16,8 @@ from ailab.core.errors import Misconfigured
 from ailab.core.files import create_once
 
 DEFAULT_PORT = 8084
+# The file that marks a state folder as a demo's, which may be deleted.
+DEMO_MARK = "demo"
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,13 @@ class LLMConfig:
 
 
 @dataclass(frozen=True)
+class NotifyConfig:
+    urls: tuple[str, ...] = field(default=(), repr=False)
+    severity: str = "warning"
+    silent: tuple[str, ...] = ("high_latency", "context_overflow")
+
+
+@dataclass(frozen=True)
 class Config:
     home: Path
     port: int
@@ -113,6 +123,8 @@ class Config:
     personas: tuple[Path, ...]
     trace_days: int
     trace_text: bool
+    notify: NotifyConfig
+    demo: bool
     tick: int
     quiet_period: int
     heartbeat_url: str = field(repr=False)
@@ -156,6 +168,13 @@ class Config:
             personas=source.paths("PERSONAS", ""),
             trace_days=source.number("TRACE_DAYS", 30, most=36500),
             trace_text=source.choice("TRACE_TEXT", "on", "off") == "on",
+            notify=NotifyConfig(
+                # A URL may hold commas of its own.
+                tuple(filter(None, re.split(r"[\s,]+(?=\w+://)", source.text("NOTIFY_URLS").strip(",")))),
+                source.choice("NOTIFY_SEVERITY", "warning", "info", "critical"),
+                source.items("NOTIFY_SILENT", ",".join(NotifyConfig.silent)),
+            ),
+            demo=(home / DEMO_MARK).exists(),
             tick=source.number("TICK", 5, most=300),
             quiet_period=source.number("QUIET_PERIOD", 1800, most=30 * 24 * 3600),
             heartbeat_url=source.url("HEARTBEAT_URL", "http", "https"),

@@ -1,6 +1,8 @@
 from collections.abc import Callable
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
+from django.utils import translation
 
 from ailab.core.rest.errors import error_response
 
@@ -28,9 +30,27 @@ def refuse_nul(get_response: Handler) -> Handler:
 
     def middleware(request: HttpRequest) -> HttpResponse:
         fields = {"path": [request.path], **dict(request.GET.lists())}
+        if request.path.startswith("/ops"):
+            fields |= request.POST.lists()
         for name, values in fields.items():
             if any("\x00" in text for text in (name, *values)):
                 return error_response(400, "invalid", f"{name}: NUL characters are not allowed.")
         return get_response(request)
+
+    return middleware
+
+
+def choose_language(get_response: Handler) -> Handler:
+    """The API is in English. A page follows the visitor's choice, then AILAB_LANGUAGE=es, then the browser."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if request.path.startswith("/api/"):
+            language = "en"
+        elif settings.LANGUAGE_COOKIE_NAME in request.COOKIES or settings.AILAB.language == "en":
+            language = translation.get_language_from_request(request)
+        else:
+            language = settings.AILAB.language
+        with translation.override(language):
+            return get_response(request)
 
     return middleware

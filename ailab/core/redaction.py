@@ -7,6 +7,8 @@ from ailab.core.text import storable
 
 MASK = "[REDACTED]"
 
+# Where a token can begin. Inside a JSON string, a line break is the two characters \n.
+START = r"(?:(?<![\w-])|(?<=\\[nrt]))"
 SECRET_NAME = (
     r"(?:password|passwd|passphrase|contrase(?:ñ|n)a|secret|token|credentials?"
     r"|(?:api|access|secret|private|auth|master|encryption)[_-]?key)"
@@ -20,10 +22,10 @@ PATTERNS = [
             False,
             r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z))",
         ),
-        (False, r"(?<![\w-])(ailab_[\w-]{30,}|sk-[\w-]{20,}|glpat-[\w-]{20,}|xox[abprs]-[\w-]{10,})"),
-        (False, r"(?<!\w)(gh[pousr]_\w{30,}|github_pat_\w{30,}|hf_[A-Za-z0-9]{30,}|[sr]k_live_\w{16,})"),
-        (False, r"(?<!\w)((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|tskey-[\w-]{20,}|glsa_\w{30,})"),
-        (False, r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,})"),
+        (False, START + r"(ailab_[\w-]{30,}|sk-[\w-]{20,}|glpat-[\w-]{20,}|xox[abprs]-[\w-]{10,})"),
+        (False, START + r"(gh[pousr]_\w{30,}|github_pat_\w{30,}|hf_[A-Za-z0-9]{30,}|[sr]k_live_\w{16,})"),
+        (False, START + r"((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|tskey-[\w-]{20,}|glsa_\w{30,})"),
+        (False, START + r"(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,})"),
         (False, r"(?<!\d)\d{8,10}:(AA[\w-]{33})"),
         (False, r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})"),
         (False, r"://[^\s:/@]{0,200}:([^\s/]{1,200})(?=@)"),
@@ -31,8 +33,8 @@ PATTERNS = [
         (True, r"\bbearer ([\w.~+/=-]{20,})"),
         (
             True,
-            rf"{SECRET_NAME}[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
-            r"(?:\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
+            rf"{SECRET_NAME}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
+            r"(?:\\\"([^\"\n]{1,500})(?=\\\")|\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
         ),
         (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
     ]

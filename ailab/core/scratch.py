@@ -1,15 +1,19 @@
 """Runs a command again in a throw-away installation that has the operator's settings and none of the data."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NoReturn
 
 from django.conf import settings
 
-from ailab.core.config import read_env_file
+from ailab.core.config import DEMO_MARK, read_env_file
+from ailab.core.errors import Conflict
+from ailab.core.files import is_locked
 
 SHARED_SERVICES = ["DATABASE_URL", "REDIS_URL", "QDRANT_URL", "NOTIFY_URLS", "HEARTBEAT_URL"]
 
@@ -32,3 +36,20 @@ def repeat_in_scratch(changes: Mapping[str, str] = {}) -> None:
         code = subprocess.call([sys.executable, "-P", "-m", "ailab", *sys.argv[1:]], env=environment)
     if code:
         sys.exit(code)
+
+
+def restart_as_demo() -> NoReturn:
+    """Become the same command in a new state folder beside the real one."""
+    home = settings.AILAB.home.with_name(f"{settings.AILAB.home.name}-demo")
+    if home.exists():
+        if not (home / DEMO_MARK).is_file() or is_locked(home / "up.lock"):
+            raise Conflict(
+                f"{home} is in use, or is not a demo's folder. Stop that demo, or move the folder."
+            )
+        shutil.rmtree(home)
+    home.mkdir(mode=0o700)
+    (home / DEMO_MARK).write_text("`ailab up --demo` deletes this folder each time it starts.\n")
+    environment = isolated_environment(home) | {
+        "AILAB_WORKSPACE": f"{os.path.normpath(settings.AILAB.workspace)}-demo"
+    }
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "ailab", *sys.argv[1:]], environment)

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 # Sent before anything is served. A receiver may raise Misconfigured, or return a line for the banner.
 starting = Signal()
+# Sent next, with `port`, once the first users exist.
+furnishing = Signal()
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 GRACE = 8

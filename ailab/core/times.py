@@ -28,7 +28,7 @@ def from_iso(text: str, zone: tzinfo) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
-def span(elapsed: timedelta, language: str = "en") -> str:
+def span(elapsed: timedelta, language: str | None = "en") -> str:
     seconds = max(elapsed.total_seconds(), 0)
     for size, unit in [(86400, "días" if language == "es" else "days"), (3600, "h"), (60, "min")]:
         if seconds >= 2 * size:
@@ -36,5 +36,5 @@ def span(elapsed: timedelta, language: str = "en") -> str:
     return f"{seconds:.0f} s"
 
 
-def age(elapsed: timedelta, language: str = "en") -> str:
+def age(elapsed: timedelta, language: str | None = "en") -> str:
     return f"hace {span(elapsed, language)}" if language == "es" else f"{span(elapsed)} ago"

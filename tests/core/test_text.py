@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ailab.core.redaction import redact
@@ -42,3 +44,8 @@ def test_ordinary_text_is_left_alone(text):
 
 def test_hidden_characters_are_spelled_out():
     assert visible("año\t中\n\x1b[2J\u202e\u00a0\u3164") == "año\t中\n<U+001B>[2J<U+202E><U+00A0><U+3164>"
+
+
+def test_secrets_are_masked_inside_json_strings():
+    text = json.dumps('PASSWORD="hunter2"\nsk-' + "a1B2" * 8 + '\n{"token": "abc"}')
+    assert json.loads(redact(text)) == 'PASSWORD="[REDACTED]"\n[REDACTED]\n{"token": "[REDACTED]"}'

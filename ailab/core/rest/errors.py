@@ -65,7 +65,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    if request.path.startswith("/admin"):
+    if request.path.startswith(("/admin", "/ops")):
         return defaults.page_not_found(request, exception)
     return error_response(404, "not_found", "No such route. Paths have no trailing slash; see /api/docs.")
 

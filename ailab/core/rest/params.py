@@ -9,6 +9,7 @@ from rest_framework import negotiation, renderers, serializers
 from rest_framework.request import Request
 
 from ailab.core.errors import Invalid
+from ailab.core.rest.errors import sentences
 
 
 def no_constant(name: str) -> None:
@@ -60,3 +61,11 @@ def validated(form: type[serializers.Serializer[Any]], data: Any) -> dict[str, A
     serializer = form(data=data)
     serializer.is_valid(raise_exception=True)
     return dict(serializer.validated_data)
+
+
+def validated_form(form: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
+    """For a page's form, where no REST exception handler would word the error."""
+    try:
+        return validated(form, data)
+    except serializers.ValidationError as error:
+        raise Invalid(" ".join(sentences(error.detail))) from error

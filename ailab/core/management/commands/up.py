@@ -11,7 +11,8 @@ from ailab.core.database import migrate
 from ailab.core.errors import Conflict
 from ailab.core.files import locked
 from ailab.core.management.base import AppCommand
-from ailab.core.supervisor import Service, listen, lock_path, starting, supervise
+from ailab.core.scratch import restart_as_demo
+from ailab.core.supervisor import Service, furnishing, listen, lock_path, starting, supervise
 
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
@@ -26,7 +27,7 @@ The password and the agent's token are shown this once. Propose a command as tha
   curl {local}/api/commands/propose -H 'Authorization: Bearer {credentials.agent_token}' \
 -H 'Content-Type: application/json' -d '{{"command": "ps aux | grep python | head", "reason": "First try"}}'
 
-Then approve it at {address}/admin/"""
+Then approve it at {address}/ops"""
 
 
 class Command(AppCommand):
@@ -37,8 +38,13 @@ class Command(AppCommand):
             "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
         )
         parser.add_argument("--port", type=int, default=settings.AILAB.port, help="default: %(default)s")
+        parser.add_argument(
+            "--demo", action="store_true", help="use a separate state folder, with sample history"
+        )
 
-    def handle(self, *, host: str, port: int, **options: Any) -> None:
+    def handle(self, *, host: str, port: int, demo: bool, **options: Any) -> None:
+        if demo and not settings.AILAB.demo:
+            restart_as_demo()
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(lock_path(), wait=False))
@@ -49,7 +55,9 @@ class Command(AppCommand):
             migrate(always=True)
             lines = [line for _, line in starting.send(None) if line]
             # Last, so that nothing can fail between making the password and showing it.
-            self.greet(host, port, lines, create_first_users())
+            self.greet(host, port, lines, credentials := create_first_users())
+            if credentials:
+                furnishing.send(None, port=port)
             connections.close_all()
             web = Service(["web", str(listener.fileno())], descriptors=[listener.fileno()])
             services = [web, Service(["worker"]), Service(["chores"]), Service(["beat"])]

@@ -1,0 +1,89 @@
+"""When an incident opens, proposes the diagnostic commands of the runbook that applies to it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from django.utils import timezone
+
+from ailab.assistant import runbooks
+from ailab.assistant.items import CuratedItem
+from ailab.assistant.models import Triage
+from ailab.core.actions import ensure_user
+from ailab.core.audit import SYSTEM
+from ailab.core.errors import AppError, Invalid
+from ailab.core.roles import Role
+from ailab.core.text import fold
+from governance.actions import propose
+from governance.admission import Draft
+from governance.models import Status
+from governance.queries import worker_for
+from incidents.models import Event, Incident
+
+PROPOSER = "ailab-triage"
+MOST_COMMANDS = 10
+PLACEHOLDER = re.compile(r"\{(node|service)\}")
+# No space, quote, slash or wildcard, and no leading dash: it can be neither an option, a path nor two words.
+ONE_ARGUMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,99}")
+
+
+def specificity(runbook: CuratedItem, event: Event) -> int:
+    """A rule is an event type, or `*`, and then words that the service or the message must all hold."""
+    words = set(re.findall(r"[^\W_]+", text := fold(f"{event.service} {event.node} {event.message}"))) | set(
+        text.split()
+    )
+    rules = [fold(rule).split() for rule in runbook.events]
+    return max(
+        (len(rule) for rule in rules if rule[0] in (event.event_type, "*") and words.issuperset(rule[1:])),
+        default=0,
+    )
+
+
+def notice(incident: Incident, event: Event, **kwargs: Any) -> None:
+    """In the event's transaction. Planning needs the node, so it comes later."""
+    if Triage.objects.filter(incident=incident).exists():
+        return
+    scores = {runbook: specificity(runbook, event) for runbook in runbooks.items() if runbook.commands}
+    if best := max((runbook for runbook in scores if scores[runbook]), key=scores.__getitem__, default=None):
+        Triage.objects.create(incident=incident, runbook=best.title, commands=best.commands[:MOST_COMMANDS])
+
+
+def fill(template: str, node: str, service: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        text = {"node": node, "service": service}[match[1]]
+        if not ONE_ARGUMENT.fullmatch(text):
+            raise Invalid(f"The incident's {match[1]} is not a plain name, so it was not put into a command.")
+        return text
+
+    return PLACEHOLDER.sub(value, template)
+
+
+def run_waiting() -> None:
+    for triage in Triage.objects.filter(finished_at=None).select_related("incident"):
+        triage.by_hand = [] if triage.incident.closed_at else list(propose_all(triage))
+        triage.finished_at = timezone.now()
+        triage.save()
+
+
+def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
+    """Yields what could not be proposed, and why. The keys make a second attempt after a crash harmless."""
+    incident = triage.incident
+    node = worker_for(incident.node)
+    for number, command in enumerate(triage.commands):
+        try:
+            command = fill(command, incident.node, incident.service)
+            if node is None:
+                raise Invalid(f"No worker is running on {incident.node or 'the node of this incident'}.")
+            draft = Draft(
+                command,
+                f"Diagnosis of {incident}, from the runbook “{triage.runbook}”",
+                node=node,
+                incident=incident.pk,
+            )
+            proposal, _ = propose(
+                draft, actor=ensure_user(PROPOSER, Role.AGENT, actor=SYSTEM), key=f"{incident.pk}:{number}"
+            )
+            if proposal.status == Status.REFUSED:
+                raise Invalid(proposal.decision_reason)
+        except AppError as error:
+            yield {"command": command, "why": str(error)}

@@ -1,0 +1,7 @@
+from ailab.console import notifier
+from ailab.core.followers import follower
+
+
+@follower(every=1)
+def send_notifications() -> None:
+    notifier.deliver_due()

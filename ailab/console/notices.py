@@ -1,0 +1,104 @@
+"""The words of a notification. They never include a command's output, and a link only opens a page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.urls import reverse
+from django.utils.translation import get_language
+from django.utils.translation import gettext as _
+
+from ailab.assistant.models import Triage
+from ailab.console.models import Notification
+from ailab.core.redaction import redact
+from ailab.core.text import one_line, shorten, visible
+from ailab.core.times import span
+from governance.models import Proposal, Status
+from governance.queries import host_of, pending
+from incidents.models import Incident, Severity
+from incidents.queries import similar_incidents
+
+LONGEST_COMMAND = 1000
+MOST_LINES = 15
+
+
+@dataclass(frozen=True)
+class Notice:
+    title: str
+    body: str
+    # One of Apprise's: info, success, warning or failure.
+    level: str = "info"
+
+
+def link(name: str, *arguments: object) -> str:
+    return settings.AILAB.base_url + reverse(f"ops:{name}", args=arguments)
+
+
+def command_of(proposal: Proposal, most: int = LONGEST_COMMAND) -> str:
+    return shorten(visible(redact(proposal.latest.command)), most)
+
+
+def notice_for(notification: Notification) -> Notice | None:
+    """None if there is nothing left to say, as of a proposal that has been decided meanwhile."""
+    if notification.kind == Notification.Kind.PROPOSAL:
+        proposal = Proposal.objects.whole().in_status(Status.PENDING).filter(pk=notification.subject).first()
+        return about_proposal(proposal) if proposal else None
+    if (incident := Incident.objects.filter(pk=notification.subject).first()) is None:
+        return None
+    return (
+        about_opening(incident) if notification.kind == Notification.Kind.OPENED else about_recovery(incident)
+    )
+
+
+def about_proposal(proposal: Proposal) -> Notice:
+    about = {
+        "agent": proposal.proposed_by,
+        "host": host_of(proposal),
+        "risk": proposal.latest.get_assessed_risk_display(),
+    }
+    # The link comes before the agent's own words, which could imitate one.
+    lines = [
+        _("Review: %s") % proposal.review_url,
+        f"$ {command_of(proposal)}",
+        shorten(one_line(redact(proposal.reason)), 300),
+    ]
+    return Notice(
+        _("%(agent)s asks to run a command on %(host)s (risk: %(risk)s)") % about, "\n".join(lines).strip()
+    )
+
+
+def about_opening(incident: Incident) -> Notice:
+    lines = [link("incident", incident.pk), shorten(one_line(incident.message), 300)]
+    for past in similar_incidents(incident)[:1]:
+        about = {
+            "date": f"{past.opened_at:%Y-%m-%d}",
+            "incident": past,
+            "note": shorten(one_line(past.note), 400) or "—",
+        }
+        lines.append(_("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about)
+    if waiting := list(pending().filter(incident=incident).order_by("created_at")[:MOST_LINES]):
+        lines.append(_("Waiting for approval on %s:") % host_of(waiting[0]))
+        lines += [f"$ {command_of(proposal, 200)}" for proposal in waiting]
+    if (triage := Triage.objects.filter(incident=incident).first()) and triage.by_hand:
+        lines.append(_("To run by hand on %s:") % (incident.node or "?"))
+        lines += [f"$ {shorten(visible(each['command']), 200)}" for each in triage.by_hand]
+    level = {Severity.CRITICAL: "failure", Severity.WARNING: "warning"}.get(
+        Severity(incident.severity), "info"
+    )
+    return Notice(f"{incident}: {incident.event_type}", "\n".join(filter(None, lines)), level)
+
+
+def about_recovery(incident: Incident) -> Notice:
+    title = _("%(incident)s recovered after %(time)s") % {
+        "incident": incident,
+        "time": span(incident.duration, get_language()),
+    }
+    return Notice(title, f"{_('What fixed it?')} {link('incident', incident.pk)}#note", "success")
+
+
+def summary_of(notices: Sequence[Notice]) -> Notice:
+    lines = [f"• {shorten(notice.title, 120)}" for notice in notices[:MOST_LINES]] + ["…"] * (
+        len(notices) > MOST_LINES
+    )
+    level = "failure" if any(notice.level == "failure" for notice in notices) else "warning"
+    return Notice(_("AI-LAB: %d notifications") % len(notices), "\n".join([link("home"), *lines]), level)

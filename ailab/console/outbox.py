@@ -1,0 +1,38 @@
+"""Decides what is worth a notification. These run in the transaction of the change itself."""
+
+from typing import Any
+
+from django.conf import settings
+
+from ailab.assistant.triage import PROPOSER
+from ailab.console.models import Notification
+from governance.models import Proposal
+from incidents.models import Event, Incident, Severity
+
+Kind = Notification.Kind
+
+
+def enqueue(kind: Kind, subject: object) -> None:
+    Notification.objects.bulk_create([Notification(kind=kind, subject=str(subject))], ignore_conflicts=True)
+
+
+def proposal_waits(proposal: Proposal, **kwargs: Any) -> None:
+    if proposal.proposed_by == PROPOSER and proposal.incident_id:
+        enqueue(Kind.OPENED, proposal.incident_id)
+    else:
+        enqueue(Kind.PROPOSAL, proposal.pk)
+
+
+def incident_failed(incident: Incident, event: Event, **kwargs: Any) -> None:
+    """Any of its events can be the first that is worth telling."""
+    config = settings.AILAB.notify
+    if (
+        event.event_type not in config.silent
+        and Severity(event.severity).rank >= Severity(config.severity).rank
+    ):
+        enqueue(Kind.OPENED, incident.pk)
+
+
+def incident_recovered(incident: Incident, **kwargs: Any) -> None:
+    if Notification.objects.filter(kind=Kind.OPENED, subject=str(incident.pk)).exists():
+        enqueue(Kind.RECOVERED, incident.pk)

@@ -1,0 +1,15 @@
+from django.urls import path
+
+from ailab.console.views import commands, home, incidents, memory
+
+app_name = "ops"
+urlpatterns = [
+    path("ops", home.home, name="home"),
+    path("ops/standing/<int:pk>/revoke", home.revoke, name="revoke"),
+    path("ops/commands", commands.commands, name="commands"),
+    path("ops/memory", memory.memory, name="memory"),
+    path("ops/incidents", incidents.incidents, name="incidents"),
+    path("ops/incidents/<str:pk>", incidents.incident, name="incident"),
+    path("ops/incidents/<str:pk>/note", incidents.note, name="note"),
+    path("ops/incidents/<str:pk>/approve", incidents.approve, name="approve"),
+]

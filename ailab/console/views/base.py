@@ -1,0 +1,67 @@
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from ailab.core.admin_base import visitor
+from ailab.core.errors import AppError, NotFound
+from ailab.core.permissions import Permission
+
+View = Callable[..., HttpResponse]
+
+
+def page(template: str, *needs: Permission) -> Callable[[Callable[..., dict[str, Any]]], View]:
+    """Turns a function that returns a context into a page behind the admin's login."""
+
+    def decorate(gather: Callable[..., dict[str, Any]]) -> View:
+        @wraps(gather)
+        def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
+            if not all(map(visitor(request).may, needs)):
+                raise PermissionDenied
+            try:
+                context = {
+                    "site_title": "AI-LAB",
+                    "site_header": "AI-LAB",
+                    "has_permission": True,
+                    **gather(request, **arguments),
+                }
+            except NotFound as error:
+                raise Http404 from error
+            # A refresh in the background must not use up a message that nobody would see.
+            return render(
+                request,
+                f"ops/{template}.html",
+                context | ({"messages": []} if "X-Live" in request.headers else {}),
+            )
+
+        return admin.site.admin_view(require_safe(view))
+
+    return decorate
+
+
+def action(back_to: str) -> Callable[[Callable[..., object]], View]:
+    """A POST that calls an action, which checks permission itself, and then returns to a page."""
+
+    def decorate(act: Callable[..., object]) -> View:
+        @wraps(act)
+        def view(request: HttpRequest, pk: Any) -> HttpResponse:
+            try:
+                messages.success(request, str(act(request, pk)))
+            except AppError as error:
+                messages.error(request, str(error))
+            return redirect(back_to) if back_to == "ops:home" else redirect(back_to, pk)
+
+        return admin.site.admin_view(require_POST(view))
+
+    return decorate
+
+
+def chosen(request: HttpRequest, name: str, choices: list[str]) -> str:
+    """A query parameter, or the first choice if it is missing or not one of them."""
+    value = request.GET.get(name, "")
+    return value if value in choices else choices[0]

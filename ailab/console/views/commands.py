@@ -1,0 +1,51 @@
+from collections import Counter
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Count, Q
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+from django.utils.translation import pgettext_lazy
+
+from ailab.console.views.base import chosen, page
+from ailab.core.permissions import Permission
+from governance.models import Proposal, Status, overdue
+
+PER_PAGE = 25
+TABS = {
+    "": pgettext_lazy("proposals", "All"),
+    Status.PENDING: pgettext_lazy("proposals", "Pending"),
+    Status.EXECUTED: pgettext_lazy("proposals", "Executed"),
+    Status.FAILED: pgettext_lazy("proposals", "Failed"),
+    Status.REJECTED: pgettext_lazy("proposals", "Rejected"),
+}
+
+
+@page("commands", Permission.READ_COMMANDS)
+def commands(request: HttpRequest) -> dict[str, Any]:
+    status, query = chosen(request, "status", ["", *Status.values]), request.GET.get("q", "").strip()[:200]
+    found = Proposal.objects.all()
+    if query:
+        found = found.filter(
+            Q(revision__command__icontains=query)
+            | Q(reason__icontains=query)
+            | Q(proposed_by=query)
+            | Q(pk=query)
+        )
+    counts = Counter(dict(found.order_by().values_list("status").annotate(count=Count("*"))))
+    late = Counter(found.filter(overdue()).order_by().values_list("status", flat=True))
+    counts = counts - late + Counter({Status.EXPIRED.value: late.total()})
+    counts[""] = counts.total()
+    pages = Paginator(
+        (found.in_status(status) if status else found).whole().order_by("-created_at"), PER_PAGE
+    )
+    pages.count = counts[status]  # Counted above already.
+    return {
+        "title": _("Commands"),
+        "status": status,
+        "query": query,
+        "tabs": [(value, label, counts[value]) for value, label in TABS.items()],
+        "summary": [(each.value, each.label, counts[each]) for each in Status if counts[each]],
+        "total": counts[""],
+        "page": pages.get_page(request.GET.get("page")),
+    }
