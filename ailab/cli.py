@@ -5,6 +5,19 @@ import sys
 
 from ailab.core.errors import Misconfigured
 
+CLIENT_COMMANDS = {
+    "run": "Propose a command, wait for it, and exit with its code",
+    "pending": "List the proposals that wait",
+    "approve": "Approve a proposal, and print its result",
+    "reject": "Reject a proposal",
+    "history": "List past proposals",
+    "mode": "Show or switch the mode",
+    "recall": "Ask memory what it would tell a model",
+    "incidents": "List incidents",
+    "note": "Write what fixed an incident",
+    "mcp": "Serve the MCP tools over stdio",
+    "connect": "Print the configuration of an agent or a chat client",
+}
 COMMANDS = {
     "up": "Start the web server, the workers and beat",
     "doctor": "Check this installation and name each fix",
@@ -22,8 +35,13 @@ COMMANDS = {
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:<16}{summary}" for name, summary in COMMANDS.items())
-    return f"usage: ailab COMMAND [--help]\n\n{rows}\n\nDjango's management commands work here too."
+    def rows(commands: dict[str, str]) -> str:
+        return "\n".join(f"  {name:<16}{summary}" for name, summary in commands.items())
+
+    return (
+        f"usage: ailab COMMAND [--help]\n\nFrom anywhere, with AILAB_URL and AILAB_TOKEN:\n{rows(CLIENT_COMMANDS)}\n\n"
+        f"On the server, where Django's management commands work too:\n{rows(COMMANDS)}"
+    )
 
 
 def manage() -> None:
@@ -39,5 +57,9 @@ def manage() -> None:
 def main() -> None:
     if sys.argv[1:] in ([], ["-h"], ["--help"], ["help"]):
         print(usage())
+    elif (name := sys.argv[1]) in CLIENT_COMMANDS:
+        from ailab.client import parser
+
+        sys.exit(parser.main(name, CLIENT_COMMANDS[name], sys.argv[2:]))
     else:
         manage()

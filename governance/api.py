@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.errors import Invalid
+from ailab.core.errors import Forbidden, Invalid
 from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.errors import error_body
@@ -142,11 +142,14 @@ class RevokeStanding(CommandView):
 class Cancel(CommandView):
     needs = [Permission.PROPOSE, Permission.DECIDE]
 
-    @writes(shapes.IdForm, {200: shapes.Decided, 202: shapes.Decided})
+    @writes(shapes.CancelForm, {200: shapes.Decided, 202: shapes.Decided})
     def post(self, request: Request) -> Response:
         """Withdraw a waiting proposal, or stop a running one."""
-        asked, actor = params(request, shapes.IdForm), caller(request)
-        proposal = wait_for_end(actions.cancel(proposal_for(actor, asked["id"]), actor=actor), CANCEL_WAIT)
+        asked, actor = params(request, shapes.CancelForm), caller(request)
+        proposal = proposal_for(actor, asked["id"])
+        if asked["own_only"] and proposal.proposer_id != actor.pk:
+            raise Forbidden(f"{proposal.proposed_by} proposed this, and not {actor}.")
+        proposal = wait_for_end(actions.cancel(proposal, actor=actor), CANCEL_WAIT)
         return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
 
 

@@ -44,6 +44,10 @@ class IdForm(Form):
     id = Text(max_length=64)
 
 
+class CancelForm(IdForm):
+    own_only = serializers.BooleanField(default=False, help_text="Do not use an approver's right to cancel others'.")
+
+
 class RejectForm(IdForm):
     reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
 

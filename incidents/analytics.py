@@ -79,7 +79,7 @@ def seconds(duration: timedelta | None) -> float | None:
 def episodes(window: Window) -> dict[str, Any]:
     """Time to recovery counts incidents that were seen to end. Uptime counts outages, and not slowness."""
     overlapping = window.incidents
-    ended = Least(Coalesce("closed_at", Value(window.end)), Value(window.end))
+    ended = Greatest(Coalesce("up_at", "closed_at", Value(window.end)), Value(window.start))
     figures = {
         "incidents": Count("*"),
         "open": Count("id", filter=Q(closed_at=None)),

@@ -70,7 +70,9 @@ def absorb(incident: Incident, report: Report, moment: datetime) -> None:
         incident.event_type, incident.severity = report.event_type, report.severity
         incident.message, incident.source = report.message, report.source
     if report.event_type in OUTAGES:
-        incident.down_at = min(incident.down_at or moment, moment)
+        incident.down_at, incident.up_at = min(incident.down_at or moment, moment), None
+    elif incident.down_at and report.signal.startswith("check:") and incident.firing == [report.signal]:
+        incident.up_at = incident.up_at or moment
     incident.opened_at = min(incident.opened_at, moment)
     incident.last_event_at = max(incident.last_event_at, moment)
     if incident.ending == Ending.QUIET:

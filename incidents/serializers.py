@@ -95,6 +95,7 @@ class IncidentSearchForm(Form):
     q = QueryText()
     severity = Choice(Severity.values, default=None, allow_blank=True)
     limit = limit_field(10)
+    recallable = serializers.BooleanField(default=False, help_text="Leave out undecided and refused commands.")
 
 
 class WindowForm(Form):

@@ -109,7 +109,7 @@ def read_kuma(body: Mapping[str, Any]) -> list[Report]:
     if not isinstance(message := body.get("msg"), str):
         raise ValueError("msg is missing. Choose the request body application/json or multipart/form-data.")
     if not (monitor and beat):
-        if message.endswith(" Testing"):
+        if message.split()[-1:] == ["Testing"]:
             return []
         today = timezone.now().date()  # A certificate or a domain is about to expire.
         return [

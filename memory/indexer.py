@@ -13,7 +13,7 @@ from memory.actions import summaries, tags_of
 from memory.engine import Engine, pack, unpack
 from memory.index import Point
 from memory.models import Gist, IndexState, Memory, Term
-from memory.words import keywords, passages, prose, term_id, wording
+from memory.words import keywords, node_key, passages, prose, term_id, wording
 
 MOST_GISTS = 200
 # About half a second of embedding, so that a new memory never waits long behind a backlog.
@@ -40,7 +40,7 @@ def read_terms(stored: Any) -> dict[int, int]:
 
 
 def terms_of(memory: Memory) -> bytes:
-    node = fold(str(memory.payload.get("node") or ""))
+    node = node_key(str(memory.payload.get("node") or ""))
     words = keywords(memory.text)
     marks = {NODE + node: bool(node), NOTED: bool(memory.noted_at), LENGTH: len(words), DOCUMENTS: 1}
     counts = Counter(words) + Counter(marks)

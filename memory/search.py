@@ -16,7 +16,7 @@ from memory.engine import Engine, unpack
 from memory.indexer import DOCUMENTS, LENGTH, NODE, NOTED, POINTS_PER_GIST
 from memory.models import Gist
 from memory.values import Hit
-from memory.words import family, keywords, passages, prose, term_id, tokens
+from memory.words import family, keywords, node_key, passages, places, prose, term_id, tokens
 
 FEWEST_CANDIDATES = 16
 # A common word costs time in proportion to its holders, and tells little. It is scored, but not looked up.
@@ -25,8 +25,10 @@ MOST_HOLDERS, MOST_LOOKED_UP = 1000, 8
 
 class Query:
     def __init__(self, text: str, collections: Sequence[str]) -> None:
-        self.words, self.tokens = set(keywords(text)), set(tokens(text))
-        terms = [*self.words, *(NODE + token for token in self.tokens), DOCUMENTS, LENGTH, NOTED]
+        self.words, self.places = set(keywords(text)), places(text)
+        self.tokens = {node_key(token) for token in tokens(text)}
+        self.families = {family(token) for token in tokens(text)} - {""}
+        terms = [*self.words, *(NODE + place for place in self.places), DOCUMENTS, LENGTH, NOTED]
         self.ids = {name: {term: term_id(name, term) for term in terms} for name in collections}
         wanted = [number for ids in self.ids.values() for number in ids.values()]
         self.counts: dict[int, int] = dict(rows_by_id("SELECT id, count FROM memory_term WHERE id", wanted))
@@ -45,7 +47,7 @@ class Query:
     @cached_property
     def nodes(self) -> set[str]:
         """The nodes that the query names, among those that memories are about."""
-        return {token for token in self.tokens if any(self.holders(name, NODE + token) for name in self.ids)}
+        return {place for place in self.places if any(self.holders(name, NODE + place) for name in self.ids)}
 
     def names(self, collection: str) -> set[int]:
         terms = [NODE + node for node in self.nodes] + [w for w in self.words if "-" in w and family(w)]
@@ -58,12 +60,11 @@ class Query:
 
     def other_node(self, text: str, payload: Mapping[str, Any]) -> str:
         node = fold(str(payload.get("node") or ""))
-        families = {family(token) for token in self.tokens} - {""}
-        if not (self.nodes or families):
+        if not (self.nodes or self.families):
             return ""
         mentioned = {node, *tokens(text)}
-        siblings = {name for name in mentioned if family(name) in families and (name == node or "-" in name)}
-        if (self.nodes & mentioned) or ((siblings | {node}) & self.tokens):
+        siblings = {name for name in mentioned if family(name) in self.families and (name == node or "-" in name)}
+        if self.nodes.intersection(map(node_key, mentioned)) or self.tokens.intersection(map(node_key, {*siblings, node})):
             return ""
         return node if node and self.nodes else min(siblings, default="")
 

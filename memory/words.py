@@ -17,6 +17,8 @@ STOP_WORDS = frozenset(
     ha han hay la las le lo los mas mi muy nos o para pero por que quien se ser si sin son su sus te tu un
     una uno y ya yo""".split()
 )
+AT = frozenset("on at in en node nodo host server servidor machine maquina equipo".split())
+ARTICLES = frozenset("the my el la mi".split())
 CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 MARKUP = re.compile(r"[#*`>{}\[\]|]+|-{3,}")
 LINK = re.compile(r"<?https?://\S+")
@@ -85,3 +87,14 @@ def passages(text: str, window: int) -> list[str]:
         text[:head],
         *(text[start : start + size].partition(" ")[2] or text[start:][:size] for start in starts),
     ]
+
+
+def node_key(name: str) -> str:
+    """People write nas-1 and nas1 alike."""
+    return fold(name).replace("-", "")
+
+
+def places(text: str) -> set[str]:
+    """What may name a node. A plain word, such as "media", does only after "on" or the like."""
+    words = [token for token in tokens(text) if token not in ARTICLES]
+    return {node_key(word) for before, word in zip(["", *words], words, strict=False) if not word.isalpha() or before in AT}

@@ -26,6 +26,14 @@ class Source:
 
     values: Mapping[str, str]
 
+    @classmethod
+    def load(cls, environ: Mapping[str, str]) -> Self:
+        return cls({**read_env_file(cls(environ).home / "ailab.env"), **environ, "AILAB_HOME": str(cls(environ).home)})
+
+    @property
+    def home(self) -> Path:
+        return Path(self.text("HOME", "~/.local/state/ailab")).expanduser().resolve()
+
     def text(self, name: str, default: str = "") -> str:
         return self.values.get(f"AILAB_{name}", "").strip() or default
 
@@ -133,8 +141,8 @@ class Config:
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
-        home = Path(Source(environ).text("HOME", "~/.local/state/ailab")).expanduser().resolve()
-        source = Source({**read_env_file(home / "ailab.env"), **environ})
+        source = Source.load(environ)
+        home = source.home
         if len(workspace := source.paths("WORKSPACE", "/tmp/ai-lab")) != 1:
             raise source.error("WORKSPACE", "one path")
         if source.text("LLM_URL") and not source.text("LLM_MODEL"):

@@ -65,4 +65,5 @@ def redact_json(value: Any, name: str = "") -> Any:
         return [redact_json(each, name) for each in value]
     if isinstance(value, str):
         return MASK if value and SECRET_KEY.search(name[-40:]) else redact(storable(value))
-    return value
+    is_number = isinstance(value, int) and not isinstance(value, bool)
+    return MASK if is_number and SECRET_KEY.search(name[-40:]) else value

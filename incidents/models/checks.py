@@ -156,9 +156,3 @@ class Maintenance(models.Model):
     def clean(self) -> None:
         if self.starts_at and self.ends_at and self.ends_at <= self.starts_at:
             raise ValidationError({"ends_at": _("Must be after the start.")})
-
-    @classmethod
-    def silenced_nodes(cls) -> set[str]:
-        now = timezone.now()
-        nodes = cls.objects.filter(starts_at__lte=now, ends_at__gt=now).values_list("node", flat=True)
-        return {node.strip().lower() for node in nodes}

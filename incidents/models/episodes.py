@@ -40,6 +40,8 @@ class Incident(models.Model):
     count = models.PositiveIntegerField(_("events"), default=0)
     opened_at = models.DateTimeField(_("opened"), db_index=True)
     down_at = models.DateTimeField(null=True)
+    # When its check went from down to merely degraded.
+    up_at = models.DateTimeField(null=True)
     last_event_at = models.DateTimeField()
     closed_at = models.DateTimeField(_("closed"), null=True, db_index=True)
     ending = models.CharField(_("ending"), max_length=16, choices=Ending, blank=True)

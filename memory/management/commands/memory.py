@@ -39,7 +39,7 @@ class Command(AppCommand):
             migrate()
             IndexState.load()
             request_rebuild(embed_again=options["embed"])
-            self.say(f"Indexed {self.index(here=not anyone_leads())} memories.")
+            self.say(f"Indexed {self.index(here=not anyone_leads())} memories and runbooks.")
         elif in_scratch():
             self.evaluate(options)
         else:

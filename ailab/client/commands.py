@@ -1,0 +1,113 @@
+"""Each takes the server and the parsed options, and returns the exit code."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from ailab.client import running, terminal
+from ailab.client.rest import Server, ServerError
+from ailab.core.errors import Invalid
+from ailab.core.text import one_line, shorten
+
+SHORT_ID = 8
+
+
+def show(options: Namespace, answer: Any, for_people: Callable[[], object]) -> int:
+    if options.json:
+        terminal.as_json(answer)
+    else:
+        for_people()
+    return 0
+
+
+def listing(options: Namespace, answer: dict[str, Any], name: str, headings: list[str], row: Callable[[Any], Any]) -> int:
+    def for_people() -> None:
+        terminal.table(headings, map(row, answer[name]), empty=f"No {name}.")
+        if answer["total"] > len(answer[name]):
+            print(f"{len(answer[name])} of {answer['total']}. --limit shows more.")
+
+    return show(options, answer, for_people)
+
+
+def proposals(options: Namespace, answer: dict[str, Any]) -> int:
+    def row(each: dict[str, Any]) -> list[str]:
+        about = [each["status"], each["assessed_risk"], each["node"], each["proposed_by"], terminal.when(each["created_at"])]
+        notes = "(dry run) " * bool((each["plan"] or {}).get("dry_run")) + "(edited) " * bool(each["edited_by"])
+        return [each["id"][:SHORT_ID] if each["status"] == "pending" else each["id"], *about, notes + each["command"]]
+
+    return listing(options, answer, "proposals", ["ID", "STATUS", "RISK", "NODE", "BY", "PROPOSED", "COMMAND"], row)
+
+
+def pending(server: Server, options: Namespace) -> int:
+    return proposals(options, server.call("GET", "/api/commands/pending", limit=options.limit))
+
+
+def history(server: Server, options: Namespace) -> int:
+    return proposals(options, server.call("GET", "/api/commands/history", limit=options.limit, status=options.status))
+
+
+def whole_id(server: Server, start: str) -> str:
+    waiting = server.call("GET", "/api/commands/pending", limit=1000)["proposals"]
+    matches = [each["id"] for each in waiting if len(start) >= 4 and each["id"].startswith(start)]
+    if len(matches) > 1:
+        raise Invalid(f"{start} is the start of {' and '.join(matches)}. Give more of it.")
+    return str(matches[0]) if matches else start
+
+
+def approve(server: Server, options: Namespace) -> int:
+    fields = {"reason": options.reason, "plan_hash": options.plan_hash, "standing_hours": options.standing_hours}
+    try:
+        proposal = server.call("POST", "/api/commands/approve", id=whole_id(server, options.id), **fields)
+    except ServerError as error:
+        if error.code == "plan_changed":
+            raise Invalid("It was edited. Read it with `ailab pending --json`, and pass its --plan-hash.") from error
+        if "proposal" not in error.body:
+            raise
+        proposal = error.body["proposal"]
+    if not options.json:
+        terminal.say(f"$ {proposal['command']}", sys.stderr)
+    return running.report(proposal, as_json=options.json)
+
+
+def reject(server: Server, options: Namespace) -> int:
+    answer = server.call("POST", "/api/commands/reject", id=whole_id(server, options.id), reason=options.reason)
+    return show(options, answer, lambda: terminal.say(f"Rejected: {answer['command']}"))
+
+
+def mode(server: Server, options: Namespace) -> int:
+    if options.mode:
+        answer = server.call("POST", "/api/mode/switch", mode=options.mode, reason=options.reason, ttl=options.ttl)
+    else:
+        answer = server.call("GET", "/api/mode")
+    until = f" until {terminal.when(answer['expires_at'])}" if answer["expires_at"] else ""
+    return show(options, answer, lambda: terminal.say(f"{answer['mode']}{until}  ({answer['updated_by']}: {answer['reason'] or '-'})"))
+
+
+def recall(server: Server, options: Namespace) -> int:
+    answer = server.call("GET", "/api/memory/context", q=" ".join(options.question), profile=options.profile)
+    return show(options, answer, lambda: terminal.say(answer["block"] or answer["reason"]))
+
+
+def incidents(server: Server, options: Namespace) -> int:
+    def row(each: dict[str, Any]) -> list[object]:
+        summary = f"Fix: {each['note']}" if each["note"] else each["message"]
+        about = [each["status"], each["severity"], shorten(each["node"], 30), shorten(each["service"], 30)]
+        return [each["id"], *about, terminal.when(each["opened_at"]), shorten(one_line(summary), 120)]
+
+    answer = server.call("GET", "/api/incidents", status=options.status, node=options.node, limit=options.limit)
+    return listing(options, answer, "incidents", ["ID", "STATUS", "SEVERITY", "NODE", "SERVICE", "OPENED", "ABOUT"], row)
+
+
+def note(server: Server, options: Namespace) -> int:
+    path = f"/api/incidents/{quote(options.id, safe='')}/{'resolve' if options.resolve else 'note'}"
+    answer = server.call("POST", path, note=" ".join(options.text))
+    return show(options, answer, lambda: terminal.say(f"Noted on incident {answer['id']}, which is {answer['status']}."))
+
+
+def mcp(server: Server, options: Namespace) -> int:
+    from ailab.assistant.mcp.tools import serve_stdio
+
+    serve_stdio(server)
+    return 0

@@ -1,0 +1,60 @@
+"""`ailab connect`: configuration on standard output, and what to do with it on standard error."""
+
+import json
+import sys
+from argparse import Namespace
+from urllib.parse import urlsplit
+
+from ailab.client.rest import Server
+
+PROFILES = ("auto", "fast", "general", "coding", "reasoning")
+TOKEN = "Make a token on the server, and export it as AILAB_TOKEN: ailab token create {client} --role agent"
+OWN_SHELL = "An agent that keeps its own shell on a machine is not supervised there."
+OPEN_WEBUI = """The model: Admin Settings > Connections > OpenAI API > Add
+  URL      {url}/v1
+  Key      the token
+  Headers  {{"X-AILAB-Task": "{{{{TASK}}}}"}}
+
+The tools: Admin Settings > Integrations > Add
+  Type     MCP (Streamable HTTP)
+  URL      {url}/mcp
+  Auth     Bearer, with the token"""
+FROM_DOCKER = (
+    "Run the container with --add-host=host.docker.internal:host-gateway. On Linux it cannot reach loopback, "
+    "so start AI-LAB with --host 172.17.0.1, the address of Docker's bridge, or with --host 0.0.0.0."
+)
+
+
+def opencode(url: str) -> tuple[str, str]:
+    token = "{env:AILAB_TOKEN}"
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "name": "AI-LAB",
+        "options": {"baseURL": f"{url}/v1", "apiKey": token},
+        "models": {f"ailab-router/{profile}": {"name": f"AI-LAB {profile}"} for profile in PROFILES},
+    }
+    tools = {"type": "remote", "url": f"{url}/mcp", "oauth": False, "headers": {"Authorization": f"Bearer {token}"}}
+    config = {"provider": {"ailab": provider}, "mcp": {"ailab": tools}, "permission": {"bash": "deny"}}
+    return json.dumps(config, indent=2), f"Save this as opencode.json. It turns OpenCode's shell off. {OWN_SHELL}"
+
+
+def claude_code(url: str) -> tuple[str, str]:
+    tools = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": "Bearer ${AILAB_TOKEN}"}}
+    return json.dumps({"mcpServers": {"ailab": tools}}, indent=2), f"Save this as .mcp.json. {OWN_SHELL} Deny its Bash tool."
+
+
+def open_webui(url: str) -> tuple[str, str]:
+    return OPEN_WEBUI.format(url=url), "If Open WebUI runs in Docker, add --docker."
+
+
+CLIENTS = {"open-webui": open_webui, "opencode": opencode, "claude-code": claude_code}
+
+
+def connect(server: Server, options: Namespace) -> int:
+    parts = urlsplit(server.url)
+    through_gateway = options.docker and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    config, advice = CLIENTS[options.client](f"{parts.scheme}://host.docker.internal:{parts.port or 80}" if through_gateway else server.url)
+    print(config, flush=True)
+    notes = [TOKEN.format(client=options.client), advice * ("--docker" not in advice or not options.docker), FROM_DOCKER * through_gateway]
+    print("\n" + "\n".join(filter(None, notes)), file=sys.stderr)
+    return 0

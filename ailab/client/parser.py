@@ -1,0 +1,77 @@
+import os
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
+
+from ailab.client import commands, connect, running, terminal
+from ailab.client.rest import Server
+from ailab.core.errors import AppError
+
+
+def duration(text: str) -> int:
+    if not (found := re.fullmatch(r"(\d+)([smh]?)", text)):
+        raise ArgumentTypeError("must be like 90, 30m or 2h")
+    return int(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+
+
+def parser_for(name: str, summary: str) -> ArgumentParser:
+    parser = ArgumentParser(f"ailab {name}", description=f"{summary}.", epilog="Uses AILAB_URL and AILAB_TOKEN.")
+    add = parser.add_argument
+    if name not in ("mcp", "connect"):
+        add("--json", action="store_true", help="print the server's answer")
+    if name in ("run", "approve", "reject", "mode"):
+        add("--reason")
+    if name in ("pending", "history", "incidents"):
+        add("--limit", type=int, default=50)
+    if name in ("approve", "reject"):
+        add("id", help="a proposal's id, or the start of a pending one's")
+    match name:
+        case "run":
+            add("command", help="one argument, so quote it")
+            add("--risk", choices=["low", "medium", "high"])
+            add("--node")
+            add("--timeout", type=duration)
+            add("--incident", type=int)
+            add("--dry-run", action="store_true")
+            codes = ", ".join(f"{code} {status}" for status, code in running.EXIT_CODES.items())
+            parser.epilog = f"Exits with the command's code, or {codes}, 124 timed out, 125 AI-LAB failed."
+        case "approve":
+            add("--plan-hash", help="approve only this plan; needed once it has been edited")
+            add("--standing-hours", type=int, metavar="N", help="also allow this plan from this agent for N hours")
+        case "history":
+            add("--status", action="append")
+        case "mode":
+            add("mode", nargs="?", choices=["readonly", "plan", "build", "execute"])
+            add("--ttl", type=duration, help="how long to stay in execute, such as 30m")
+        case "recall":
+            add("question", nargs="+")
+            add("--profile")
+        case "incidents":
+            add("--status", choices=["open", "resolved"])
+            add("--node")
+        case "note":
+            add("id", help="an incident's id")
+            add("text", nargs="+", help="what fixed it")
+            add("--resolve", action="store_true", help="also close it")
+        case "connect":
+            add("client", choices=list(connect.CLIENTS))
+            add("--docker", action="store_true", help="the client runs in a container on this machine")
+    return parser
+
+
+def main(name: str, summary: str, arguments: Sequence[str]) -> int:
+    options = parser_for(name, summary).parse_args(arguments)
+    command = {"run": running.run, "connect": connect.connect}.get(name) or getattr(commands, name)
+    try:
+        code: int = command(Server.from_environment(needs_token=name != "connect"), options)
+        sys.stdout.flush()
+    except AppError as error:
+        terminal.say(f"ailab: {error}", sys.stderr)
+        return running.FAILURE if name in ("run", "approve") else 1
+    except KeyboardInterrupt:
+        return running.INTERRUPTED
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return code

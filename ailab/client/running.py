@@ -1,0 +1,75 @@
+"""`ailab run`: propose, wait, and behave like the command itself."""
+
+import sys
+import time
+from argparse import Namespace
+from contextlib import suppress
+from typing import Any
+
+from ailab.client import terminal
+from ailab.client.rest import UNFINISHED, Server, ServerError
+from ailab.core.errors import AppError, Unavailable
+
+EXIT_CODES = {"refused": 120, "rejected": 121, "expired": 122, "cancelled": 123}
+# AI-LAB itself failed, or does not know how the command ended.
+FAILURE, INTERRUPTED = 125, 130
+PATIENCE = 60
+
+
+def run(server: Server, options: Namespace) -> int:
+    fields = {name: getattr(options, name) for name in ("command", "reason", "risk", "node", "timeout", "incident", "dry_run")}
+    try:
+        proposal = server.call("POST", "/api/commands/propose", **fields)["proposal"]
+    except ServerError as error:
+        if error.code not in ("refused", "wrong_mode", "too_large"):
+            raise
+        proposal = error.body.get("proposal") or {"status": "refused", "decision_reason": str(error)}
+    try:
+        return report(wait(server, proposal), as_json=options.json)
+    except KeyboardInterrupt:
+        with suppress(AppError):  # It may have ended meanwhile.
+            server.call("POST", "/api/commands/cancel", id=proposal["id"])
+            terminal.say("\nailab: cancelled", sys.stderr)
+        return INTERRUPTED
+
+
+def wait(server: Server, proposal: dict[str, Any]) -> dict[str, Any]:
+    """Outlasts a restart of the server."""
+    started = answered = time.monotonic()
+    if proposal["status"] == "pending":
+        terminal.say(f"ailab: waiting for approval at {proposal['review_url']}", sys.stderr)
+    while proposal["status"] in UNFINISHED:
+        status_line(f"{proposal['status']}, {time.monotonic() - started:.0f} s. Ctrl+C cancels it.")
+        try:
+            proposal = server.call("GET", f"/api/commands/{proposal['id']}", wait=1 if sys.stderr.isatty() else 30)
+            answered = time.monotonic()
+        except AppError as error:
+            if error.status < 500 or time.monotonic() - answered > PATIENCE + 30:
+                raise Unavailable(f"{error} The proposal, {proposal['id']}, may still run.") from error
+            time.sleep(1)
+    status_line("")
+    return proposal
+
+
+def status_line(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def report(proposal: dict[str, Any], *, as_json: bool) -> int:
+    status, result = proposal["status"], proposal.get("result") or {}
+    if as_json:
+        terminal.as_json(proposal)
+    else:
+        if proposal.get("edited_by"):
+            terminal.say(f"ailab: {proposal['edited_by']} changed it to: {proposal['command']}", sys.stderr)
+        terminal.relay(result.get("output", ""), sys.stdout)
+        terminal.relay(result.get("errors", ""), sys.stderr)
+        if status in EXIT_CODES:
+            terminal.say(f"ailab: {status}. {proposal['decision_reason']}".strip(), sys.stderr)
+        elif status in UNFINISHED:
+            terminal.say(f"ailab: still {status}", sys.stderr)
+    if status in UNFINISHED:
+        return 0
+    code = result.get("exit_code")
+    return EXIT_CODES.get(status, FAILURE if code is None else code)

@@ -1,0 +1,57 @@
+import pytest
+
+from ailab.assistant import triage
+from ailab.assistant.checkups import runbooks
+from ailab.assistant.models import Runbook, Triage
+from governance.models import Proposal
+from incidents.actions import report
+from incidents.reports import Report
+from modes.actions import write_mode
+
+
+@pytest.fixture(autouse=True)
+def runbook(db, workspace):
+    Runbook.objects.create(slug="any", title="Any", script="x", events="*", commands="date")
+    Runbook.objects.create(slug="down", title="Down", script="x", events="service_down refused", commands="ps aux | grep {service}\nuptime\nsudo ls")
+
+
+def fail(node="local", service="toy"):
+    [incident] = report([Report("service_down", node=node, service=service, message="Connection refused")])
+    triage.run_waiting()
+    return incident
+
+
+def pending():
+    return [each.latest.command for each in Proposal.objects.filter(status="pending").reverse()]
+
+
+def test_the_most_specific_runbook_is_proposed_once_and_approved_together(browse, ada):
+    incident = fail()
+    fail()
+    Triage.objects.update(finished_at=None)  # As after a crash.
+    triage.run_waiting()
+    assert (pending(), [each["command"] for each in Triage.objects.get().by_hand]) == (["ps aux | grep toy", "uptime"], ["sudo ls"])
+    plans = [f"{each.pk} {each.latest.plan_hash}" for each in Proposal.objects.filter(status="pending", incident=incident)]
+    browse(ada).post(f"/ops/incidents/{incident.pk}/approve", {"plan": plans, "switch": ""})
+    assert Proposal.objects.filter(status="approved", decided_by="ada").count() == 2
+
+
+def test_no_other_host_stands_in(browse, ada):
+    page = browse(ada).get(f"/ops/incidents/{fail(node='gpu-z').pk}").text
+    assert (pending(), "ps aux | grep toy" in page, "No worker is running on gpu-z" in page) == ([], True, True)
+
+
+@pytest.mark.parametrize("service", ["a; cat b", "-f", "a b", "../x", "$(id)", "*", "a'", "a>b", ""])
+def test_a_value_that_is_not_one_plain_argument_is_left_out(service):
+    fail(service=service)
+    assert pending() == ["uptime"]
+
+
+def test_readonly_proposes_nothing(ada):
+    write_mode("readonly", actor=ada)
+    fail()
+    assert (pending(), len(Triage.objects.get().by_hand)) == ([], 3)
+
+
+def test_the_doctor_lists_what_the_policy_would_refuse():
+    assert [finding.message.split(".")[0] for finding in runbooks()] == ["down: `sudo ls` would be refused"]

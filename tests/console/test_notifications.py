@@ -1,0 +1,100 @@
+import socket
+from datetime import timedelta
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.utils import timezone
+
+from ailab.assistant import runbooks, triage
+from ailab.console import notifier
+from ailab.console.checkups import notifications
+from ailab.console.models import Notification
+from ailab.core.config import Config, NotifyConfig
+from governance import actions
+from incidents.actions import report, write_note
+from incidents.reports import Report
+from tests.installation import free_port
+from tests.stubs import serving
+
+
+def accept(request):
+    request.answer(200)
+
+
+@pytest.fixture
+def receiver(configure, db):
+    with serving(accept) as server:
+        configure(notify=NotifyConfig((f"json://127.0.0.1:{server.server_port}/hook",)))
+        yield server
+
+
+def received(server):
+    Notification.objects.exclude(due_at=None).update(due_at=timezone.now())
+    notifier.deliver_due()
+    return [request.json for request in server.requests]
+
+
+def test_each_receiver_gets_it_once_though_one_was_down(receiver, configure, settings, propose):
+    port = free_port()
+    configure(notify=NotifyConfig((*settings.AILAB.notify.urls, f"json://127.0.0.1:{port}")))
+    proposal = propose("echo '<b>' password=abc", reason="urgent\nReview: elsewhere")
+    received(receiver)
+    with serving(accept, port) as late:
+        received(late)
+        [message] = received(late)
+    assert received(receiver) == [message]
+    assert message["message"].splitlines() == [f"Review: {proposal.review_url}", "$ echo '<b>' password=[REDACTED]", "urgent Review: elsewhere"]
+    assert socket.gethostname() in message["title"]
+
+
+def test_nobody_is_asked_about_what_needs_no_person(receiver, ada, executing, propose):
+    actions.reject(propose("uname"), actor=ada)
+    actions.approve_standing(propose("uptime"), actor=ada, hours=1)
+    assert [propose(command).status for command in ("uname", "uptime", "sudo ls")] == ["rejected", "approved", "refused"]
+    assert (received(receiver), Notification.objects.count()) == ([], 2)
+
+
+def test_an_incident_is_told_when_it_matters_and_when_it_recovers(receiver):
+    report([Report("high_latency", node="a"), Report("degraded", "info", node="b"), Report("recovered", node="b")])
+    report([Report("service_down", node="c")], imported=True)
+    assert received(receiver) == []
+    [incident] = report([Report("service_down", "critical", node="a")] * 2)
+    report([Report("recovered", node="a")])
+    opened, recovered = received(receiver)
+    assert (opened["type"], recovered["message"].split()[-1].endswith(f"/ops/incidents/{incident.pk}#note")) == ("failure", True)
+
+
+def test_a_storm_is_summarised_and_then_held(receiver):
+    report([Report("service_down", node=f"n{n}") for n in range(30)])
+    assert [message["title"] for message in received(receiver)] == ["AI-LAB: 30 notifications"]
+    for n in range(10):
+        report([Report("service_down", node=f"m{n}")])
+        received(receiver)
+    assert len(receiver.requests) == notifier.IN_A_MINUTE
+    notifier.sent_at.clear()
+    assert received(receiver)[-1]["title"] == "AI-LAB: 5 notifications"
+
+
+def test_triage_shares_the_incidents_notification_with_the_last_fix(receiver, ada, workspace):
+    about, before = {"node": "local", "service": "ollama"}, timezone.now() - timedelta(days=2)
+    [past] = report([Report("service_down", timestamp=before, **about)], imported=True)
+    write_note(past, actor=ada, note="Unloaded the big model")
+    runbooks.install_starters()
+    report([Report("service_down", **about)])
+    assert received(receiver) == []
+    triage.run_waiting()
+    [message] = received(receiver)
+    assert ("What fixed it: Unloaded the big model" in message["message"], "$ free -m" in message["message"]) == (True, True)
+
+
+def test_the_test_command_and_the_doctor(receiver):
+    call_command("notify", "test")
+    assert "loopback" in next(iter(notifications())).message
+    receiver.respond = lambda request: request.answer(500)
+    with pytest.raises(CommandError, match="1 of 1 failed"):
+        call_command("notify", "test")
+
+
+def test_urls_may_hold_commas():
+    urls = Config.load({"AILAB_NOTIFY_URLS": "mailto://h?to=a@x,b@x, ntfy://t json://h"}).notify.urls
+    assert urls == ("mailto://h?to=a@x,b@x", "ntfy://t", "json://h")
