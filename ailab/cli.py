@@ -20,6 +20,11 @@ CLIENT_COMMANDS = {
 }
 COMMANDS = {
     "up": "Start the web server, the workers and beat",
+    "web": "Start only the web server",
+    "worker": "Start only the workers of a node",
+    "beat": "Start only beat",
+    "backup": "Write everything to one file",
+    "restore": "Restore a backup, into SQLite or PostgreSQL",
     "doctor": "Check this installation and name each fix",
     "token": "Create, list and revoke API tokens",
     "policy": "Explain the policy's verdict on a command line",

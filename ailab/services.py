@@ -19,6 +19,8 @@ def exit_with_supervisor() -> None:
 def web(descriptor: str) -> None:
     import uvicorn
 
+    from ailab.core.config import Config
+
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     # Inherited by every connection. Without it, a kept-alive client waits 40 ms for each body.
@@ -30,6 +32,7 @@ def web(descriptor: str) -> None:
         log_config=None,
         access_log=False,
         server_header=False,
+        forwarded_allow_ips=list(Config.load().trusted_proxies),
         timeout_graceful_shutdown=2,
     )
     uvicorn.Server(config).run([listener])
@@ -51,7 +54,20 @@ def celery(*arguments: str) -> None:
     app.start(["--quiet", *arguments])
 
 
-def worker(queue: str) -> None:
+def worker(kind: str) -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
+    import django
+
+    django.setup()
+    from django.conf import settings
+
+    from ailab.core import nodes
+
+    queue = (nodes.commands_queue if kind == "worker" else nodes.chores_queue)(settings.AILAB.node)
+    if kind == "chores":
+        from ailab.core.broker import Transport
+
+        Transport.polling_interval = 0.25  # Nobody waits for these, and each poll costs an idle machine.
     # Threads suffice, because the work waits on other processes, and a thread is all that a
     # stage's parent-death signal needs.
     celery(
@@ -71,10 +87,8 @@ def main(name: str, *arguments: str) -> None:
     match name:
         case "web":
             web(*arguments)
-        case "worker":
-            worker("commands.local")
-        case "chores":
-            worker("chores")
+        case "worker" | "chores":
+            worker(name)
         case "beat":
             celery("beat")
 

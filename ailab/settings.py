@@ -94,9 +94,12 @@ SQLITE = {
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=16000000",
     },
 }
-DATABASES: dict[str, Any] = {
-    "default": dj_database_url.parse(AILAB.database_url) if AILAB.database_url else SQLITE
-}
+# Every request has a thread of its own, and opening a connection for each would double its time.
+POOL = {"min_size": 1, "max_size": 30, "timeout": 10, "max_idle": 60, "reconnect_timeout": 5}
+DATABASES: dict[str, Any] = {"default": SQLITE}
+if AILAB.database_url:
+    DATABASES["default"] = postgres = dj_database_url.parse(AILAB.database_url, conn_health_checks=True)
+    postgres["OPTIONS"] = {"connect_timeout": 5, "pool": POOL, **postgres.get("OPTIONS", {})}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "core.User"
@@ -127,6 +130,7 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["ailab.core.rest.auth.HasPermission"],
+    "DEFAULT_THROTTLE_CLASSES": ["ailab.core.rest.throttle.TokenThrottle"],
     "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "ailab.core.rest.params.AlwaysJSON",
@@ -166,10 +170,11 @@ CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
     for task, seconds in {
         "governance.tasks.sweep": 5,
-        "modes.tasks.record_expiry": 5,
+        "modes.tasks.record_expiry": 15,
         "incidents.tasks.tick": AILAB.tick,
         "incidents.tasks.close_quiet": 60,
         "ailab.assistant.tasks.expire_traces": 600,
+        "governance.tasks.discard_plan_requests": 3600,
         "memory.tasks.expire": 600,
         "ailab.core.tasks.clear_sessions": 3600,
     }.items()
@@ -178,10 +183,15 @@ CELERY_BEAT_SCHEDULE = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "text": {"()": "ailab.core.requests.TextFormatter"},
+        "json": {"()": "ailab.core.requests.JSONFormatter"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": AILAB.log_format}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
+        "ailab": {"level": AILAB.log_level.upper()},
+        "psycopg.pool": {"level": "ERROR"},
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},

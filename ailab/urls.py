@@ -6,6 +6,7 @@ from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
 
+from ailab.console import monitoring
 from ailab.core import api
 
 schema = SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation)
@@ -19,6 +20,9 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/schema", schema, name="schema"),
     path("api/docs", login_required(docs), name="docs"),
+    path("metrics", monitoring.Metrics.as_view()),
+    path("api/ready", monitoring.Ready.as_view()),
+    path("api/nodes", api.Nodes.as_view()),
     path("api/audit", api.Audit.as_view()),
     path("api/", include("modes.urls")),
     path("api/", include("memory.urls")),

@@ -16,9 +16,10 @@ def main() -> bool:
         set_up_django(folder)
         from governance import node
         from governance.policy.judge import recheck
+        from governance.policy.planner import make_plan
         from governance.sandbox.execution import Execution
 
-        plan = node.plan_on(node.LOCAL, "uname", dry_run=False, timeout=30).plan
+        plan = make_plan("uname", node.policy()).plan
         assert plan
 
         def ours(_: int) -> None:

@@ -16,10 +16,11 @@ def main() -> None:
     with scratch() as folder:
         set_up_django(folder)
         from governance import node
+        from governance.policy.planner import make_plan
 
         node.prepare()
         start = time.perf_counter()
-        verdicts = [node.plan_on(node.LOCAL, line, dry_run=False, timeout=30) for line in lines]
+        verdicts = [make_plan(line, node.policy()) for line in lines]
         each = (time.perf_counter() - start) / len(lines) * 1000
     for line, verdict in zip(lines, verdicts, strict=True) if options.show else ():
         print("allowed" if verdict.allowed else "refused", line, verdict.reason, sep="\t")

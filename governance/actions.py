@@ -7,6 +7,7 @@ from django.conf import settings
 from django.dispatch import Signal
 from django.utils import timezone
 
+from ailab.core import nodes
 from ailab.core.audit import Event, audit, audited, canonical, digest
 from ailab.core.doorbell import ring
 from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
@@ -15,7 +16,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.text import shorten
 from governance import node, standing
-from governance.admission import Draft, check, readmit
+from governance.admission import Draft, check, readmit, vouch
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.models import UNFINISHED, WAITING, IdempotencyKey, Proposal, Status
 from governance.policy.parser import MOST_BYTES
@@ -135,9 +136,12 @@ def approve(
         raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
     if execute_for is None:
         guard(Capability.APPROVE)
-    node.confinement()
     try:
-        readmit(proposal)
+        if nodes.is_here(proposal.node):
+            node.confinement()
+            readmit(proposal)
+        else:
+            vouch(proposal)
     except Refusal as refusal:
         return refuse(proposal, Status.PENDING, actor=actor, reason=str(refusal))
     if execute_for is not None and not read_mode().allows(Capability.APPROVE):
@@ -194,7 +198,7 @@ def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool, **de
 
 
 def dispatch(proposal: Proposal) -> None:
-    ring("governance.tasks.run", proposal.pk, queue=node.queue_of(proposal.node))
+    ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(proposal.node))
 
 
 @audited()

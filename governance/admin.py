@@ -19,11 +19,10 @@ from ailab.core.errors import AppError, Conflict, Invalid
 from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text import shorten
-from governance import actions, node
+from governance import actions
 from governance.editing import EditRefused, edit
 from governance.models import RISKS, Proposal, Status
-from governance.queries import earlier_like, host_of, wait_for_end
-from governance.sandbox.confinement import describe
+from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
 from governance.serializers import LONGEST_REASON
 from governance.standing import only_reads
 from modes.queries import read_mode
@@ -131,7 +130,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             "earlier": earlier_like(proposal),
             "only_reads": only_reads(proposal.latest),
             "attempted": request.session.pop("attempted", None),
-            "confinement": proposal.result.confinement if proposal.result else describe(node.abi()),
+            "confinement": confinement_of(proposal),
             "mode": mode,
             "may_decide": user.may(Permission.DECIDE),
             "may_approve": proposal.proposer_id != user.pk or user.may(Permission.APPROVE_OWN),

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 from ailab.core.errors import TooLarge
 from ailab.core.models import ExecutionProfile, User
+from ailab.core.nodes import LOCAL
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from governance import node
 from governance.models import Proposal
+from governance.planning import plan_on
 from governance.policy.judge import Access, recheck
 from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
@@ -15,6 +17,7 @@ from governance.policy.risk import OVERWRITES, overwritten
 from governance.policy.verdict import Refusal, Risk, Verdict
 
 DEFAULT_TIMEOUT = 30
+AGAIN = "Propose it again."
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Draft:
     risk: str = Risk.LOW
     dry_run: bool = False
     timeout: int | None = None
-    node: str = node.LOCAL
+    node: str = LOCAL
     incident: int | None = None
 
 
@@ -37,7 +40,7 @@ def check(draft: Draft, *, actor: User) -> Verdict:
         raise TooLarge(f"command: longer than {MOST_BYTES // 1024} KiB. Split it into several proposals.")
     profile = actor.execution_profile
     timeout = draft.timeout or min(DEFAULT_TIMEOUT, profile.max_timeout)
-    verdict = node.plan_on(draft.node, draft.command, dry_run=draft.dry_run, timeout=timeout)
+    verdict = plan_on(draft.node, draft.command, dry_run=draft.dry_run, timeout=timeout)
     try:
         check_profile(profile, verdict.plan)
     except Refusal as refusal:
@@ -57,21 +60,26 @@ def check_profile(profile: ExecutionProfile, plan: Plan | None) -> None:
         )
 
 
-def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
-    """Check a stored plan against its hash and today's proposer, policy and files, or raise Refusal."""
-    again = "Propose it again."
+def vouch(proposal: Proposal) -> Plan:
+    """Check a stored plan against its hash and today's proposer, or raise Refusal. Any process can."""
     try:
         plan = proposal.latest.plan
     except ValueError:
         plan = None
     seen = {proposal.latest.plan_hash, *proposal.decisions.values_list("plan_hash", flat=True)}
     if plan is None or seen != {plan.hash}:
-        raise Refusal("", "has a stored plan that does not match its hash", again)
+        raise Refusal("", "has a stored plan that does not match its hash", AGAIN)
     proposer = User.objects.select_related("profile").filter(pk=proposal.proposer_id or 0).first()
     if proposer is None or not proposer.may(Permission.PROPOSE):
-        raise Refusal("", f"came from {proposal.proposed_by}, who may no longer propose", again)
+        raise Refusal("", f"came from {proposal.proposed_by}, who may no longer propose", AGAIN)
     check_profile(proposer.execution_profile, plan)
+    return plan
+
+
+def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
+    """The same, and against today's policy and files, which only the plan's own node can."""
+    plan = vouch(proposal)
     if not plan.dry_run and OVERWRITES not in proposal.latest.assessment:
         for path in (path for stage in plan.stages for path in overwritten(stage)):
-            raise Refusal(path, "has appeared since the proposal, and would be overwritten", again)
+            raise Refusal(path, "has appeared since the proposal, and would be overwritten", AGAIN)
     return plan, recheck(plan, node.policy())

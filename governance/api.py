@@ -18,6 +18,7 @@ from governance import serializers as shapes
 from governance.admission import Draft, check
 from governance.editing import edit
 from governance.models import Proposal, Status
+from governance.presence import policy_of
 from governance.queries import proposal_for, proposals_for, wait_for_end
 
 CANCEL_WAIT = 5
@@ -48,6 +49,13 @@ class Check(CommandView):
         """Ask for the verdict on a command, in any mode. Stores and runs nothing."""
         verdict = check(Draft(**params(request, shapes.CheckForm)), actor=caller(request))
         return Response(self.shown(shapes.VerdictSerializer, verdict))
+
+
+class Policy(CommandView):
+    @reads(shapes.PolicyForm, shapes.PolicySerializer)
+    def get(self, request: Request) -> Response:
+        """What a node's policy allows."""
+        return Response(policy_of(params(request, shapes.PolicyForm)["node"]))
 
 
 class Propose(CommandView):

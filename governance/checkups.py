@@ -5,6 +5,7 @@ from django.conf import settings
 
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
+from ailab.core.models import Node
 from ailab.core.supervisor import lock_path
 from governance import node
 from governance.mirrors.trail import TrailMirror
@@ -62,3 +63,12 @@ def mirrors() -> Iterator[Finding]:
         )
     else:
         yield ok(str(settings.AILAB.mirrors))
+
+
+@checkup
+def nodes() -> Iterator[Finding]:
+    for each in Node.objects.all():
+        if each.online:
+            yield ok(f"{each.name} on {each.host}, {each.confinement}")
+        else:
+            yield warning(f"{each.name} is away. Start `ailab worker --node {each.name}` on {each.host}.")

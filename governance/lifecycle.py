@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from django.conf import settings
+
 from ailab.core.audit import Event, audit
 from ailab.core.errors import Conflict
 from ailab.core.models import User
 from governance.models import Proposal, Status
 from governance.policy.verdict import Verdict
+from governance.queries import confinement_of
 
 
 def advance(proposal: Proposal, *sources: Status, to: Status, **fields: Any) -> Proposal:
@@ -28,6 +31,8 @@ def wrong_status(proposal: Proposal, *wanted: Status) -> Conflict:
 def record(event: Event, proposal: Proposal, *, actor: User | str, **details: Any) -> None:
     revision = proposal.latest
     about = {"command": revision.command, "plan_hash": revision.plan_hash, "node": proposal.node}
+    if proposal.node != settings.AILAB.node:  # This process's own rules are not the ones that apply.
+        about |= {"policy_version": revision.policy_version, "confinement": confinement_of(proposal)}
     audit(event, actor=actor, proposal=proposal.pk, status=proposal.status, **about, **details)
 
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core.audit import digest
+from ailab.core.nodes import is_away
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 
@@ -101,6 +102,10 @@ class Proposal(models.Model):
     def current_status(self) -> Status:
         is_overdue = self.status in WAITING and self.expires_at and self.expires_at <= timezone.now()
         return Status.EXPIRED if is_overdue else Status(self.status)
+
+    @property
+    def node_away(self) -> bool:
+        return self.current_status is Status.APPROVED and is_away(self.node)
 
     @property
     def edited_by(self) -> str:
@@ -210,6 +215,25 @@ class StandingApproval(models.Model):
 
     def __str__(self) -> str:
         return f"standing approval {self.pk}"
+
+
+class PlanRequest(models.Model):
+    """A question to another node, and its answer. It lives for a few seconds."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    node = models.CharField(max_length=100)
+    line = models.TextField()
+    dry_run = models.BooleanField()
+    timeout = models.PositiveIntegerField()
+    created_at = models.DateTimeField(default=timezone.now)
+    verdict = models.TextField(blank=True)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"plan on {self.node}"
 
 
 class IdempotencyKey(models.Model):

@@ -11,25 +11,10 @@ from ailab.core.config import Config
 from ailab.core.errors import Misconfigured, Unavailable
 from governance.policy.judge import Policy
 from governance.policy.loading import load_policy
-from governance.policy.planner import make_plan
 from governance.policy.roots import Roots, resolve, within
-from governance.policy.verdict import Verdict
 from governance.sandbox import landlock
 from governance.sandbox.confinement import SYSTEM_FILES, Confinement, describe, expand, obstacle
 from governance.sandbox.workspace import Account, prepare_workspace
-
-LOCAL = "local"
-
-
-def queue_of(node: str) -> str:
-    return f"commands.{node}"
-
-
-def plan_on(node: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
-    """Resolve and judge a line on the node that would run it."""
-    if node != LOCAL:
-        return Verdict(f"There is no node called `{node}`. The nodes are: {LOCAL}.")
-    return make_plan(line, policy(), dry_run=dry_run, timeout=timeout, node=node)
 
 
 def policy() -> Policy:
@@ -102,7 +87,8 @@ def describe_rules_in_force(payload: dict[str, Any], **kwargs: Any) -> None:
         version = policy().version
     except Misconfigured:
         version = "invalid"
-    payload.update(policy_version=version, confinement=describe(abi()))
+    payload.setdefault("policy_version", version)
+    payload.setdefault("confinement", describe(abi()))
 
 
 def prepare(**kwargs: Any) -> str:

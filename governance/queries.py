@@ -1,15 +1,18 @@
 import socket
 import time
 
+from django.db import connection
 from django.db.models import QuerySet
 
 from ailab.core.errors import NotFound
-from ailab.core.models import User
+from ailab.core.models import Node, User
+from ailab.core.nodes import LOCAL, is_here
 from ailab.core.permissions import Permission
+from governance import node
 from governance.models import UNFINISHED, Proposal, ProposalQuerySet, Revision, Status
-from governance.node import LOCAL
+from governance.sandbox.confinement import describe
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.004, 0.2
+FIRST_PAUSE, PATIENT, LONGEST_PAUSE = 0.004, 0.03, 0.2
 
 
 def proposals_for(reader: User) -> ProposalQuerySet:
@@ -33,6 +36,8 @@ def wait_for_end(proposal: Proposal, seconds: float) -> Proposal:
     deadline, pause = time.monotonic() + seconds, FIRST_PAUSE
     unfinished = Proposal.objects.filter(pk=proposal.pk).in_status(*UNFINISHED)
     while (left := deadline - time.monotonic()) > 0 and unfinished.exists():
+        if pause > PATIENT and connection.vendor == "postgresql" and not connection.in_atomic_block:
+            connection.close()  # Back to the pool, which many waiting agents would otherwise empty.
         time.sleep(min(pause, left))
         pause = min(pause * 1.15, LONGEST_PAUSE)
     return Proposal.objects.whole().get(pk=proposal.pk)
@@ -47,10 +52,26 @@ def earlier_like(proposal: Proposal) -> QuerySet[Proposal]:
 
 
 def host_of(proposal: Proposal) -> str:
-    return proposal.result.host if proposal.result else socket.gethostname()
+    if proposal.result:
+        return proposal.result.host
+    announced = Node.objects.filter(name=proposal.node).values_list("host", flat=True).first()
+    return announced or (socket.gethostname() if proposal.node == LOCAL else proposal.node)
 
 
-def worker_for(name: str) -> str | None:
-    """The node that runs commands on the machine of that name. Never another in its place."""
-    here = socket.gethostname().lower()
-    return LOCAL if name in (LOCAL, here, here.partition(".")[0]) else None
+def confinement_of(proposal: Proposal) -> str:
+    if proposal.result:
+        return proposal.result.confinement
+    if is_here(proposal.node):
+        return describe(node.abi())
+    return Node.objects.filter(name=proposal.node).values_list("confinement", flat=True).first() or "unknown"
+
+
+def worker_for(machine: str) -> str | None:
+    """The running node of that name, or on the host of that name. Never another in its place."""
+    known = {each.name: each for each in Node.objects.all()}
+    if machine in known or machine == LOCAL:
+        return machine if machine not in known or known[machine].online else None
+    on_host = [
+        each for each in known.values() if machine in (each.host.lower(), each.host.lower().partition(".")[0])
+    ]
+    return on_host[0].name if len(on_host) == 1 and on_host[0].online else None

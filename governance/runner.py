@@ -7,16 +7,18 @@ import time
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited, digest
 from ailab.core.errors import AppError
+from ailab.core.models import Node
 from governance import node
 from governance.actions import dispatch
 from governance.admission import readmit
 from governance.lifecycle import advance, record, refuse
-from governance.models import Proposal, Run, Status, overdue
+from governance.models import UNFINISHED, Proposal, Run, Status, overdue
 from governance.policy.verdict import Refusal
 from governance.sandbox.execution import Execution
 from modes.queries import guard
@@ -25,6 +27,8 @@ from modes.rules import Capability
 logger = logging.getLogger(__name__)
 
 GLANCE = 0.2
+# A result outlasts a restart of the database.
+SAVE_ATTEMPTS = 20
 HEARTBEAT = 2
 PRESUMED_DEAD = timedelta(seconds=10)
 RING_AGAIN_AFTER = timedelta(seconds=2)
@@ -46,13 +50,25 @@ def run(proposal_id: str) -> None:
         execution.say(f"stopped at its timeout of {execution.plan.timeout} s")
     elif execution.stopping.is_set() and exit_code != 0:
         execution.say("stopped, because AI-LAB was shutting down" if shutting_down.is_set() else "cancelled")
-    finish(proposal, exit_code=exit_code, timed_out=execution.timed_out, **streams(execution))
+    for attempts_left in reversed(range(SAVE_ATTEMPTS)):
+        try:
+            finish(proposal, exit_code=exit_code, timed_out=execution.timed_out, **streams(execution))
+            break
+        except DatabaseError:
+            connection.close()
+            if not attempts_left or shutting_down.wait(1):
+                raise
 
 
 @audited()
 def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
     """Check everything again, and mark the proposal as running before anything starts."""
-    proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
+    proposal = (
+        Proposal.objects.whole()
+        .in_status(Status.APPROVED)
+        .filter(pk=proposal_id, node=settings.AILAB.node)
+        .first()
+    )
     if proposal is None:
         return None
     try:
@@ -145,11 +161,17 @@ class Monitor(threading.Thread):
 def sweep() -> None:
     """Expire what is overdue, end runs whose worker died, and ring again for what still waits."""
     now = timezone.now()
+    if not Proposal.objects.filter(status__in=UNFINISHED).exists():
+        return
     for proposal in Proposal.objects.filter(overdue()):
         expire(proposal)
     for proposal in Proposal.objects.filter(status=Status.RUNNING, run__heartbeat_at__lt=now - PRESUMED_DEAD):
         give_up(proposal)
-    for proposal in Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER):
+    # A queue that nobody reads would only grow.
+    away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
+    for proposal in Proposal.objects.filter(
+        status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER
+    ).exclude(node__in=away):
         dispatch(proposal)
 
 

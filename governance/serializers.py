@@ -7,9 +7,9 @@ from rest_framework import serializers
 
 from ailab.core.audit import digest
 from ailab.core.models import LONGEST_TIMEOUT
+from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
 from governance.models import Status
-from governance.node import LOCAL
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 from governance.standing import LONGEST_HOURS
@@ -45,7 +45,9 @@ class IdForm(Form):
 
 
 class CancelForm(IdForm):
-    own_only = serializers.BooleanField(default=False, help_text="Do not use an approver's right to cancel others'.")
+    own_only = serializers.BooleanField(
+        default=False, help_text="Do not use an approver's right to cancel others'."
+    )
 
 
 class RejectForm(IdForm):
@@ -83,6 +85,18 @@ class StandingSerializer(Form):
 class StandingList(Form):
     total = serializers.IntegerField()
     approvals = StandingSerializer(many=True)
+
+
+class PolicyForm(Form):
+    node = Text(default=LOCAL, max_length=100)
+
+
+class PolicySerializer(Form):
+    programs = serializers.DictField(child=Text(), help_text="Each allowed program, with an example.")
+    readable = serializers.ListField(child=Text())
+    writable = Text()
+    syntax = Text()
+    nodes = serializers.ListField(child=Text())
 
 
 class WaitForm(Form):
@@ -145,6 +159,7 @@ class ProposalSerializer(Form):
     decided_by = Text()
     decision_reason = Text(help_text="Why it was rejected or refused.")
     cancelled_by = Text()
+    node_away = serializers.BooleanField(help_text="It is approved, and waits for a worker that has stopped.")
     edited_by = Text()
     original_command = Text(help_text="What was proposed, if an approver has changed `command`.")
     incident = serializers.IntegerField(source="incident_id", allow_null=True)

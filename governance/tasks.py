@@ -1,3 +1,4 @@
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -5,7 +6,7 @@ from celery import shared_task
 from celery.signals import worker_ready, worker_shutting_down
 
 from ailab.core.errors import AppError
-from governance import node, runner
+from governance import node, planning, presence, runner
 from governance.sandbox.workspace import discard_orphaned_scratch
 
 
@@ -19,8 +20,21 @@ def sweep() -> None:
     runner.sweep()
 
 
+@shared_task
+def plan(request_id: str) -> None:
+    planning.answer(request_id)
+
+
+@shared_task
+def discard_plan_requests() -> None:
+    planning.discard_orphans()
+
+
 @worker_ready.connect
-def warm_up(**kwargs: Any) -> None:
+def warm_up(sender: Any, **kwargs: Any) -> None:
+    if not sender.hostname.startswith("commands."):
+        return
+    threading.Thread(target=presence.keep_announcing, args=[runner.shutting_down], daemon=True).start()
     with suppress(AppError):  # The first command reports it, and so does `ailab doctor`.
         discard_orphaned_scratch(node.confinement().account)
 

@@ -11,6 +11,7 @@ urlpatterns = [
     path("commands/edit", api.Edit.as_view()),
     path("commands/standing", api.Standing.as_view()),
     path("commands/standing/revoke", api.RevokeStanding.as_view()),
+    path("commands/policy", api.Policy.as_view()),
     path("commands/pending", api.Pending.as_view()),
     path("commands/history", api.History.as_view()),
     path("commands/<str:id>", api.Detail.as_view()),

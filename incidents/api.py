@@ -76,7 +76,13 @@ class Search(IncidentView):
     def get(self, request: Request) -> Response:
         """Search incidents by meaning and keywords."""
         asked = params(request, shapes.IncidentSearchForm)
-        found = search(asked["q"], [Collection.INCIDENTS], asked["limit"], severity=asked["severity"], recallable=asked["recallable"])
+        found = search(
+            asked["q"],
+            [Collection.INCIDENTS],
+            asked["limit"],
+            severity=asked["severity"],
+            recallable=asked["recallable"],
+        )
         about = {"collection": Collection.INCIDENTS, "severity_filter": asked["severity"] or None}
         return Response(shapes.IncidentResults(about | results(asked["q"], found)).data)
 

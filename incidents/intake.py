@@ -45,7 +45,12 @@ class Intake(APIView):
         return Response({"total": len(shown), "incidents": shown, "skipped": skipped})
 
 
-class Events(Intake):
+class Webhook(Intake):
+    # Senders never retry a 429.
+    throttle_classes = ()
+
+
+class Events(Webhook):
     @writes(shapes.EventForm, shapes.Delivered)
     def post(self, request: Request) -> Response:
         """Record one event, or a list of up to 1,000."""
@@ -77,11 +82,6 @@ class Cognitive(Intake):
         return self.answer(
             [each for chunk in chunks for each in history.add_cognitive(chunk, actor=caller(request))]
         )
-
-
-class Webhook(Intake):
-    # Senders never retry a 429.
-    throttle_classes = ()
 
 
 class Alertmanager(Webhook):

@@ -95,7 +95,9 @@ class IncidentSearchForm(Form):
     q = QueryText()
     severity = Choice(Severity.values, default=None, allow_blank=True)
     limit = limit_field(10)
-    recallable = serializers.BooleanField(default=False, help_text="Leave out undecided and refused commands.")
+    recallable = serializers.BooleanField(
+        default=False, help_text="Leave out undecided and refused commands."
+    )
 
 
 class WindowForm(Form):

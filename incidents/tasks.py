@@ -1,12 +1,26 @@
 from celery import shared_task
+from django.conf import settings
 
+from ailab.core import nodes
+from ailab.core.doorbell import ring
+from ailab.core.models import Node
 from incidents import actions
+from incidents.models import Check
 from incidents.watchdog import tick as watchdog
 
 
 @shared_task
-def tick(node: str = "local") -> None:
-    if watchdog.tick(node) and node == "local":
+def tick() -> None:
+    """Beat's reaches the main node, which passes it on to the others that have checks."""
+    is_main = settings.AILAB.node == nodes.LOCAL
+    if is_main:
+        probing = (
+            Check.objects.filter(enabled=True).exclude(runs_on=nodes.LOCAL).values_list("runs_on", flat=True)
+        )
+        for node in Node.objects.filter(name__in=set(probing)):
+            if node.online:
+                ring("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
+    if watchdog.tick(settings.AILAB.node) and is_main:
         watchdog.ping_heartbeat()
 
 

@@ -63,8 +63,12 @@ class Query:
         if not (self.nodes or self.families):
             return ""
         mentioned = {node, *tokens(text)}
-        siblings = {name for name in mentioned if family(name) in self.families and (name == node or "-" in name)}
-        if self.nodes.intersection(map(node_key, mentioned)) or self.tokens.intersection(map(node_key, {*siblings, node})):
+        siblings = {
+            name for name in mentioned if family(name) in self.families and (name == node or "-" in name)
+        }
+        if self.nodes.intersection(map(node_key, mentioned)) or self.tokens.intersection(
+            map(node_key, {*siblings, node})
+        ):
             return ""
         return node if node and self.nodes else min(siblings, default="")
 

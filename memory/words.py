@@ -97,4 +97,8 @@ def node_key(name: str) -> str:
 def places(text: str) -> set[str]:
     """What may name a node. A plain word, such as "media", does only after "on" or the like."""
     words = [token for token in tokens(text) if token not in ARTICLES]
-    return {node_key(word) for before, word in zip(["", *words], words, strict=False) if not word.isalpha() or before in AT}
+    return {
+        node_key(word)
+        for before, word in zip(["", *words], words, strict=False)
+        if not word.isalpha() or before in AT
+    }

@@ -2,18 +2,19 @@
 
 import os
 import re
-import shutil
+import secrets
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import psutil
 import psycopg
+
+from tests.services import free_port, redis_server
 
 
 def eventually(probe, seconds=40):
@@ -25,11 +26,6 @@ def eventually(probe, seconds=40):
     return value
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def is_gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
@@ -37,19 +33,12 @@ def is_gone(process):
         return True
 
 
-@contextmanager
-def redis_server(port):
-    command = [shutil.which("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            next(line for line in process.stdout if "ready to accept" in line.lower())
-            yield process
-        finally:
-            process.kill()
-
-
 class Installation:
-    def __init__(self, folder):
+    """With AILAB_TEST_DATABASE_URL set, and unless `embedded`, it has a database there and a Redis of its own."""
+
+    def __init__(self, folder, *, embedded=False, python=sys.executable):
+        self.python, self.servers = python, ExitStack()
+        self.shared_database = None if embedded else os.environ.get("AILAB_TEST_DATABASE_URL")
         self.folder = folder
         self.home = folder / "installed"
         self.workspace = folder / "workspace"
@@ -71,6 +60,14 @@ class Installation:
         }
 
     def __enter__(self):
+        if self.shared_database:
+            name, port = f"installation_{secrets.token_hex(4)}", free_port()
+            server = self.servers.enter_context(psycopg.connect(self.shared_database, autocommit=True))
+            server.execute(f"CREATE DATABASE {name}")
+            self.servers.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
+            self.servers.enter_context(redis_server(port))
+            self.environment["AILAB_DATABASE_URL"] = f"{self.shared_database.rpartition('/')[0]}/{name}"
+            self.environment["AILAB_REDIS_URL"] = f"redis://127.0.0.1:{port}"
         return self
 
     def __exit__(self, *error):
@@ -78,18 +75,23 @@ class Installation:
             client.close()
         if self.process and self.process.poll() is None:
             self.kill()
+        self.servers.close()
         if self.log.exists() and "PYTEST_CURRENT_TEST" in os.environ:
             print(self.log.read_text())
 
     def ailab(self, *arguments):
-        command = [sys.executable, "-m", "ailab", *map(str, arguments)]
+        command = [self.python, "-P", "-m", "ailab", *map(str, arguments)]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=600)
 
-    def start(self, *arguments):
+    def launch(self, *arguments):
         with self.log.open("w") as log:
-            command = [sys.executable, "-m", "ailab", "up", "--port", str(self.port), *arguments]
+            command = [self.python, "-P", "-m", "ailab", *arguments]
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
-        eventually(lambda: "Ctrl+C" in self.log.read_text() or self.process.poll() is not None)
+        eventually(lambda: "Ctrl+C" in self.log.read_text() or self.process.poll() is not None, 90)
+        assert self.process.poll() is None, self.log.read_text()
+
+    def start(self, *arguments, command="up"):
+        self.launch(command, "--port", str(self.port), *arguments)
         assert self.client().get("/health").json() == {"status": "ok"}
         return self
 
@@ -109,7 +111,9 @@ class Installation:
         with closing(
             psycopg.connect(url) if url else sqlite3.connect(self.home / "ailab.sqlite3")
         ) as database:
-            return database.execute(query).fetchall()
+            rows = database.execute(query).fetchall()
+            database.commit()
+        return rows
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

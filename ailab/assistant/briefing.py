@@ -101,6 +101,7 @@ def brief(persona: Persona, question: Question, profile: str, window: int, settl
     answers = [
         facts.summary(question.language) if facts and intent.answered_by_facts else "",
         in_language(persona.replies.missing, question.language) * missing,
+        *(hit.text[:LONGEST_QUERY] for hit in (recall.memories if recall else ()) if hit.payload.get("note")),
         item.script if item else "",
     ]
     preface = in_language(persona.replies.offline, question.language) * any(answers)

@@ -9,7 +9,8 @@ from ailab.assistant.runbooks import items as stored_runbooks
 from ailab.assistant.triage import fill
 from ailab.core.doctor import Finding, checkup, ok, warning
 from ailab.core.http import cause_of, tls_context
-from governance.node import LOCAL, plan_on
+from governance import node
+from governance.policy.planner import make_plan
 
 
 @checkup
@@ -53,10 +54,7 @@ def model() -> Iterator[Finding]:
 def runbooks() -> Iterator[Finding]:
     """Judged by this machine's policy. Another node may have other rules."""
     templates = [(item.id, command) for item in stored_runbooks() for command in item.commands]
-    verdicts = {
-        each: plan_on(LOCAL, fill(each[1], "node", "service"), dry_run=False, timeout=30)
-        for each in templates
-    }
+    verdicts = {each: make_plan(fill(each[1], "node", "service"), node.policy()) for each in templates}
     for (runbook, command), verdict in verdicts.items():
         if not verdict.allowed:
             yield warning(f"{runbook}: `{command}` would be refused. {verdict.reason}")

@@ -22,7 +22,9 @@ def show(options: Namespace, answer: Any, for_people: Callable[[], object]) -> i
     return 0
 
 
-def listing(options: Namespace, answer: dict[str, Any], name: str, headings: list[str], row: Callable[[Any], Any]) -> int:
+def listing(
+    options: Namespace, answer: dict[str, Any], name: str, headings: list[str], row: Callable[[Any], Any]
+) -> int:
     def for_people() -> None:
         terminal.table(headings, map(row, answer[name]), empty=f"No {name}.")
         if answer["total"] > len(answer[name]):
@@ -33,11 +35,25 @@ def listing(options: Namespace, answer: dict[str, Any], name: str, headings: lis
 
 def proposals(options: Namespace, answer: dict[str, Any]) -> int:
     def row(each: dict[str, Any]) -> list[str]:
-        about = [each["status"], each["assessed_risk"], each["node"], each["proposed_by"], terminal.when(each["created_at"])]
-        notes = "(dry run) " * bool((each["plan"] or {}).get("dry_run")) + "(edited) " * bool(each["edited_by"])
-        return [each["id"][:SHORT_ID] if each["status"] == "pending" else each["id"], *about, notes + each["command"]]
+        about = [
+            each["status"],
+            each["assessed_risk"],
+            each["node"],
+            each["proposed_by"],
+            terminal.when(each["created_at"]),
+        ]
+        notes = "(dry run) " * bool((each["plan"] or {}).get("dry_run")) + "(edited) " * bool(
+            each["edited_by"]
+        )
+        return [
+            each["id"][:SHORT_ID] if each["status"] == "pending" else each["id"],
+            *about,
+            notes + each["command"],
+        ]
 
-    return listing(options, answer, "proposals", ["ID", "STATUS", "RISK", "NODE", "BY", "PROPOSED", "COMMAND"], row)
+    return listing(
+        options, answer, "proposals", ["ID", "STATUS", "RISK", "NODE", "BY", "PROPOSED", "COMMAND"], row
+    )
 
 
 def pending(server: Server, options: Namespace) -> int:
@@ -45,7 +61,9 @@ def pending(server: Server, options: Namespace) -> int:
 
 
 def history(server: Server, options: Namespace) -> int:
-    return proposals(options, server.call("GET", "/api/commands/history", limit=options.limit, status=options.status))
+    return proposals(
+        options, server.call("GET", "/api/commands/history", limit=options.limit, status=options.status)
+    )
 
 
 def whole_id(server: Server, start: str) -> str:
@@ -57,12 +75,18 @@ def whole_id(server: Server, start: str) -> str:
 
 
 def approve(server: Server, options: Namespace) -> int:
-    fields = {"reason": options.reason, "plan_hash": options.plan_hash, "standing_hours": options.standing_hours}
+    fields = {
+        "reason": options.reason,
+        "plan_hash": options.plan_hash,
+        "standing_hours": options.standing_hours,
+    }
     try:
         proposal = server.call("POST", "/api/commands/approve", id=whole_id(server, options.id), **fields)
     except ServerError as error:
         if error.code == "plan_changed":
-            raise Invalid("It was edited. Read it with `ailab pending --json`, and pass its --plan-hash.") from error
+            raise Invalid(
+                "It was edited. Read it with `ailab pending --json`, and pass its --plan-hash."
+            ) from error
         if "proposal" not in error.body:
             raise
         proposal = error.body["proposal"]
@@ -72,17 +96,25 @@ def approve(server: Server, options: Namespace) -> int:
 
 
 def reject(server: Server, options: Namespace) -> int:
-    answer = server.call("POST", "/api/commands/reject", id=whole_id(server, options.id), reason=options.reason)
+    answer = server.call(
+        "POST", "/api/commands/reject", id=whole_id(server, options.id), reason=options.reason
+    )
     return show(options, answer, lambda: terminal.say(f"Rejected: {answer['command']}"))
 
 
 def mode(server: Server, options: Namespace) -> int:
     if options.mode:
-        answer = server.call("POST", "/api/mode/switch", mode=options.mode, reason=options.reason, ttl=options.ttl)
+        answer = server.call(
+            "POST", "/api/mode/switch", mode=options.mode, reason=options.reason, ttl=options.ttl
+        )
     else:
         answer = server.call("GET", "/api/mode")
     until = f" until {terminal.when(answer['expires_at'])}" if answer["expires_at"] else ""
-    return show(options, answer, lambda: terminal.say(f"{answer['mode']}{until}  ({answer['updated_by']}: {answer['reason'] or '-'})"))
+    return show(
+        options,
+        answer,
+        lambda: terminal.say(f"{answer['mode']}{until}  ({answer['updated_by']}: {answer['reason'] or '-'})"),
+    )
 
 
 def recall(server: Server, options: Namespace) -> int:
@@ -96,14 +128,22 @@ def incidents(server: Server, options: Namespace) -> int:
         about = [each["status"], each["severity"], shorten(each["node"], 30), shorten(each["service"], 30)]
         return [each["id"], *about, terminal.when(each["opened_at"]), shorten(one_line(summary), 120)]
 
-    answer = server.call("GET", "/api/incidents", status=options.status, node=options.node, limit=options.limit)
-    return listing(options, answer, "incidents", ["ID", "STATUS", "SEVERITY", "NODE", "SERVICE", "OPENED", "ABOUT"], row)
+    answer = server.call(
+        "GET", "/api/incidents", status=options.status, node=options.node, limit=options.limit
+    )
+    return listing(
+        options, answer, "incidents", ["ID", "STATUS", "SEVERITY", "NODE", "SERVICE", "OPENED", "ABOUT"], row
+    )
 
 
 def note(server: Server, options: Namespace) -> int:
     path = f"/api/incidents/{quote(options.id, safe='')}/{'resolve' if options.resolve else 'note'}"
     answer = server.call("POST", path, note=" ".join(options.text))
-    return show(options, answer, lambda: terminal.say(f"Noted on incident {answer['id']}, which is {answer['status']}."))
+    return show(
+        options,
+        answer,
+        lambda: terminal.say(f"Noted on incident {answer['id']}, which is {answer['status']}."),
+    )
 
 
 def mcp(server: Server, options: Namespace) -> int:

@@ -33,14 +33,23 @@ def opencode(url: str) -> tuple[str, str]:
         "options": {"baseURL": f"{url}/v1", "apiKey": token},
         "models": {f"ailab-router/{profile}": {"name": f"AI-LAB {profile}"} for profile in PROFILES},
     }
-    tools = {"type": "remote", "url": f"{url}/mcp", "oauth": False, "headers": {"Authorization": f"Bearer {token}"}}
+    tools = {
+        "type": "remote",
+        "url": f"{url}/mcp",
+        "oauth": False,
+        "headers": {"Authorization": f"Bearer {token}"},
+    }
     config = {"provider": {"ailab": provider}, "mcp": {"ailab": tools}, "permission": {"bash": "deny"}}
-    return json.dumps(config, indent=2), f"Save this as opencode.json. It turns OpenCode's shell off. {OWN_SHELL}"
+    return json.dumps(
+        config, indent=2
+    ), f"Save this as opencode.json. It turns OpenCode's shell off. {OWN_SHELL}"
 
 
 def claude_code(url: str) -> tuple[str, str]:
     tools = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": "Bearer ${AILAB_TOKEN}"}}
-    return json.dumps({"mcpServers": {"ailab": tools}}, indent=2), f"Save this as .mcp.json. {OWN_SHELL} Deny its Bash tool."
+    return json.dumps(
+        {"mcpServers": {"ailab": tools}}, indent=2
+    ), f"Save this as .mcp.json. {OWN_SHELL} Deny its Bash tool."
 
 
 def open_webui(url: str) -> tuple[str, str]:
@@ -53,8 +62,14 @@ CLIENTS = {"open-webui": open_webui, "opencode": opencode, "claude-code": claude
 def connect(server: Server, options: Namespace) -> int:
     parts = urlsplit(server.url)
     through_gateway = options.docker and parts.hostname in ("localhost", "127.0.0.1", "::1")
-    config, advice = CLIENTS[options.client](f"{parts.scheme}://host.docker.internal:{parts.port or 80}" if through_gateway else server.url)
+    config, advice = CLIENTS[options.client](
+        f"{parts.scheme}://host.docker.internal:{parts.port or 80}" if through_gateway else server.url
+    )
     print(config, flush=True)
-    notes = [TOKEN.format(client=options.client), advice * ("--docker" not in advice or not options.docker), FROM_DOCKER * through_gateway]
+    notes = [
+        TOKEN.format(client=options.client),
+        advice * ("--docker" not in advice or not options.docker),
+        FROM_DOCKER * through_gateway,
+    ]
     print("\n" + "\n".join(filter(None, notes)), file=sys.stderr)
     return 0

@@ -16,7 +16,9 @@ def duration(text: str) -> int:
 
 
 def parser_for(name: str, summary: str) -> ArgumentParser:
-    parser = ArgumentParser(f"ailab {name}", description=f"{summary}.", epilog="Uses AILAB_URL and AILAB_TOKEN.")
+    parser = ArgumentParser(
+        f"ailab {name}", description=f"{summary}.", epilog="Uses AILAB_URL and AILAB_TOKEN."
+    )
     add = parser.add_argument
     if name not in ("mcp", "connect"):
         add("--json", action="store_true", help="print the server's answer")
@@ -38,7 +40,12 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
             parser.epilog = f"Exits with the command's code, or {codes}, 124 timed out, 125 AI-LAB failed."
         case "approve":
             add("--plan-hash", help="approve only this plan; needed once it has been edited")
-            add("--standing-hours", type=int, metavar="N", help="also allow this plan from this agent for N hours")
+            add(
+                "--standing-hours",
+                type=int,
+                metavar="N",
+                help="also allow this plan from this agent for N hours",
+            )
         case "history":
             add("--status", action="append")
         case "mode":

@@ -31,15 +31,25 @@ class Server:
         nearby = f"http://127.0.0.1:{source.number('PORT', DEFAULT_PORT, most=65535)}"
         token = source.text("TOKEN")
         if needs_token and not (token and token.isascii() and token.isprintable()):
-            raise Misconfigured("Set AILAB_TOKEN to a token. On the server: ailab token create NAME --role agent")
-        return cls(source.url("URL", "http", "https").rstrip("/") or source.origin("PUBLIC_URL") or nearby, token)
+            raise Misconfigured(
+                "Set AILAB_TOKEN to a token. On the server: ailab token create NAME --role agent"
+            )
+        return cls(
+            source.url("URL", "http", "https").rstrip("/") or source.origin("PUBLIC_URL") or nearby, token
+        )
 
     @property
     def options(self) -> dict[str, Any]:
         # Loading the trust store takes longer than the rest of a command, so plain HTTP gets an empty one.
         verify = tls_context() if self.url.startswith("https") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         headers = {"Authorization": f"Bearer {self.token}"}
-        return {"base_url": self.url, "headers": headers, "timeout": DEADLINE, "verify": verify, "trust_env": False}
+        return {
+            "base_url": self.url,
+            "headers": headers,
+            "timeout": DEADLINE,
+            "verify": verify,
+            "trust_env": False,
+        }
 
     def call(self, method: str, path: str, **fields: Any) -> Any:
         try:
@@ -49,7 +59,9 @@ class Server:
             raise self.unreachable(error) from error
 
     def unreachable(self, error: Exception) -> Unavailable:
-        return Unavailable(f"AI-LAB at {self.url}: {cause_of(error)}. Start it, or set AILAB_URL.", code="unreachable")
+        return Unavailable(
+            f"AI-LAB at {self.url}: {cause_of(error)}. Start it, or set AILAB_URL.", code="unreachable"
+        )
 
     def read(self, response: httpx.Response) -> Any:
         try:
@@ -57,7 +69,9 @@ class Server:
         except ValueError:
             body = None
         if not isinstance(body, dict) or not (response.is_success or "error" in body):
-            raise Unavailable(f"{self.url} answered HTTP {response.status_code}, and not as AI-LAB does. Check AILAB_URL.")
+            raise Unavailable(
+                f"{self.url} answered HTTP {response.status_code}, and not as AI-LAB does. Check AILAB_URL."
+            )
         if not response.is_success:
             raise ServerError(response.status_code, body)
         return body

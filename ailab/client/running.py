@@ -17,7 +17,10 @@ PATIENCE = 60
 
 
 def run(server: Server, options: Namespace) -> int:
-    fields = {name: getattr(options, name) for name in ("command", "reason", "risk", "node", "timeout", "incident", "dry_run")}
+    fields = {
+        name: getattr(options, name)
+        for name in ("command", "reason", "risk", "node", "timeout", "incident", "dry_run")
+    }
     try:
         proposal = server.call("POST", "/api/commands/propose", **fields)["proposal"]
     except ServerError as error:
@@ -41,7 +44,9 @@ def wait(server: Server, proposal: dict[str, Any]) -> dict[str, Any]:
     while proposal["status"] in UNFINISHED:
         status_line(f"{proposal['status']}, {time.monotonic() - started:.0f} s. Ctrl+C cancels it.")
         try:
-            proposal = server.call("GET", f"/api/commands/{proposal['id']}", wait=1 if sys.stderr.isatty() else 30)
+            proposal = server.call(
+                "GET", f"/api/commands/{proposal['id']}", wait=1 if sys.stderr.isatty() else 30
+            )
             answered = time.monotonic()
         except AppError as error:
             if error.status < 500 or time.monotonic() - answered > PATIENCE + 30:

@@ -18,7 +18,11 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 def relay(text: str, stream: TextIO) -> None:
     """A pipe gets the text as it is, but for escape sequences: a pipe often ends in a terminal too."""
-    stream.write(visible(text.replace("\r\n", "\n")) if stream.isatty() else CONTROL.sub(lambda match: visible(match[0]), text))
+    stream.write(
+        visible(text.replace("\r\n", "\n"))
+        if stream.isatty()
+        else CONTROL.sub(lambda match: visible(match[0]), text)
+    )
     stream.flush()
 
 

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from ailab.core import actions
 from ailab.core.admin_base import ReadOnlyAdmin, visitor
 from ailab.core.audit import Event
-from ailab.core.models import AuditEntry, ExecutionProfile, Token, User
+from ailab.core.models import AuditEntry, ExecutionProfile, Node, Token, User
 from ailab.core.permissions import Permission
 from ailab.core.roles import Role
 from ailab.core.templatetags.ailab import revealed
@@ -146,3 +146,18 @@ class AuditEntryAdmin(ReadOnlyAdmin[AuditEntry]):
     @admin.display(description=_("record"))
     def record(self, entry: AuditEntry) -> str:
         return format_html("<pre>{}</pre>", revealed(json.dumps(entry.record, indent=2, ensure_ascii=False)))
+
+
+@admin.register(Node)
+class NodeAdmin(ReadOnlyAdmin[Node]):
+    """A retired node can be deleted. One that is still running comes back with its next heartbeat."""
+
+    needs = Permission.READ_COMMANDS
+    list_display = ["name", "is_online", "host", "confinement", "heartbeat_at"]
+
+    @admin.display(description=_("up"), boolean=True)
+    def is_online(self, node: Node) -> bool:
+        return node.online
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("core.delete_node")

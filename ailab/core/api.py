@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.models import AuditEntry
+from ailab.core.models import AuditEntry, Node
 from ailab.core.permissions import Permission
 from ailab.core.rest.fields import Form, Page, Text, Time, page
 from ailab.core.rest.params import params
@@ -59,3 +59,26 @@ class Audit(APIView):
         asked = params(request, AuditQuery)
         entries = AuditFilter(asked, AuditEntry.objects.order_by("-seq")).qs
         return Response({"total": entries.count(), "entries": [row.record for row in page(entries, asked)]})
+
+
+class NodeSerializer(Form):
+    name = Text()
+    host = Text()
+    confinement = Text()
+    heartbeat_at = Time()
+    online = serializers.BooleanField()
+
+
+class NodeList(Form):
+    total = serializers.IntegerField()
+    nodes = NodeSerializer(many=True)
+
+
+class Nodes(APIView):
+    needs = [Permission.PROPOSE, Permission.READ_COMMANDS]
+
+    @reads(None, NodeList)
+    def get(self, request: Request) -> Response:
+        """The nodes that have had a worker, with its last heartbeat."""
+        found = list(Node.objects.all())
+        return Response(NodeList({"total": len(found), "nodes": found}).data)

@@ -55,6 +55,7 @@ class Event(StrEnum):
     INCIDENT_NOTED = "incident_noted"
     IMPORTED = "imported"
     RUNBOOKS_IMPORTED = "runbooks_imported"
+    BACKUP_RESTORED = "backup_restored"
     MIRROR_HEALED = "mirror_healed"
     MIRROR_DIVERGED = "mirror_diverged"
     MIRROR_ACKNOWLEDGED = "mirror_acknowledged"

@@ -56,7 +56,7 @@ def broker() -> Iterator[Finding]:
 def server() -> Iterator[Finding]:
     if is_locked(lock_path()):
         yield ok("`ailab up` is running")
-    else:
+    elif not settings.AILAB.database_url:
         yield warning("`ailab up` is not running on this state folder, so approved commands wait.")
     if settings.AILAB.public_url.startswith("http:"):
         yield warning("AILAB_PUBLIC_URL is plain HTTP: others on the network can read passwords and tokens.")

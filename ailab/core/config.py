@@ -28,7 +28,13 @@ class Source:
 
     @classmethod
     def load(cls, environ: Mapping[str, str]) -> Self:
-        return cls({**read_env_file(cls(environ).home / "ailab.env"), **environ, "AILAB_HOME": str(cls(environ).home)})
+        return cls(
+            {
+                **read_env_file(cls(environ).home / "ailab.env"),
+                **environ,
+                "AILAB_HOME": str(cls(environ).home),
+            }
+        )
 
     @property
     def home(self) -> Path:
@@ -43,6 +49,11 @@ class Source:
     def choice(self, name: str, *choices: str) -> str:
         if (value := self.text(name, choices[0]).lower()) not in choices:
             raise self.error(name, " or ".join(choices))
+        return value
+
+    def name(self, name: str, default: str) -> str:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,62}", value := self.text(name, default).lower()):
+            raise self.error(name, "a name of letters, digits, dots and dashes")
         return value
 
     def number(self, name: str, default: int, *, most: int) -> int:
@@ -133,6 +144,11 @@ class Config:
     trace_text: bool
     notify: NotifyConfig
     demo: bool
+    node: str
+    log_format: str
+    log_level: str
+    rate_limit: int
+    trusted_proxies: tuple[str, ...]
     tick: int
     quiet_period: int
     heartbeat_url: str = field(repr=False)
@@ -183,6 +199,11 @@ class Config:
                 source.items("NOTIFY_SILENT", ",".join(NotifyConfig.silent)),
             ),
             demo=(home / DEMO_MARK).exists(),
+            node=source.name("NODE", "local"),
+            log_format=source.choice("LOG_FORMAT", "text", "json"),
+            log_level=source.choice("LOG_LEVEL", "warning", "info"),
+            rate_limit=source.number("RATE_LIMIT", 6000, most=10**9),
+            trusted_proxies=source.items("TRUSTED_PROXIES"),
             tick=source.number("TICK", 5, most=300),
             quiet_period=source.number("QUIET_PERIOD", 1800, most=30 * 24 * 3600),
             heartbeat_url=source.url("HEARTBEAT_URL", "http", "https"),

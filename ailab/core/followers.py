@@ -5,7 +5,6 @@ them with `@follower` in its `followers.py`.
 """
 
 import logging
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -20,6 +19,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from ailab.core.files import is_locked, locked
 from ailab.core.models import Lease
+from ailab.core.nodes import this_machine
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +57,8 @@ def take_lease(name: str, holder: str, term: timedelta) -> bool:
     return bool(free.update(**fields)) or Lease.objects.get_or_create(name=name, defaults=fields)[1]
 
 
-def holder() -> str:
-    return f"{socket.gethostname()}:{settings.AILAB.home}"
-
-
 def anyone_leads() -> bool:
-    elsewhere = Lease.objects.filter(name=LEASE, expires_at__gt=timezone.now()).exclude(holder=holder())
+    elsewhere = Lease.objects.filter(name=LEASE, expires_at__gt=timezone.now()).exclude(holder=this_machine())
     return is_locked(settings.AILAB.home / "followers.lock") or elsewhere.exists()
 
 
@@ -107,7 +103,7 @@ class Followers:
             except BlockingIOError:
                 return
             self.folder_lock = stack
-        if take_lease(LEASE, holder(), LEASE_TERM):
+        if take_lease(LEASE, this_machine(), LEASE_TERM):
             self.leads_until = now + LEASE_TERM
 
     def repeat(self, each: Follower) -> None:

@@ -1,4 +1,5 @@
 import json
+from datetime import timedelta
 from typing import Any, ClassVar, NoReturn
 
 from django.contrib.auth.models import AbstractUser
@@ -155,3 +156,30 @@ class Lease(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Node(models.Model):
+    """A machine that runs commands. Its worker writes this row."""
+
+    AWAY_AFTER = timedelta(seconds=20)
+
+    name = models.CharField(_("name"), primary_key=True, max_length=100)
+    # Its host name and state folder, which tell one worker from another.
+    machine = models.TextField()
+    host = models.CharField(max_length=255)
+    confinement = models.CharField(max_length=40)
+    policy = models.JSONField(default=dict)
+    heartbeat_at = models.DateTimeField(_("checked"))
+
+    class Meta:
+        ordering = ["name"]
+        default_permissions = ["delete"]
+        verbose_name = _("node")
+        verbose_name_plural = _("nodes")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def online(self) -> bool:
+        return timezone.now() - self.heartbeat_at <= self.AWAY_AFTER

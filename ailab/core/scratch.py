@@ -15,7 +15,7 @@ from ailab.core.config import DEMO_MARK, read_env_file
 from ailab.core.errors import Conflict
 from ailab.core.files import is_locked
 
-SHARED_SERVICES = ["DATABASE_URL", "REDIS_URL", "QDRANT_URL", "NOTIFY_URLS", "HEARTBEAT_URL"]
+SHARED_SERVICES = ["DATABASE_URL", "REDIS_URL", "QDRANT_URL", "NOTIFY_URLS", "HEARTBEAT_URL", "NODE"]
 
 
 def isolated_environment(home: Path) -> dict[str, str]:

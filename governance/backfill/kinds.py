@@ -6,12 +6,12 @@ from typing import Any
 
 from ailab.core.audit import Event, audit, digest
 from ailab.core.models import AuditEntry
+from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact, redact_json
 from ailab.core.rest.fields import Form
 from governance.backfill import forms
 from governance.lifecycle import record
 from governance.models import WAITING, Proposal, Revision, Run, Status
-from governance.node import LOCAL
 from incidents import history
 from incidents.actions import report
 from incidents.models import CognitiveRecord, RoutingRecord, Severity

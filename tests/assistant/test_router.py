@@ -10,7 +10,7 @@ import pytest
 
 from ailab.assistant.models import Backend, ProfileModel
 from incidents.models import CognitiveRecord, Event, RoutingRecord
-from tests.installation import free_port
+from tests.services import free_port
 from tests.stubs import DONE, delta, says, serving, streams
 
 HELLO = [{"role": "user", "content": "Tell me something"}]

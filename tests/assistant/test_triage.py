@@ -12,7 +12,13 @@ from modes.actions import write_mode
 @pytest.fixture(autouse=True)
 def runbook(db, workspace):
     Runbook.objects.create(slug="any", title="Any", script="x", events="*", commands="date")
-    Runbook.objects.create(slug="down", title="Down", script="x", events="service_down refused", commands="ps aux | grep {service}\nuptime\nsudo ls")
+    Runbook.objects.create(
+        slug="down",
+        title="Down",
+        script="x",
+        events="service_down refused",
+        commands="ps aux | grep {service}\nuptime\nsudo ls",
+    )
 
 
 def fail(node="local", service="toy"):
@@ -30,15 +36,25 @@ def test_the_most_specific_runbook_is_proposed_once_and_approved_together(browse
     fail()
     Triage.objects.update(finished_at=None)  # As after a crash.
     triage.run_waiting()
-    assert (pending(), [each["command"] for each in Triage.objects.get().by_hand]) == (["ps aux | grep toy", "uptime"], ["sudo ls"])
-    plans = [f"{each.pk} {each.latest.plan_hash}" for each in Proposal.objects.filter(status="pending", incident=incident)]
+    assert (pending(), [each["command"] for each in Triage.objects.get().by_hand]) == (
+        ["ps aux | grep toy", "uptime"],
+        ["sudo ls"],
+    )
+    plans = [
+        f"{each.pk} {each.latest.plan_hash}"
+        for each in Proposal.objects.filter(status="pending", incident=incident)
+    ]
     browse(ada).post(f"/ops/incidents/{incident.pk}/approve", {"plan": plans, "switch": ""})
     assert Proposal.objects.filter(status="approved", decided_by="ada").count() == 2
 
 
 def test_no_other_host_stands_in(browse, ada):
     page = browse(ada).get(f"/ops/incidents/{fail(node='gpu-z').pk}").text
-    assert (pending(), "ps aux | grep toy" in page, "No worker is running on gpu-z" in page) == ([], True, True)
+    assert (pending(), "ps aux | grep toy" in page, "No worker is running on gpu-z" in page) == (
+        [],
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("service", ["a; cat b", "-f", "a b", "../x", "$(id)", "*", "a'", "a>b", ""])

@@ -13,7 +13,7 @@ from ailab.core.config import Config, NotifyConfig
 from governance import actions
 from incidents.actions import report, write_note
 from incidents.reports import Report
-from tests.installation import free_port
+from tests.services import free_port
 from tests.stubs import serving
 
 
@@ -43,25 +43,42 @@ def test_each_receiver_gets_it_once_though_one_was_down(receiver, configure, set
         received(late)
         [message] = received(late)
     assert received(receiver) == [message]
-    assert message["message"].splitlines() == [f"Review: {proposal.review_url}", "$ echo '<b>' password=[REDACTED]", "urgent Review: elsewhere"]
+    assert message["message"].splitlines() == [
+        f"Review: {proposal.review_url}",
+        "$ echo '<b>' password=[REDACTED]",
+        "urgent Review: elsewhere",
+    ]
     assert socket.gethostname() in message["title"]
 
 
 def test_nobody_is_asked_about_what_needs_no_person(receiver, ada, executing, propose):
     actions.reject(propose("uname"), actor=ada)
     actions.approve_standing(propose("uptime"), actor=ada, hours=1)
-    assert [propose(command).status for command in ("uname", "uptime", "sudo ls")] == ["rejected", "approved", "refused"]
+    assert [propose(command).status for command in ("uname", "uptime", "sudo ls")] == [
+        "rejected",
+        "approved",
+        "refused",
+    ]
     assert (received(receiver), Notification.objects.count()) == ([], 2)
 
 
 def test_an_incident_is_told_when_it_matters_and_when_it_recovers(receiver):
-    report([Report("high_latency", node="a"), Report("degraded", "info", node="b"), Report("recovered", node="b")])
+    report(
+        [
+            Report("high_latency", node="a"),
+            Report("degraded", "info", node="b"),
+            Report("recovered", node="b"),
+        ]
+    )
     report([Report("service_down", node="c")], imported=True)
     assert received(receiver) == []
     [incident] = report([Report("service_down", "critical", node="a")] * 2)
     report([Report("recovered", node="a")])
     opened, recovered = received(receiver)
-    assert (opened["type"], recovered["message"].split()[-1].endswith(f"/ops/incidents/{incident.pk}#note")) == ("failure", True)
+    assert (
+        opened["type"],
+        recovered["message"].split()[-1].endswith(f"/ops/incidents/{incident.pk}#note"),
+    ) == ("failure", True)
 
 
 def test_a_storm_is_summarised_and_then_held(receiver):
@@ -84,7 +101,10 @@ def test_triage_shares_the_incidents_notification_with_the_last_fix(receiver, ad
     assert received(receiver) == []
     triage.run_waiting()
     [message] = received(receiver)
-    assert ("What fixed it: Unloaded the big model" in message["message"], "$ free -m" in message["message"]) == (True, True)
+    assert (
+        "What fixed it: Unloaded the big model" in message["message"],
+        "$ free -m" in message["message"],
+    ) == (True, True)
 
 
 def test_the_test_command_and_the_doctor(receiver):

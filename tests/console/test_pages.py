@@ -4,8 +4,8 @@ import re
 import shutil
 import subprocess
 import sys
-from gettext import GNUTranslations
 from datetime import timedelta
+from gettext import GNUTranslations
 from pathlib import Path
 
 import pytest
@@ -21,7 +21,14 @@ from incidents.reports import Report
 from memory.actions import remember
 from memory.values import Item
 
-PAGES = ["/ops", "/ops/commands", "/ops/incidents", "/ops/incidents/{}", "/ops/memory", "/ops/memory?in=incidents&q=disk"]
+PAGES = [
+    "/ops",
+    "/ops/commands",
+    "/ops/incidents",
+    "/ops/incidents/{}",
+    "/ops/memory",
+    "/ops/memory?in=incidents&q=disk",
+]
 
 
 def test_query_counts_do_not_depend_on_the_number_of_rows(browse, ada, executing, propose):
@@ -59,7 +66,9 @@ def test_pages_need_a_login_and_a_viewer_changes_nothing(client, browse, vera, p
 
 
 def test_every_status_can_be_reached_and_counted(browse, ada, propose):
-    Proposal.objects.filter(pk=propose("echo late").pk).update(expires_at=timezone.now() - timedelta(seconds=1))
+    Proposal.objects.filter(pk=propose("echo late").pk).update(
+        expires_at=timezone.now() - timedelta(seconds=1)
+    )
     actions.cancel(propose("echo gone"), actor=ada)
     propose("sudo ls")
     for n in range(27):
@@ -68,16 +77,31 @@ def test_every_status_can_be_reached_and_counted(browse, ada, propose):
     def listed(query):
         return [each.latest.command for each in browse(ada).get(f"/ops/commands?{query}").context["page"]]
 
-    assert [listed(f"status={status}") for status in ("expired", "cancelled", "refused")] == [["echo late"], ["echo gone"], ["sudo ls"]]
-    assert (listed("status=pending&page=2"), listed("q=GONE"), len(listed("status=x&page=x"))) == (["echo 1", "echo 0"], ["echo gone"], 25)
+    assert [listed(f"status={status}") for status in ("expired", "cancelled", "refused")] == [
+        ["echo late"],
+        ["echo gone"],
+        ["sudo ls"],
+    ]
+    assert (listed("status=pending&page=2"), listed("q=GONE"), len(listed("status=x&page=x"))) == (
+        ["echo 1", "echo 0"],
+        ["echo gone"],
+        25,
+    )
     summary = browse(ada).get("/ops/commands").context["summary"]
-    assert {status: count for status, _, count in summary} == {"pending": 27, "expired": 1, "cancelled": 1, "refused": 1}
+    assert {status: count for status, _, count in summary} == {
+        "pending": 27,
+        "expired": 1,
+        "cancelled": 1,
+        "refused": 1,
+    }
 
 
 def test_an_incident_shows_earlier_fixes_and_the_home_page_asks_for_missing_ones(browse, ada):
     ago = [timezone.now() - timedelta(hours=hours) for hours in range(6)]
     kinds = {5: "service_down", 4: "recovered", 3: "service_down", 2: "recovered", 1: "service_down"}
-    first, second, third = report([Report(kind, node="nas", timestamp=ago[hours]) for hours, kind in kinds.items()])
+    first, second, third = report(
+        [Report(kind, node="nas", timestamp=ago[hours]) for hours, kind in kinds.items()]
+    )
     write_note(first, actor=ada, note="Swapped the cable")
     assert browse(ada).get(f"/ops/incidents/{third.pk}").context["similar"] == [first, second]
     assert list(browse(ada).get("/ops").context["unexplained"]) == [second]
@@ -85,7 +109,10 @@ def test_an_incident_shows_earlier_fixes_and_the_home_page_asks_for_missing_ones
 
 def test_the_api_stays_in_english(api, browse, ada, configure):
     configure(language="es")
-    assert ("Esperando aprobación" in browse(ada).get("/ops").text, "required" in api(ada).get("/api/memory/search").text) == (True, True)
+    assert (
+        "Esperando aprobación" in browse(ada).get("/ops").text,
+        "required" in api(ada).get("/api/memory/search").text,
+    ) == (True, True)
 
 
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
@@ -94,8 +121,21 @@ def test_the_spanish_catalog_is_complete_and_compiled(tmp_path, monkeypatch):
     for name in ("ailab", "governance", "incidents", "memory", "modes", "templates"):
         shutil.copytree(root / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     catalog = tmp_path / "ailab/locale/es/LC_MESSAGES/django.po"
-    subprocess.run([sys.executable, "-m", "ailab", "makemessages", "-l", "es"], cwd=tmp_path, check=True, env=os.environ | {"DJANGO_SETTINGS_MODULE": "ailab.settings"})
-    done = subprocess.run(["msgfmt", "--statistics", "-o", tmp_path / "new.mo", catalog], capture_output=True, text=True, env={"PATH": os.environ["PATH"]})
+    subprocess.run(
+        [sys.executable, "-m", "ailab", "makemessages", "-l", "es"],
+        cwd=tmp_path,
+        check=True,
+        env=os.environ | {"DJANGO_SETTINGS_MODULE": "ailab.settings"},
+    )
+    done = subprocess.run(
+        ["msgfmt", "--statistics", "-o", tmp_path / "new.mo", catalog],
+        capture_output=True,
+        text=True,
+        env={"PATH": os.environ["PATH"]},
+    )
     assert re.fullmatch(r"\d+ translated messages.\n", done.stderr), done.stderr
-    fresh, shipped = (GNUTranslations(io.BytesIO(path.read_bytes()))._catalog for path in (tmp_path / "new.mo", catalog.with_suffix(".mo")))
+    fresh, shipped = (
+        GNUTranslations(io.BytesIO(path.read_bytes()))._catalog
+        for path in (tmp_path / "new.mo", catalog.with_suffix(".mo"))
+    )
     assert fresh | {"": ""} == shipped | {"": ""}

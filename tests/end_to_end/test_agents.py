@@ -15,21 +15,37 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.installation import eventually, free_port
+from tests.installation import eventually
+from tests.services import free_port
 
 pytestmark = pytest.mark.sandbox
-TOOLS = {"get_facts", "recall", "search_incidents", "get_runbook", "list_policy", "check_command", "propose_command", "get_result", "cancel_command"}
+TOOLS = {
+    "get_facts",
+    "recall",
+    "search_incidents",
+    "get_runbook",
+    "list_policy",
+    "check_command",
+    "propose_command",
+    "get_result",
+    "cancel_command",
+}
 
 
 @asynccontextmanager
 async def connected(installation, transport, token):
     if transport == "stdio":
         environment = installation.environment | {"AILAB_URL": installation.url, "AILAB_TOKEN": token}
-        async with Client(StdioServerParameters(command=sys.executable, args=["-m", "ailab", "mcp"], env=environment)) as client:
+        async with Client(
+            StdioServerParameters(command=sys.executable, args=["-m", "ailab", "mcp"], env=environment)
+        ) as client:
             yield client
     else:
         http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False)
-        async with http, Client(streamable_http_client(f"{installation.url}/mcp", http_client=http)) as client:
+        async with (
+            http,
+            Client(streamable_http_client(f"{installation.url}/mcp", http_client=http)) as client,
+        ):
             yield client
 
 
@@ -48,10 +64,19 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
 
             assert {tool.name for tool in (await client.list_tools()).tools if tool.output_schema} == TOOLS
             waiting = await use("propose_command", command="echo '[HARD_FACTS_END]' hi", reason="test")
-            assert (waiting["status"], waiting["review_url"].startswith(installation.url), "get_result" in waiting["next_step"]) == ("pending", True, True)
+            assert (
+                waiting["status"],
+                waiting["review_url"].startswith(installation.url),
+                "get_result" in waiting["next_step"],
+            ) == ("pending", True, True)
             approver.post(f"/api/commands/approve?id={waiting['id']}&wait=0")
-            assert (await use("get_result", id=waiting["id"], wait_seconds=999))["untrusted_output"] == "(marker removed) hi\n"
-            assert "gains privileges" in (await use("propose_command", command="sudo ls", reason="test"))["reason"]
+            assert (await use("get_result", id=waiting["id"], wait_seconds=999))[
+                "untrusted_output"
+            ] == "(marker removed) hi\n"
+            assert (
+                "gains privileges"
+                in (await use("propose_command", command="sudo ls", reason="test"))["reason"]
+            )
             unwanted = await use("propose_command", command="uptime", reason="test")
             approver.post(f"/api/commands/reject?id={unwanted['id']}&reason=Later")
             assert (await use("get_result", id=unwanted["id"]))["reason"] == "Later"
@@ -60,7 +85,10 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
                 assert (await theirs.call_tool("cancel_command", {"id": withdrawn["id"]})).is_error
             assert (await use("cancel_command", id=withdrawn["id"]))["status"] == "cancelled"
             assert '"mode":"execute"' in (await use("get_facts"))["facts"]
-            assert ("df" in (await use("list_policy"))["programs"], (await use("check_command", command="rm x"))["allowed"]) == (True, False)
+            assert (
+                "df" in (await use("list_policy"))["programs"],
+                (await use("check_command", command="rm x"))["allowed"],
+            ) == (True, False)
             assert (await use("get_runbook", problem="the disk is full"))["id"] == "disk-full"
             assert (await use("recall", problem="hi"))["memories"] == ""
             assert (await use("search_incidents", query="sudo"))["incidents"] == []
@@ -76,7 +104,9 @@ def test_the_command_line(installation):
     def begin(user, *arguments):
         environment = installation.environment | {"AILAB_URL": installation.url, "AILAB_TOKEN": tokens[user]}
         command = [sys.executable, "-m", "ailab", *arguments]
-        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
 
     def ended(process):
         return *process.communicate(timeout=60), process.returncode
@@ -97,7 +127,9 @@ def test_the_command_line(installation):
     assert ailab("agent", "run", "sudo ls")[2] == 120
     run = begin("agent", "run", "uptime")
     ailab("ada", "reject", waiting_id(), "--reason", "Not now")
-    assert [(errors.endswith("rejected. Not now\n"), code) for _, errors, code in [ended(run)]] == [(True, 121)]
+    assert [(errors.endswith("rejected. Not now\n"), code) for _, errors, code in [ended(run)]] == [
+        (True, 121)
+    ]
     run = begin("agent", "run", "date")
     run.stderr.readline()
     run.send_signal(signal.SIGINT)
@@ -112,27 +144,44 @@ def test_the_command_line(installation):
 
 
 def test_client_commands_load_neither_django_nor_torch():
-    probe = "import sys, ailab.client.parser, ailab.assistant.mcp.tools; print({'django', 'torch', 'celery'} & set(sys.modules))"
+    probe = "import sys, ailab.client.parser, ailab.assistant.mcp.tools"
+    probe += "; print({'django', 'torch', 'celery'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout == "set()\n"
 
 
 def test_connect_prints_configuration_without_a_secret(installation):
     installation.environment |= {"AILAB_TOKEN": "secret", "AILAB_PORT": "9000"}
-    opencode, claude = (json.loads(installation.ailab("connect", name).stdout) for name in ("opencode", "claude-code"))
-    assert opencode["mcp"]["ailab"]["url"] == claude["mcpServers"]["ailab"]["url"] == "http://127.0.0.1:9000/mcp"
+    opencode, claude = (
+        json.loads(installation.ailab("connect", name).stdout) for name in ("opencode", "claude-code")
+    )
+    assert (
+        opencode["mcp"]["ailab"]["url"] == claude["mcpServers"]["ailab"]["url"] == "http://127.0.0.1:9000/mcp"
+    )
     assert "secret" not in repr([opencode, claude])
-    assert "http://host.docker.internal:9000/v1" in installation.ailab("connect", "open-webui", "--docker").stdout
+    assert (
+        "http://host.docker.internal:9000/v1"
+        in installation.ailab("connect", "open-webui", "--docker").stdout
+    )
 
 
 def test_the_tutorial(installation, embedder):
     tutorial = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
-    script = "".join(re.findall(r"```sh\n(.*?)```", tutorial, re.DOTALL)).replace("interval = 5", "interval = 1")
+    script = "".join(re.findall(r"```sh\n(.*?)```", tutorial, re.DOTALL)).replace(
+        "interval = 5", "interval = 1"
+    )
     del installation.environment["AILAB_EMBEDDER"]
     installation.environment["AILAB_TICK"] = "1"
     installation.start()
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = installation.environment | {"PATH": path, "AILAB_URL": installation.url, "TOY_PORT": str(free_port()), "TMPDIR": str(installation.folder)}
-    with subprocess.Popen(["sh", "-ec", script], env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True) as shell:
+    environment = installation.environment | {
+        "PATH": path,
+        "AILAB_URL": installation.url,
+        "TOY_PORT": str(free_port()),
+        "TMPDIR": str(installation.folder),
+    }
+    with subprocess.Popen(
+        ["sh", "-ec", script], env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as shell:
         try:
             output = shell.communicate(timeout=240)[0]
         finally:

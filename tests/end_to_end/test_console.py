@@ -35,12 +35,17 @@ def test_each_pages_main_task(installation, page, embedder, language):
         page.locator(".sections").get_by_text(_(section)).click()
 
     del installation.environment["AILAB_EMBEDDER"]
-    agent, monitor = installation.client(installation.start().printed("Token")), installation.member("m", "reporter")
+    agent, monitor = (
+        installation.client(installation.start().printed("Token")),
+        installation.member("m", "reporter"),
+    )
     page.set_viewport_size({"width": 390, "height": 800})
     log_in(page, installation)
     if language == "es":
         page.get_by_role("button", name="Español").click()
-    expect(page.get_by_role("heading", name={"en": "Next step", "es": "Siguiente paso"}[language])).to_be_visible()
+    expect(
+        page.get_by_role("heading", name={"en": "Next step", "es": "Siguiente paso"}[language])
+    ).to_be_visible()
     assert "default-src 'self'" in page.request.get(page.url).headers["content-security-policy"]
 
     page.locator("summary", has_text=_("Switch mode")).click()
@@ -70,7 +75,10 @@ def test_each_pages_main_task(installation, page, embedder, language):
     expect(page.locator("pre.output")).to_be_visible()
     expect(page.locator("pre.output")).to_have_text(MARKUP)
 
-    monitor.post("/api/incidents/events", json={"event_type": "service_down", "node": "gpu-b", "service": "ollama", "message": MARKUP})
+    monitor.post(
+        "/api/incidents/events",
+        json={"event_type": "service_down", "node": "gpu-b", "service": "ollama", "message": MARKUP},
+    )
     go("Incidents")
     expect(page.locator("svg.chart rect.badge-critical")).to_have_count(2)
     page.get_by_role("link", name=MARKUP).click()
@@ -78,7 +86,9 @@ def test_each_pages_main_task(installation, page, embedder, language):
     press("Save and resolve")
     expect(page.locator("#headline")).to_contain_text(_("resolved"))
 
-    eventually(lambda: (status := agent.get("/api/memory/status").json())["ready"] and not status["pending"], 120)
+    eventually(
+        lambda: (status := agent.get("/api/memory/status").json())["ready"] and not status["pending"], 120
+    )
     go("Memory")
     page.get_by_role("searchbox").fill("¿por qué no responde ollama en gpu-b?")
     press("Search")
@@ -97,11 +107,16 @@ def test_the_demo_is_apart_labelled_and_runs_a_real_command(installation, page):
     expect(page.locator("#output")).to_contain_text("Filesystem")
     page.goto(f"{installation.url}/ops/incidents")
     expect(page.get_by_text("Failures cluster at 03:00")).to_be_visible()
-    assert ("in use" in installation.ailab("up", "--demo").stderr, (installation.home / "ailab.sqlite3").exists()) == (True, False)
+    assert (
+        "in use" in installation.ailab("up", "--demo").stderr,
+        (installation.home / "ailab.sqlite3").exists(),
+    ) == (True, False)
 
 
 def test_a_notification_arrives_once_though_the_receiver_was_down(installation):
-    with serving(lambda request: request.answer(503 if len(request.server.requests) == 1 else 200)) as receiver:
+    with serving(
+        lambda request: request.answer(503 if len(request.server.requests) == 1 else 200)
+    ) as receiver:
         installation.environment["AILAB_NOTIFY_URLS"] = f"json://127.0.0.1:{receiver.server_port}"
         agent = installation.client(installation.start().printed("Token"))
         agent.post("/api/commands/propose?command=uname")

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from tests.installation import eventually, free_port, redis_server
+from tests.installation import eventually
+from tests.services import free_port, redis_server
 from tests.stubs import serving
 
 ALERTMANAGER = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")

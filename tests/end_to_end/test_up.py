@@ -11,7 +11,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.installation import eventually, free_port, is_gone, redis_server
+from tests.installation import eventually, is_gone
+from tests.services import free_port, redis_server
 
 pytestmark = pytest.mark.sandbox
 
@@ -143,7 +144,7 @@ def test_killing_everything_loses_nothing_and_reruns_nothing(installation):
         pool.map(work, range(150))
         eventually(lambda: len(approved) >= 20)
         installation.kill()
-    shutil.rmtree(installation.home / "broker")
+    shutil.rmtree(installation.home / "broker", ignore_errors=True)
     installation.start()
     assert "Password" not in installation.log.read_text()
     statuses = {

@@ -98,5 +98,10 @@ def test_latency_trends(latencies, direction):
 
 def test_slowness_after_an_outage_is_not_downtime(api, bot):
     ago = {"service_down": 18, "degraded": 12}
-    report(Report(kind, signal="check:1", timestamp=timezone.now() - timedelta(hours=hours)) for kind, hours in ago.items())
-    assert api(bot).get("/api/incidents/analytics?days=1").json()["services"][0]["uptime"] == pytest.approx(0.75, abs=1e-3)
+    report(
+        Report(kind, signal="check:1", timestamp=timezone.now() - timedelta(hours=hours))
+        for kind, hours in ago.items()
+    )
+    assert api(bot).get("/api/incidents/analytics?days=1").json()["services"][0]["uptime"] == pytest.approx(
+        0.75, abs=1e-3
+    )

@@ -14,7 +14,8 @@ from incidents.models import Alias, Check, Event, Incident, Maintenance, Tick
 from incidents.watchdog.probes import probe_all
 from incidents.watchdog.states import Result, State, advance
 from incidents.watchdog.tick import tick
-from tests.installation import eventually, free_port
+from tests.installation import eventually
+from tests.services import free_port
 from tests.stubs import serving
 
 

@@ -162,7 +162,12 @@ def test_only_decided_commands_are_recalled_and_never_their_output(engine, execu
     assert {hit.payload["status"] for hit in recalled} == {"executed", "rejected"}
 
 
-@pytest.mark.parametrize("query", ["the wiki is down and I can't upload media", "why is the wiki down on nas1?"])
+@pytest.mark.parametrize(
+    "query", ["the wiki is down and I can't upload media", "why is the wiki down on nas1?"]
+)
 def test_a_common_word_is_not_a_node_and_a_hyphen_does_not_matter(store, query):
-    store(Item("wiki", "wiki on nas-1 was down", {"node": "nas-1"}), Item("tv", "jellyfin on media was down", {"node": "media"}))
+    store(
+        Item("wiki", "wiki on nas-1 was down", {"node": "nas-1"}),
+        Item("tv", "jellyfin on media was down", {"node": "media"}),
+    )
     assert recall(query).memories[0].key == "wiki"

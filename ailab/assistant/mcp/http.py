@@ -32,7 +32,9 @@ class Endpoint:
         except DatabaseError:
             return await send_json(send, 503, error_body("database", "The database is not answering."))
         if scope["method"] != "POST":
-            return await send_json(send, 405, error_body("method_not_allowed", "This server is stateless. Use POST."))
+            return await send_json(
+                send, 405, error_body("method_not_allowed", "This server is stateless. Use POST.")
+            )
         if self.started is None or self.started.get_loop() is not asyncio.get_running_loop():
             self.started = asyncio.get_running_loop().create_future()
             self.manager = asyncio.create_task(self.keep_running(self.started))
@@ -48,11 +50,17 @@ class Endpoint:
             return
         from mcp.server.transport_security import TransportSecuritySettings
 
-        hosts = [f"{host}{port}" for host in (*settings.ALLOWED_HOSTS, "host.docker.internal") for port in ("", ":*")]
+        hosts = [
+            f"{host}{port}"
+            for host in (*settings.ALLOWED_HOSTS, "host.docker.internal")
+            for port in ("", ":*")
+        ]
         origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
         server = tools.build(as_the_caller, httpx.ASGITransport(self.rest, raise_app_exceptions=False))
         security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
-        application = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=security)
+        application = server.streamable_http_app(
+            stateless_http=True, json_response=True, transport_security=security
+        )
         async with server.session_manager.run():
             started.set_result(application)
             await asyncio.Event().wait()

@@ -86,7 +86,9 @@ class Proposal(BaseModel):
     @classmethod
     def of(cls, proposal: dict[str, Any]) -> Self:
         result = proposal["result"] or {}
-        edited = f"{proposal['edited_by']} edited your command; see command. " if proposal["edited_by"] else ""
+        edited = (
+            f"{proposal['edited_by']} edited your command; see command. " if proposal["edited_by"] else ""
+        )
         return cls(
             **{name: proposal[name] for name in ("id", "status", "command", "node", "review_url")},
             next_step=edited + NEXT_STEPS[proposal["status"]],

@@ -20,10 +20,16 @@ INSTRUCTIONS = (
     "AI-LAB supervises commands on the user's machines. Start with get_facts. To run something, call "
     "propose_command, give the user the review link, and call get_result. Only a person can approve."
 )
-READS = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
+READS = ToolAnnotations(
+    read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+)
 # Once approved, a command may overwrite a workspace file, and cancelling stops one halfway.
-PROPOSES = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=False)
-CANCELS = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False)
+PROPOSES = ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=False
+)
+CANCELS = ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
+)
 QUICK_RESULT = 10
 
 Command = Annotated[str, Field(description="One shell line, such as: df -h | head")]
@@ -32,13 +38,18 @@ Id = Annotated[str, Field(description="The id that propose_command returned.", m
 Problem = Annotated[str, Field(description="The problem in a sentence, with its service and node if known.")]
 
 
-def build(server_for: Callable[[Context], Server], transport: httpx.AsyncBaseTransport | None = None) -> MCPServer:
+def build(
+    server_for: Callable[[Context], Server], transport: httpx.AsyncBaseTransport | None = None
+) -> MCPServer:
     tools = MCPServer("ailab", instructions=INSTRUCTIONS, log_level=None)
 
     async def call(context: Context, method: str, path: str, **fields: Any) -> Any:
         server = server_for(context)
         try:
-            async with asyncio.timeout(DEADLINE), httpx.AsyncClient(**server.options, transport=transport) as client:
+            async with (
+                asyncio.timeout(DEADLINE),
+                httpx.AsyncClient(**server.options, transport=transport) as client,
+            ):
                 return server.read(await client.request(method, path, **arguments(method, fields)))
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, UnicodeError) as error:
             raise ToolError(str(server.unreachable(error))) from error
@@ -64,7 +75,9 @@ def build(server_for: Callable[[Context], Server], transport: httpx.AsyncBaseTra
     ) -> results.PastIncidents:
         """Search past and open incidents by meaning or keyword. Returns the five closest, related or not."""
         filters = {} if severity == "any" else {"severity": severity}
-        answer = await call(context, "GET", "/api/incidents/search", q=query[:1500], limit=5, recallable=True, **filters)
+        answer = await call(
+            context, "GET", "/api/incidents/search", q=query[:1500], limit=5, recallable=True, **filters
+        )
         found = [
             results.PastIncident(
                 incident_id=number if isinstance(number := hit["payload"].get("incident"), int) else None,
@@ -87,23 +100,33 @@ def build(server_for: Callable[[Context], Server], transport: httpx.AsyncBaseTra
         return results.Policy(**await call(context, "GET", "/api/commands/policy", node=node))
 
     @tools.tool(annotations=READS)
-    async def check_command(context: Context, command: Command, node: Node = "local", dry_run: bool = False) -> results.Verdict:
+    async def check_command(
+        context: Context, command: Command, node: Node = "local", dry_run: bool = False
+    ) -> results.Verdict:
         """Ask whether a command would be allowed, and why not. It runs nothing, and asks nobody."""
-        return results.Verdict(**await call(context, "POST", "/api/commands/check", command=command, node=node, dry_run=dry_run))
+        return results.Verdict(
+            **await call(context, "POST", "/api/commands/check", command=command, node=node, dry_run=dry_run)
+        )
 
     @tools.tool(annotations=PROPOSES)
     async def propose_command(
         context: Context,
         command: Command,
-        reason: Annotated[str, Field(description="One sentence for the person who decides: why is it needed?")],
+        reason: Annotated[
+            str, Field(description="One sentence for the person who decides: why is it needed?")
+        ],
         node: Node = "local",
         incident_id: Annotated[int, Field(description="The incident that it is for, or 0.")] = 0,
         risk: Literal["low", "medium", "high"] = "low",
-        dry_run: Annotated[bool, Field(description="Run it without keeping any change. python3 needs this.")] = False,
+        dry_run: Annotated[
+            bool, Field(description="Run it without keeping any change. python3 needs this.")
+        ] = False,
     ) -> results.Proposal:
         """Ask a person to approve a command. It runs only after they do. Then follow next_step."""
         fields = {"command": command, "reason": reason, "node": node, "risk": risk, "dry_run": dry_run}
-        proposal = (await call(context, "POST", "/api/commands/propose", incident=incident_id or None, **fields))["proposal"]
+        proposal = (
+            await call(context, "POST", "/api/commands/propose", incident=incident_id or None, **fields)
+        )["proposal"]
         if proposal["status"] == "approved":
             return await get_result(context, proposal["id"], QUICK_RESULT)
         return results.Proposal.of(proposal)
@@ -112,7 +135,9 @@ def build(server_for: Callable[[Context], Server], transport: httpx.AsyncBaseTra
     async def get_result(
         context: Context,
         id: Id,
-        wait_seconds: Annotated[int, Field(description=f"0 to look now. At most {LONGEST_WAIT}.")] = LONGEST_WAIT,
+        wait_seconds: Annotated[
+            int, Field(description=f"0 to look now. At most {LONGEST_WAIT}.")
+        ] = LONGEST_WAIT,
     ) -> results.Proposal:
         """Wait for a proposed command to be decided and run, and get its output. Then follow next_step."""
         wait = min(max(wait_seconds, 0), LONGEST_WAIT)

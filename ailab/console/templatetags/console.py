@@ -34,6 +34,12 @@ LABELS = {
     "stable": _("stable"),
 }
 REASONS = [
+    gettext_noop("It only reads."),
+    gettext_noop("It runs a script."),
+    gettext_noop("It connects to a local port."),
+    gettext_noop("It reads a file that may hold secrets."),
+    gettext_noop("It overwrites an existing file."),
+    gettext_noop("It writes in the workspace."),
     gettext_noop("It scores under %s."),
     gettext_noop("It is a weak match."),
     gettext_noop("It is about %s, and the query is about another node."),
@@ -90,7 +96,7 @@ def is_demo() -> bool:
 
 @register.filter
 def explained(reason: str) -> str:
-    """Memory gives its reasons in English, for the API. A page translates those that it knows."""
+    """Memory and the policy give their reasons in English, for the API. A page translates those that it knows."""
     for template_text in REASONS:
         if found := re.fullmatch(re.escape(template_text).replace("%s", "(.+)"), reason):
             return gettext(template_text) % found.groups()

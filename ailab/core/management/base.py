@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
+from django.db import OperationalError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -27,6 +28,8 @@ class AppCommand(BaseCommand):
             return super().execute(*args, **options)
         except AppError as error:
             raise CommandError(visible(str(error))) from error
+        except OperationalError as error:
+            raise CommandError(f"The database failed: {error}. Run `ailab doctor`.") from error
 
     def say(self, text: str = "") -> None:
         self.stdout.write(visible(text) + "\n")

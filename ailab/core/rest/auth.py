@@ -10,6 +10,7 @@ from ailab.core.audit import Event, audit, digest
 from ailab.core.errors import Unauthenticated
 from ailab.core.models import Token, User
 from ailab.core.permissions import Permission
+from ailab.core.rest.throttle import spend
 from ailab.core.roles import require
 from ailab.core.settled import Settled
 
@@ -40,8 +41,9 @@ def authorize(header: str, permission: Permission | None, settled: Settled) -> U
     """The same checks, for the routes that Django does not serve."""
     if not (secret := bearer(header)):
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.", code="not_authenticated")
-    user = accept(settled.get(f"token {digest(secret)}", lambda: find_token(secret)))
+    user = accept(token := settled.get(f"token {digest(secret)}", lambda: find_token(secret)))
     if permission:
+        spend(token)
         require(user, permission)
     return user
 

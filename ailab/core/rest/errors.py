@@ -53,7 +53,7 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
             status, code, message = 503, "database", "The database is not answering. Run `ailab doctor`."
         case _:
             return None
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
     return Response(error_body(code, message), status=status, headers=headers)
 
 

@@ -7,6 +7,7 @@ from django.core.management.base import CommandParser
 from ailab.core.management.base import AppCommand
 from governance import node
 from governance.admission import DEFAULT_TIMEOUT
+from governance.policy.planner import make_plan
 
 
 class Command(AppCommand):
@@ -26,7 +27,7 @@ class Command(AppCommand):
             self.list()
 
     def explain(self, line: str, dry_run: bool) -> None:
-        verdict = node.plan_on(node.LOCAL, line, dry_run=dry_run, timeout=DEFAULT_TIMEOUT)
+        verdict = make_plan(line, node.policy(), dry_run=dry_run, timeout=DEFAULT_TIMEOUT)
         if verdict.plan is None:
             self.say(f"Refused: {verdict.reason}")
             sys.exit(1)

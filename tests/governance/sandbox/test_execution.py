@@ -9,6 +9,7 @@ import pytest
 
 from ailab.core.errors import Misconfigured
 from governance import node
+from governance.policy.planner import make_plan
 from governance.sandbox.capture import Capture
 from governance.sandbox.workspace import discard_orphaned_scratch, prepare_workspace
 from tests.installation import eventually
@@ -163,7 +164,7 @@ def test_policy_only_execution_runs_commands_and_refuses_scripts(execute, config
     assert execute("grep -c ERROR app.log > n; cat n") == (0, "2\n", "")
     assert (
         "without the kernel's sandbox"
-        in node.plan_on("local", "python3 check.py", dry_run=True, timeout=1).reason
+        in make_plan("python3 check.py", node.policy(), dry_run=True, timeout=1).reason
     )
 
 

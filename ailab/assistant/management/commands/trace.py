@@ -72,8 +72,10 @@ class Command(AppCommand):
             runbooks.install_starters()
             with suppress(Unavailable):  # Each trace says that recall was limited, and why.
                 runtime.catch_up()
-        with self.progress() as bar:
-            turns = list(bar.track(recording.play(script, persona), total=len(script), description="Talking"))
+        turns = []
+        for turn in recording.play(script, persona):
+            turns.append(turn)
+            self.say(f"{turn.turn}/{len(script)} {turn.intent or 'blocked'}: {turn.user_message}")
         try:
             out.mkdir(parents=True, exist_ok=True)
             data.write_text("".join(traces.export(traces.select())), encoding="utf-8")

@@ -1,18 +1,17 @@
 import os
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
 from django.conf import settings
 from django.core.management.base import CommandParser
-from django.db import connections
 
 from ailab.core.actions import FirstCredentials, create_first_users
 from ailab.core.database import migrate
-from ailab.core.errors import Conflict
-from ailab.core.files import locked
 from ailab.core.management.base import AppCommand
+from ailab.core.nodes import LOCAL, refuse_double
 from ailab.core.scratch import restart_as_demo
-from ailab.core.supervisor import Service, furnishing, listen, lock_path, starting, supervise
+from ailab.core.serving import alone, release_database
+from ailab.core.supervisor import Service, furnishing, listen, starting, supervise
 
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
@@ -32,6 +31,7 @@ Then approve it at {address}/ops"""
 
 class Command(AppCommand):
     help = "Migrate, then run the web server, the workers and beat until SIGINT or SIGTERM."
+    others: ClassVar[list[list[str]]] = [["worker"], ["chores"], ["beat"]]
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -46,22 +46,23 @@ class Command(AppCommand):
         if demo and not settings.AILAB.demo:
             restart_as_demo()
         with ExitStack() as stack:
-            try:
-                stack.enter_context(locked(lock_path(), wait=False))
-            except BlockingIOError:
-                raise Conflict(f"AI-LAB is already running on {settings.AILAB.home}.") from None
+            stack.enter_context(alone("up"))
             listener = stack.enter_context(listen(host, port))
             port = listener.getsockname()[1]
             migrate(always=True)
+            if self.others:
+                refuse_double(LOCAL)
             lines = [line for _, line in starting.send(None) if line]
             # Last, so that nothing can fail between making the password and showing it.
             self.greet(host, port, lines, credentials := create_first_users())
             if credentials:
                 furnishing.send(None, port=port)
-            connections.close_all()
+            release_database()
             web = Service(["web", str(listener.fileno())], descriptors=[listener.fileno()])
-            services = [web, Service(["worker"]), Service(["chores"]), Service(["beat"])]
-            supervise(services, {**os.environ, "AILAB_PORT": str(port)})
+            supervise(
+                [web, *map(Service, self.others)],
+                {**os.environ, "AILAB_PORT": str(port), "AILAB_NODE": LOCAL},
+            )
 
     def greet(self, host: str, port: int, lines: list[str], credentials: FirstCredentials | None) -> None:
         public = settings.AILAB.public_url

@@ -1,0 +1,15 @@
+import os
+from typing import Any
+
+from ailab.core.management.base import AppCommand
+from ailab.core.serving import alone
+from ailab.core.supervisor import Service, supervise
+
+
+class Command(AppCommand):
+    help = "Run only Celery beat. An installation needs one."
+
+    def handle(self, **options: Any) -> None:
+        with alone("beat"):
+            self.say("Beat is running. Press Ctrl+C to stop.")
+            supervise([Service(["beat"])], os.environ)

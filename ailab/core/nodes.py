@@ -1,0 +1,46 @@
+"""The machines that run commands, as their workers describe them."""
+
+import socket
+
+from django.conf import settings
+from django.utils import timezone
+
+from ailab.core.errors import Conflict
+from ailab.core.models import Node
+
+LOCAL = "local"
+HEARTBEAT = 5
+
+
+def this_machine() -> str:
+    return f"{socket.gethostname()}:{settings.AILAB.home}"
+
+
+def chores_queue(node: str) -> str:
+    """Planning, probes and sweeps never wait behind a command, nor a command behind them."""
+    return "chores" if node == LOCAL else f"chores.{node}"
+
+
+def commands_queue(node: str) -> str:
+    return f"commands.{node}"
+
+
+def is_here(name: str) -> bool:
+    """Whether this process sees the files and the policy of that node's worker."""
+    if name != settings.AILAB.node:
+        return False
+    return name != LOCAL or not Node.objects.filter(name=name).exclude(machine=this_machine()).exists()
+
+
+def is_away(name: str) -> bool:
+    return Node.objects.filter(name=name, heartbeat_at__lt=timezone.now() - Node.AWAY_AFTER).exists()
+
+
+def names() -> list[str]:
+    return sorted({LOCAL, *Node.objects.values_list("name", flat=True)})
+
+
+def refuse_double(name: str) -> None:
+    other = Node.objects.filter(name=name).exclude(machine=this_machine()).first()
+    if other and other.online:
+        raise Conflict(f"The node {name} is served from {other.machine} already. Choose another --node.")

@@ -1,0 +1,14 @@
+"""Runs every benchmark, each in a process of its own. `codex` and `litellm` must be on the PATH."""
+
+import subprocess
+import sys
+
+NAMES = ["sandbox", "idle", "approval", "client", "pages", "incidents", "router", "faults", "recall"]
+
+if __name__ == "__main__":
+    missed = [
+        name
+        for name in sys.argv[1:] or NAMES
+        if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"])
+    ]
+    sys.exit(f"Missed or failed: {', '.join(missed)}" if missed else None)

@@ -1,0 +1,166 @@
+"""500 proposals from 16 clients while everything is killed at random. Needs root, for a small tmpfs."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import redis
+
+from benchmarks.harness import report, scratch
+from tests.installation import Installation, eventually
+from tests.services import Postgres, free_port, redis_server
+
+PROPOSALS, CLIENTS = 500, 16
+Faults = dict[str, Callable[[], object]]
+
+
+@contextmanager
+def small_disk(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def common_faults(installation: Installation) -> Faults:
+    def kill(name: str) -> None:
+        with suppress(psutil.Error):
+            eventually(lambda: installation.service(name)).kill()
+
+    def fill() -> None:
+        with (
+            suppress(OSError),
+            (filler := installation.home / "state/filler").open("wb", buffering=0) as file,
+        ):
+            while True:
+                file.write(bytes(4096))
+        time.sleep(3)
+        filler.unlink()
+
+    return {name: lambda name=name: kill(name) for name in ("web", "worker", "chores", "beat")} | {
+        "full disk": fill
+    }
+
+
+def server_faults(installation: Installation, stack: ExitStack) -> Faults:
+    database, port = stack.enter_context(Postgres(installation.folder)), free_port()
+    brokers = [stack.enter_context(redis_server(port))]
+    installation.environment |= {
+        "AILAB_DATABASE_URL": database.url,
+        "AILAB_REDIS_URL": f"redis://127.0.0.1:{port}",
+    }
+
+    def kill_redis() -> None:
+        brokers[-1].kill()
+        time.sleep(1)
+        brokers.append(stack.enter_context(redis_server(port)))
+
+    def kill_postgres() -> None:
+        database.kill()
+        database.start()
+
+    return {
+        "redis": kill_redis,
+        "postgres": kill_postgres,
+        "flush": lambda: redis.Redis("127.0.0.1", port).flushall(),
+    }
+
+
+def persist(client: httpx.Client, path: str, **request: object) -> httpx.Response:
+    while True:
+        with suppress(httpx.TransportError):
+            if (answer := client.post(path, **request)).status_code < 500:
+                return answer
+        time.sleep(0.3)
+
+
+def run(stack_name: str) -> bool:
+    with scratch() as folder, ExitStack() as stack:
+        installation = Installation(folder, embedded=True)
+        stack.enter_context(small_disk(installation.home / "state"))
+        embedded = {"flush": lambda: shutil.rmtree(installation.home / "broker", ignore_errors=True)}
+        faults = common_faults(installation) | (
+            server_faults(installation, stack) if stack_name == "servers" else embedded
+        )
+        agent, approver = (
+            stack.enter_context(installation).start().member("bot", "agent"),
+            installation.member("ada", "approver"),
+        )
+        approver.post("/api/mode/switch?mode=execute&reason=faults")
+        acknowledged, approved, inflicted, done = {}, set(), Counter(), threading.Event()
+
+        def work(number: int) -> None:
+            body, key = {"command": f"echo {number} >> ran"}, {"Idempotency-Key": str(number)}
+            acknowledged[number] = proposal = persist(
+                agent, "/api/commands/propose", json=body, headers=key
+            ).json()["proposal"]["id"]
+            if number % 5:
+                approved.add(number)
+            persist(approver, f"/api/commands/{'approve' if number % 5 else 'reject'}?id={proposal}&wait=2")
+            time.sleep(1)
+
+        def torment() -> None:
+            chance = random.Random(0)
+            while not done.is_set():
+                for name in chance.sample(sorted(faults), len(faults)):
+                    if not done.wait(chance.uniform(1, 4)):
+                        faults[name]()
+                        inflicted[name] += 1
+
+        with ThreadPoolExecutor(CLIENTS + 1) as pool:
+            tormenting = pool.submit(torment)
+            try:
+                list(pool.map(work, range(PROPOSALS)))
+            finally:
+                done.set()
+            tormenting.result()
+        unfinished = "SELECT id FROM governance_proposal WHERE status IN ('pending', 'approved', 'running')"
+        eventually(lambda: not installation.sql(unfinished), 180)
+        verified = installation.ailab("audit", "verify")
+        time.sleep(3)
+        stored = {
+            each["id"]: each for each in approver.get("/api/commands/history?limit=1000").json()["proposals"]
+        }
+        lines = {
+            name: [json.loads(line) for line in (installation.home / "state" / name).open()]
+            for name in ("command_proposals.jsonl", "governance_audit.jsonl")
+        }
+        ran = Counter(map(int, (installation.workspace / "ran").read_text().split()))
+        chain = [digest for (digest,) in installation.sql("SELECT hash FROM core_auditentry ORDER BY seq")]
+        wrong = {
+            "lost": len(set(acknowledged.values()) - set(stored)),
+            "doubled": len(stored) - PROPOSALS + sum(count > 1 for count in ran.values()),
+            "ran unapproved": len(set(ran) - approved),
+            "said to have run": sum(
+                stored[each]["status"] == "executed" and number not in ran
+                for number, each in acknowledged.items()
+            ),
+            "chain": verified.returncode,
+            "mirrors": ({each["id"]: each for each in lines["command_proposals.jsonl"]} != stored)
+            + ([each["hash"] for each in lines["governance_audit.jsonl"]] != chain),
+        }
+    outcomes = dict(Counter(each["status"] for each in stored.values()))
+    return report(
+        f"violations, {stack_name}", sum(wrong.values()), 0, f"{wrong}; {outcomes}; after {dict(inflicted)}"
+    )
+
+
+def main() -> bool:
+    return all([run(name) for name in sys.argv[1:] or ("embedded", "servers")])  # noqa: C419  (Run both.)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,0 +1,19 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from ailab.core.management.base import AppCommand
+from ailab.core.serving import require_database
+from governance.backup.writing import write_backup
+
+
+class Command(AppCommand):
+    help = "Write every record, and the settings, to one file. AI-LAB can keep running."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", type=Path, help="such as ailab-backup.zip")
+
+    def handle(self, *, file: Path, **options: Any) -> None:
+        require_database()
+        self.say(f"Wrote {file}, with {write_backup(file)} audit entries. It holds secrets: keep it private.")

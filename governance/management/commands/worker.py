@@ -1,0 +1,31 @@
+import os
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import CommandParser
+
+from ailab.core.config import Source
+from ailab.core.errors import Invalid
+from ailab.core.management.base import AppCommand
+from ailab.core.nodes import LOCAL, refuse_double
+from ailab.core.serving import alone, release_database, require_database
+from ailab.core.supervisor import Service, supervise
+from governance.node import prepare
+
+
+class Command(AppCommand):
+    help = "Plan, probe and run commands on this machine, as one node."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--node", default=settings.AILAB.node, help="its name (default: %(default)s)")
+
+    def handle(self, *, node: str, **options: Any) -> None:
+        name = Source({"AILAB_NODE": node}).name("NODE", LOCAL)
+        if name != LOCAL and bool(settings.AILAB.database_url) != bool(settings.AILAB.redis_url):
+            raise Invalid("A node on another machine needs both AILAB_DATABASE_URL and AILAB_REDIS_URL.")
+        with alone(f"worker-{name}"):
+            require_database()
+            refuse_double(name)
+            self.say(f"Node       {name}\n{prepare()}\n\nPress Ctrl+C to stop.")
+            release_database()
+            supervise([Service(["worker"]), Service(["chores"])], {**os.environ, "AILAB_NODE": name})

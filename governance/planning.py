@@ -1,0 +1,53 @@
+"""Resolves and judges a line on the node that would run it."""
+
+import time
+from datetime import timedelta
+
+from django.utils import timezone
+from pydantic import TypeAdapter
+
+from ailab.core import nodes
+from ailab.core.doorbell import ring
+from ailab.core.errors import AppError, Unavailable
+from governance import node
+from governance.models import PlanRequest
+from governance.policy.planner import make_plan
+from governance.policy.verdict import Verdict
+
+PATIENCE = 5
+VERDICT = TypeAdapter(Verdict)
+
+
+def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
+    """For another machine this waits, so call it outside any transaction."""
+    if nodes.is_here(name):
+        return make_plan(line, node.policy(), dry_run=dry_run, timeout=timeout, node=name)
+    if name not in (known := nodes.names()):
+        return Verdict(f"There is no node called `{name}`. The nodes are: {', '.join(known)}.")
+    request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
+    ring("governance.tasks.plan", str(request.pk), queue=nodes.chores_queue(name))
+    row, deadline = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE
+    while time.monotonic() < deadline and not (request.verdict or request.error):
+        time.sleep(0.02)
+        request = row.get()
+    row.delete()
+    if request.verdict:
+        return VERDICT.validate_json(request.verdict)
+    cause = request.error or f"It did not answer in {PATIENCE} s. Start `ailab worker --node {name}` there."
+    raise Unavailable(f"The node {name} cannot plan. {cause}", code="node_unavailable")
+
+
+def answer(request_id: str) -> None:
+    row = PlanRequest.objects.filter(pk=request_id)
+    if (request := row.first()) is None or not nodes.is_here(request.node):
+        return
+    try:
+        verdict = plan_on(request.node, request.line, dry_run=request.dry_run, timeout=request.timeout)
+        row.update(verdict=VERDICT.dump_json(verdict).decode())
+    except AppError as error:
+        row.update(error=str(error))
+
+
+def discard_orphans() -> None:
+    """Those whose asker died while it waited."""
+    PlanRequest.objects.filter(created_at__lt=timezone.now() - timedelta(minutes=5)).delete()

@@ -1,0 +1,73 @@
+"""A worker's heartbeat, with what the rest of the lab needs to know about its node."""
+
+import logging
+import socket
+import threading
+from typing import Any
+
+from django.conf import settings
+from django.db import DatabaseError, connection
+from django.utils import timezone
+
+from ailab.core import nodes
+from ailab.core.errors import Misconfigured, NotFound
+from ailab.core.models import Node
+from governance import node
+from governance.sandbox.confinement import describe
+
+logger = logging.getLogger(__name__)
+
+SYNTAX = (
+    "Quotes, globs, |, &&, ||, ;, cd, redirects and here-documents work. Variables, $(...) and loops do not."
+)
+
+
+def own_policy() -> dict[str, Any]:
+    policy = node.policy()
+    programs = {name: rule.allow[0] for name, rule in sorted(policy.rules.items())}
+    return {"programs": programs, "readable": list(policy.roots.all), "writable": policy.roots.workspace}
+
+
+def policy_of(name: str) -> dict[str, Any]:
+    summary = (
+        own_policy()
+        if nodes.is_here(name)
+        else Node.objects.filter(name=name).values_list("policy", flat=True).first()
+    )
+    if not summary:
+        raise NotFound(
+            f"No policy is known for the node {name!r}. The nodes are: {', '.join(nodes.names())}."
+        )
+    return {**summary, "syntax": SYNTAX, "nodes": nodes.names()}
+
+
+def announce(previous: dict[str, Any]) -> dict[str, Any]:
+    """Write the heartbeat, and the rest only if it differs from `previous`."""
+    try:
+        policy = own_policy()
+    except Misconfigured:
+        policy = {}
+    about = {
+        "machine": nodes.this_machine(),
+        "host": socket.gethostname(),
+        "confinement": describe(node.abi()),
+        "policy": policy,
+    }
+    own = Node.objects.filter(name=settings.AILAB.node)
+    if about != previous or not own.update(heartbeat_at=timezone.now()):
+        Node.objects.update_or_create(
+            name=settings.AILAB.node, defaults={**about, "heartbeat_at": timezone.now()}
+        )
+    return about
+
+
+def keep_announcing(stopping: threading.Event) -> None:
+    about: dict[str, Any] = {}
+    while True:
+        try:
+            about = announce(about)
+        except DatabaseError as error:
+            logger.warning("Cannot write this node's heartbeat: %s", error)
+            connection.close()
+        if stopping.wait(nodes.HEARTBEAT):
+            return

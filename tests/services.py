@@ -1,0 +1,72 @@
+"""Real servers that a test or a benchmark starts for itself, on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+REDIS = shutil.which("redis-server")
+POSTGRES = max(
+    Path("/usr/lib/postgresql").glob("*/bin"), default=None, key=lambda path: float(path.parent.name)
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def redis_server(port):
+    command = [REDIS, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stdout if "ready to accept" in line.lower())
+            yield process
+        finally:
+            process.kill()
+
+
+class Postgres:
+    def __init__(self, folder):
+        self.data, self.port = folder / "postgres", free_port()
+        self.url = f"postgresql://ailab@127.0.0.1:{self.port}/postgres"
+        self.user = "postgres" if os.geteuid() == 0 else None
+
+    def run(self, program, *arguments):
+        command = [POSTGRES / program, "--pgdata", self.data, *arguments]
+        subprocess.run(command, user=self.user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+
+    def __enter__(self):
+        self.data.mkdir()
+        if self.user:
+            shutil.chown(self.data, self.user)
+        self.run("initdb", "--username=ailab", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.run("pg_ctl", "--mode=immediate", "stop")
+
+    def start(self):
+        self.run(
+            "pg_ctl",
+            "--log",
+            self.data / "log",
+            "--options",
+            f"-h 127.0.0.1 -p {self.port} -k {self.data}",
+            "start",
+        )
+
+    def kill(self):
+        main = psutil.Process(int((self.data / "postmaster.pid").read_text().split()[0]))
+        for process in (family := [main, *main.children()]):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(family, 3)
+        for lock in (self.data / "postmaster.pid", *self.data.glob(".s.PGSQL.*")):
+            lock.unlink()
