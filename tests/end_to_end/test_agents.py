@@ -119,8 +119,8 @@ def test_the_command_line(installation):
 
     assert ailab("agent", "mode", "execute", "--reason", "x")[2] == 1
     assert ailab("ada", "mode", "execute", "--reason", "x", "--ttl", "30m")[0].startswith("execute until")
-    run, short = begin("agent", "run", "echo '\x1b[2Jñ'\nls missing"), waiting_id()
-    assert re.fullmatch(rf"ID .*\n{short} .* echo '<U\+001B>\[2Jñ'⏎ls missing\n", ailab("ada", "pending")[0])
+    run, short = begin("agent", "run", "echo -e '\\033[2Jñ'\nls missing"), waiting_id()
+    assert re.fullmatch(rf"ID .*\n{short} .* echo -e '\\033\[2Jñ'⏎ls missing\n", ailab("ada", "pending")[0])
     assert ailab("ada", "approve", short)[2] == 2
     output, errors, code = ended(run)
     assert (output, "missing" in errors, code) == ("<U+001B>[2Jñ\n", True, 2)
