@@ -10,7 +10,7 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from ailab.core import nodes
-from ailab.core.errors import Misconfigured, NotFound
+from ailab.core.errors import Conflict, Misconfigured, NotFound
 from ailab.core.models import Node
 from governance import node
 from governance.sandbox.confinement import describe
@@ -53,8 +53,10 @@ def announce(previous: dict[str, Any]) -> dict[str, Any]:
         "confinement": describe(node.abi()),
         "policy": policy,
     }
-    own = Node.objects.filter(name=settings.AILAB.node)
+    own = Node.objects.filter(name=settings.AILAB.node, machine=about["machine"])
     if about != previous or not own.update(heartbeat_at=timezone.now()):
+        # Another machine may have taken the name while this one was away.
+        nodes.refuse_double(settings.AILAB.node)
         Node.objects.update_or_create(
             name=settings.AILAB.node, defaults={**about, "heartbeat_at": timezone.now()}
         )
@@ -66,6 +68,8 @@ def keep_announcing(stopping: threading.Event) -> None:
     while True:
         try:
             about = announce(about)
+        except Conflict as error:
+            logger.error("%s", error)
         except DatabaseError as error:
             logger.warning("Cannot write this node's heartbeat: %s", error)
             connection.close()

@@ -21,14 +21,15 @@ from ailab.core.database import migrate
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.followers import anyone_leads
 from ailab.core.models import AuditEntry, Node
-from ailab.core.supervisor import lock_path
 from governance import memories, standing
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 from governance.backup.writing import write_backup
 from governance.lifecycle import record
-from governance.models import UNFINISHED, MirrorState, Proposal, Run, Status
+from governance.models import UNFINISHED, WAITING, MirrorState, Proposal, Run, Status
 from governance.verification import verify_chain
 from memory.actions import request_rebuild
+
+RUNNING = "AI-LAB is running. Stop it on every node, wait half a minute, and try again."
 
 
 def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
@@ -36,26 +37,27 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
     home, stamp = settings.AILAB.home, f"before-restore-{timezone.now():%Y%m%d-%H%M%S}"
     with open_backup(path) as archive:
         manifest = read_manifest(archive, path)
+        # Even for an empty database: this folder's processes may be serving the one that is moved from.
+        if any(map(files.is_locked, home.glob("*.lock"))):
+            raise Conflict(RUNNING)
         if is_in_use():
-            if (
-                files.is_locked(lock_path())
-                or anyone_leads()
-                or any(node.online for node in Node.objects.all())
-            ):
-                raise Conflict("AI-LAB is running. Stop it on every node, wait half a minute, and try again.")
+            if anyone_leads() or any_node_online():
+                raise Conflict(RUNNING)
             if not replace:
                 raise Conflict("This database holds an installation. Use an empty one, or pass --replace.")
+            migrate()
             write_backup(home / f"{stamp}.zip")
             yield f"The installation that was here is kept as {home / stamp}.zip"
         drop_tables()
         load(archive, manifest)
         yield from place_files(archive, home)
     migrate(always=True)
-    verify_chain(manifest["audit_head"])
     if settings.AILAB.mirrors.exists():
         yield f"The old mirrors are kept in {settings.AILAB.mirrors.rename(home / f'state.{stamp}')}"
     shutil.rmtree(home / "broker", ignore_errors=True)
     cancelled = begin_again(actor, manifest)
+    # Last, so that a broken chain leaves nothing approved or allowed behind.
+    verify_chain(manifest["audit_head"])
     yield f"Restored {manifest['created_at'][:19]}. The audit chain is valid. Proposals cancelled: {cancelled}"
 
 
@@ -87,14 +89,11 @@ def read_manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
 
 def is_in_use() -> bool:
     """A restore that was cut short leaves tables, and no audit entry."""
-    if (
-        AuditEntry._meta.db_table not in connection.introspection.table_names()
-        or not AuditEntry.objects.exists()
-    ):
-        return False
-    if not anyone_leads():
-        migrate()
-    return True
+    return AuditEntry._meta.db_table in connection.introspection.table_names() and AuditEntry.objects.exists()
+
+
+def any_node_online() -> bool:
+    return Node.objects.filter(heartbeat_at__gte=timezone.now() - Node.AWAY_AFTER).exists()
 
 
 def drop_tables() -> None:
@@ -120,9 +119,15 @@ def load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
     with transaction.atomic(), connection.cursor() as cursor:
         for model in stored:
             fields = [model._meta.get_field(name) for name in manifest["tables"][model._meta.db_table]]
+            for field in fields:
+                if isinstance(field, models.DateField):  # Or the time of the restore would replace theirs.
+                    field.auto_now = field.auto_now_add = False
             with archive.open(f"tables/{model._meta.db_table}.jsonl") as file:
                 while lines := list(islice(file, 500)):
                     model._base_manager.bulk_create(row_of(model, fields, json.loads(line)) for line in lines)
+        # If the restore is cut short before it has cancelled these, they still cannot run.
+        waiting = state.apps.get_model("governance", "Proposal")._base_manager.filter(status__in=WAITING)
+        waiting.update(expires_at=timezone.now())
         for statement in connection.ops.sequence_reset_sql(no_style(), stored):
             cursor.execute(statement)
 

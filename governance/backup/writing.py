@@ -1,4 +1,5 @@
 import json
+import os
 import zipfile
 from base64 import b64encode
 from collections.abc import Iterator
@@ -56,9 +57,19 @@ def write_backup(path: Path) -> int:
                     entries = fill(archive)
                 files.sync(file)
             draft.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise Invalid(f"Cannot write {path}: {error.strerror}.") from error
     return entries
+
+
+def sync_folder(folder: Path) -> None:
+    """Without this a power cut can lose the file's name, after a restore has dropped what it kept."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def fill(archive: zipfile.ZipFile) -> int:
