@@ -32,7 +32,7 @@ def specificity(runbook: CuratedItem, event: Event) -> int:
     words = set(re.findall(r"[^\W_]+", text := fold(f"{event.service} {event.node} {event.message}"))) | set(
         text.split()
     )
-    rules = [fold(rule).split() for rule in runbook.events]
+    rules = filter(None, (fold(rule).split() for rule in runbook.events))
     return max(
         (len(rule) for rule in rules if rule[0] in (event.event_type, "*") and words.issuperset(rule[1:])),
         default=0,

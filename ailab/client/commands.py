@@ -79,6 +79,7 @@ def approve(server: Server, options: Namespace) -> int:
         "reason": options.reason,
         "plan_hash": options.plan_hash,
         "standing_hours": options.standing_hours,
+        "wait": 0,
     }
     try:
         proposal = server.call("POST", "/api/commands/approve", id=whole_id(server, options.id), **fields)
@@ -92,7 +93,7 @@ def approve(server: Server, options: Namespace) -> int:
         proposal = error.body["proposal"]
     if not options.json:
         terminal.say(f"$ {proposal['command']}", sys.stderr)
-    return running.report(proposal, as_json=options.json)
+    return running.follow(server, proposal, as_json=options.json)
 
 
 def reject(server: Server, options: Namespace) -> int:
@@ -107,6 +108,8 @@ def mode(server: Server, options: Namespace) -> int:
         answer = server.call(
             "POST", "/api/mode/switch", mode=options.mode, reason=options.reason, ttl=options.ttl
         )
+    elif options.ttl is not None or options.reason is not None:
+        raise Invalid("--ttl and --reason need a mode, as in: ailab mode execute --ttl 30m --reason TEXT")
     else:
         answer = server.call("GET", "/api/mode")
     until = f" until {terminal.when(answer['expires_at'])}" if answer["expires_at"] else ""

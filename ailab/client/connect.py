@@ -62,8 +62,9 @@ CLIENTS = {"open-webui": open_webui, "opencode": opencode, "claude-code": claude
 def connect(server: Server, options: Namespace) -> int:
     parts = urlsplit(server.url)
     through_gateway = options.docker and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    port = f":{parts.port}" if parts.port else ""
     config, advice = CLIENTS[options.client](
-        f"{parts.scheme}://host.docker.internal:{parts.port or 80}" if through_gateway else server.url
+        f"{parts.scheme}://host.docker.internal{port}" if through_gateway else server.url
     )
     print(config, flush=True)
     notes = [

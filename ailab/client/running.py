@@ -27,8 +27,12 @@ def run(server: Server, options: Namespace) -> int:
         if error.code not in ("refused", "wrong_mode", "too_large"):
             raise
         proposal = error.body.get("proposal") or {"status": "refused", "decision_reason": str(error)}
+    return follow(server, proposal, as_json=options.json)
+
+
+def follow(server: Server, proposal: dict[str, Any], *, as_json: bool) -> int:
     try:
-        return report(wait(server, proposal), as_json=options.json)
+        return report(wait(server, proposal), as_json=as_json)
     except KeyboardInterrupt:
         with suppress(AppError):  # It may have ended meanwhile.
             server.call("POST", "/api/commands/cancel", id=proposal["id"])
@@ -72,9 +76,5 @@ def report(proposal: dict[str, Any], *, as_json: bool) -> int:
         terminal.relay(result.get("errors", ""), sys.stderr)
         if status in EXIT_CODES:
             terminal.say(f"ailab: {status}. {proposal['decision_reason']}".strip(), sys.stderr)
-        elif status in UNFINISHED:
-            terminal.say(f"ailab: still {status}", sys.stderr)
-    if status in UNFINISHED:
-        return 0
     code = result.get("exit_code")
     return EXIT_CODES.get(status, FAILURE if code is None else code)

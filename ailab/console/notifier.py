@@ -51,6 +51,7 @@ def deliver_due() -> None:
     now, urls = timezone.now(), settings.AILAB.notify.urls
     if not (due := list(Notification.objects.filter(due_at__lte=now).order_by("pk")[:500])):
         return
+    due = [*openings_behind(due), *due]
     triaging = Triage.objects.filter(finished_at=None, created_at__gt=now - WAIT_FOR_TRIAGE)
     held = {str(incident) for incident in triaging.values_list("incident", flat=True)}
     rows = [row for row in due if row.kind == Notification.Kind.PROPOSAL or row.subject not in held]
@@ -68,6 +69,15 @@ def deliver_due() -> None:
         backoff = timedelta(seconds=min(2 ** min(row.attempts, 10), LONGEST_BACKOFF))
         row.due_at = None if finished or now - row.created_at > GIVE_UP_AFTER else timezone.now() + backoff
     Notification.objects.bulk_update(rows, ["attempts", "due_at"])
+
+
+def openings_behind(due: Sequence[Notification]) -> list[Notification]:
+    """An opening that waits for a retry goes ahead of its recovery, or the last word would be "down"."""
+    recovered = [row.subject for row in due if row.kind == Notification.Kind.RECOVERED]
+    waiting = Notification.objects.filter(
+        kind=Notification.Kind.OPENED, subject__in=recovered, due_at__isnull=False
+    )
+    return [row for row in waiting.order_by("pk") if row not in due]
 
 
 def is_stormy(url: str) -> bool:

@@ -16,8 +16,14 @@ def enqueue(kind: Kind, subject: object) -> None:
     Notification.objects.bulk_create([Notification(kind=kind, subject=str(subject))], ignore_conflicts=True)
 
 
+def is_told(incident_id: int) -> bool:
+    """Then its notification can carry nothing more."""
+    row = Notification.objects.filter(kind=Kind.OPENED, subject=str(incident_id)).first()
+    return row is not None and (row.due_at is None or bool(row.delivered_to))
+
+
 def proposal_waits(proposal: Proposal, **kwargs: Any) -> None:
-    if proposal.proposed_by == PROPOSER and proposal.incident_id:
+    if proposal.proposed_by == PROPOSER and proposal.incident_id and not is_told(proposal.incident_id):
         enqueue(Kind.OPENED, proposal.incident_id)
     else:
         enqueue(Kind.PROPOSAL, proposal.pk)

@@ -71,3 +71,9 @@ def test_readonly_proposes_nothing(ada):
 
 def test_the_doctor_lists_what_the_policy_would_refuse():
     assert [finding.message.split(".")[0] for finding in runbooks()] == ["down: `sudo ls` would be refused"]
+
+
+def test_a_rule_without_words_does_not_lose_the_alert():
+    Runbook.objects.create(slug="odd", title="Odd", script="x", events="\u0301", commands="date")
+    fail()
+    assert pending() == ["ps aux | grep toy", "uptime"]

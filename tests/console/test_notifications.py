@@ -6,6 +6,7 @@ from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from ailab.assistant import runbooks, triage
+from ailab.assistant.models import Runbook
 from ailab.console import notifier
 from ailab.console.checkups import notifications
 from ailab.console.models import Notification
@@ -118,3 +119,23 @@ def test_the_test_command_and_the_doctor(receiver):
 def test_urls_may_hold_commas():
     urls = Config.load({"AILAB_NOTIFY_URLS": "mailto://h?to=a@x,b@x, ntfy://t json://h"}).notify.urls
     assert urls == ("mailto://h?to=a@x,b@x", "ntfy://t", "json://h")
+
+
+def test_triage_that_starts_after_the_incident_was_told_is_announced(receiver, workspace):
+    Runbook.objects.create(slug="down", title="Down", script="x", events="service_down", commands="uptime")
+    report([Report("degraded", node="local", service="toy")])
+    assert len(received(receiver)) == 1
+    report([Report("service_down", node="local", service="toy")])
+    triage.run_waiting()
+    assert ["$ uptime" in message["message"] for message in received(receiver)] == [False, True]
+
+
+def test_a_recovery_never_overtakes_its_opening(receiver):
+    receiver.respond = lambda request: request.answer(500)
+    report([Report("service_down", "critical", node="a")])
+    received(receiver)
+    Notification.objects.update(due_at=timezone.now() + timedelta(minutes=5))
+    receiver.respond = accept
+    report([Report("recovered", node="a")])
+    notifier.deliver_due()
+    assert [message["type"] for message in received(receiver)[1:]] == ["failure", "success"]

@@ -139,3 +139,12 @@ def test_the_spanish_catalog_is_complete_and_compiled(tmp_path, monkeypatch):
         for path in (tmp_path / "new.mo", catalog.with_suffix(".mo"))
     )
     assert fresh | {"": ""} == shipped | {"": ""}
+
+
+def test_approving_together_shows_who_asks_and_where(browse, ada, bot, propose):
+    [incident] = report([Report("service_down", node="nas")])
+    propose("uname", incident=incident.pk, dry_run=True)
+    [row] = re.findall(
+        r'<label class="mode-option">.*?</label>', browse(ada).get(f"/ops/incidents/{incident.pk}").text, re.S
+    )
+    assert (f"{bot.username} · local" in row, "dry run" in row) == (True, True)

@@ -1,0 +1,31 @@
+import json
+
+from ailab.client import parser
+from tests.stubs import serving
+
+
+def test_approve_waits_for_a_slow_command_and_exits_with_its_code(monkeypatch, capsys):
+    running = {"id": "abcd1234", "command": "ping nas", "status": "running"}
+    answers = [
+        {"proposals": []},
+        running,
+        running | {"status": "failed", "result": {"exit_code": 3, "output": "lost\n"}},
+    ]
+    with serving(lambda request: request.answer(200, answers.pop(0))) as server:
+        monkeypatch.setenv("AILAB_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AILAB_TOKEN", "token")
+        assert (parser.main("approve", "", ["abcd1234"]), capsys.readouterr().out) == (3, "lost\n")
+
+
+def test_a_ttl_without_a_mode_is_an_error(monkeypatch, capsys):
+    with serving(lambda request: request.answer(500)) as server:
+        monkeypatch.setenv("AILAB_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AILAB_TOKEN", "token")
+        assert (parser.main("mode", "", ["--ttl", "5m"]), len(server.requests)) == (1, 0)
+
+
+def test_docker_keeps_the_port_that_https_implies(monkeypatch, capsys):
+    monkeypatch.setenv("AILAB_URL", "https://localhost")
+    parser.main("connect", "", ["claude-code", "--docker"])
+    config = json.loads(capsys.readouterr().out)
+    assert config["mcpServers"]["ailab"]["url"] == "https://host.docker.internal/mcp"
