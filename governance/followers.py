@@ -7,7 +7,7 @@ from governance.mirrors.trail import TrailMirror
 from governance.models import MirrorState
 
 
-@follower(every=0.6)
+@follower(every=0.6, when_idle=1.5)
 def follow_mirrors() -> None:
     with writing():
         head = AuditHead.objects.get().seq
@@ -16,6 +16,6 @@ def follow_mirrors() -> None:
             mirror(states.get(mirror.name)).follow(head)
 
 
-@follower(every=0.6)
+@follower(every=0.6, when_idle=60)
 def remember_commands() -> bool:
     return memories.follow()

@@ -4,16 +4,16 @@ import logging
 import socket
 import threading
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
-from django.conf import settings
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited, digest
 from ailab.core.errors import AppError
 from ailab.core.models import Node
+from ailab.core.nodes import is_here
 from governance import node
 from governance.actions import dispatch
 from governance.admission import readmit
@@ -34,6 +34,7 @@ PRESUMED_DEAD = timedelta(seconds=10)
 RING_AGAIN_AFTER = timedelta(seconds=2)
 
 shutting_down = threading.Event()
+suspects: set[tuple[str, datetime]] = set()
 
 
 def run(proposal_id: str) -> None:
@@ -63,13 +64,8 @@ def run(proposal_id: str) -> None:
 @audited()
 def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
     """Check everything again, and mark the proposal as running before anything starts."""
-    proposal = (
-        Proposal.objects.whole()
-        .in_status(Status.APPROVED)
-        .filter(pk=proposal_id, node=settings.AILAB.node)
-        .first()
-    )
-    if proposal is None:
+    proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
+    if proposal is None or not is_here(proposal.node):
         return None
     try:
         guard(Capability.RUN)
@@ -165,8 +161,16 @@ def sweep() -> None:
         return
     for proposal in Proposal.objects.filter(overdue()):
         expire(proposal)
-    for proposal in Proposal.objects.filter(status=Status.RUNNING, run__heartbeat_at__lt=now - PRESUMED_DEAD):
+    # Two sweeps must find the same silence, since after a database outage every run looks dead at first.
+    silent = set(
+        Run.objects.filter(proposal__status=Status.RUNNING, heartbeat_at__lt=now - PRESUMED_DEAD).values_list(
+            "pk", "heartbeat_at"
+        )
+    )
+    for proposal in Proposal.objects.filter(pk__in=[pk for pk, _ in silent & suspects]):
         give_up(proposal)
+    suspects.clear()
+    suspects.update(silent)
     # A queue that nobody reads would only grow.
     away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
     for proposal in Proposal.objects.filter(

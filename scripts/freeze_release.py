@@ -73,6 +73,7 @@ if __name__ == "__main__":
     (out := ROOT / "tests/upgrade" / version("ailab")).mkdir()
     with tempfile.TemporaryDirectory() as name, Installation(Path(name), embedded=True) as installation:
         Path(name).chmod(0o755)
+        installation.environment |= {"AILAB_WORKSPACE": "", "AILAB_READ_ROOTS": ""}
         recorded = use(installation.start())
         (out / "answers.json").write_text(json.dumps(recorded, ensure_ascii=False) + "\n", encoding="utf-8")
         installation.ailab("spectacular", "--format", "openapi-json", "--file", out / "openapi.json")

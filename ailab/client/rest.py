@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import httpx
 
-from ailab.core.config import DEFAULT_PORT, Source
+from ailab.core.config import Source
 from ailab.core.errors import AppError, Misconfigured, Unavailable
 from ailab.core.http import cause_of, tls_context
 
@@ -28,7 +28,7 @@ class Server:
     @classmethod
     def from_environment(cls, *, needs_token: bool = True) -> Self:
         source = Source.load(os.environ)
-        nearby = f"http://127.0.0.1:{source.number('PORT', DEFAULT_PORT, most=65535)}"
+        nearby = f"http://127.0.0.1:{source.port}"
         token = source.text("TOKEN")
         if needs_token and not (token and token.isascii() and token.isprintable()):
             raise Misconfigured(

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from ailab.assistant.models import Triage
 from ailab.console.models import Notification
+from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
 from ailab.core.text import one_line, shorten, visible
 from ailab.core.times import span
@@ -38,6 +39,13 @@ def command_of(proposal: Proposal, most: int = LONGEST_COMMAND) -> str:
     return shorten(visible(redact(proposal.latest.command)), most)
 
 
+def where(proposal: Proposal) -> str:
+    notes = [proposal.node] * (proposal.node != LOCAL) + [_("dry run")] * bool(
+        (plan := proposal.latest.plan) and plan.dry_run
+    )
+    return ", ".join(dict.fromkeys([host_of(proposal), *notes]))
+
+
 def notice_for(notification: Notification) -> Notice | None:
     """None if there is nothing left to say, as of a proposal that has been decided meanwhile."""
     if notification.kind == Notification.Kind.PROPOSAL:
@@ -53,7 +61,7 @@ def notice_for(notification: Notification) -> Notice | None:
 def about_proposal(proposal: Proposal) -> Notice:
     about = {
         "agent": proposal.proposed_by,
-        "host": host_of(proposal),
+        "host": where(proposal),
         "risk": proposal.latest.get_assessed_risk_display(),
     }
     # The link comes before the agent's own words, which could imitate one.
@@ -77,7 +85,7 @@ def about_opening(incident: Incident) -> Notice:
         }
         lines.append(_("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about)
     if waiting := list(pending().filter(incident=incident).order_by("created_at")[:MOST_LINES]):
-        lines.append(_("Waiting for approval on %s:") % host_of(waiting[0]))
+        lines.append(_("Waiting for approval on %s:") % where(waiting[0]))
         lines += [f"$ {command_of(proposal, 200)}" for proposal in waiting]
     if (triage := Triage.objects.filter(incident=incident).first()) and triage.by_hand:
         lines.append(_("To run by hand on %s:") % (incident.node or "?"))

@@ -16,6 +16,7 @@ from ailab.core.errors import Misconfigured
 from ailab.core.files import create_once
 
 DEFAULT_PORT = 8084
+LAST_PORT = "port"
 # The file that marks a state folder as a demo's, which may be deleted.
 DEMO_MARK = "demo"
 
@@ -39,6 +40,15 @@ class Source:
     @property
     def home(self) -> Path:
         return Path(self.text("HOME", "~/.local/state/ailab")).expanduser().resolve()
+
+    @property
+    def port(self) -> int:
+        """AILAB_PORT, or else the one that the server last listened on."""
+        try:
+            last = int((self.home / LAST_PORT).read_text())
+        except (OSError, ValueError):
+            last = DEFAULT_PORT
+        return self.number("PORT", last, most=65535)
 
     def text(self, name: str, default: str = "") -> str:
         return self.values.get(f"AILAB_{name}", "").strip() or default
@@ -165,7 +175,7 @@ class Config:
             raise source.error("LLM_MODEL", "the name of a model at AILAB_LLM_URL")
         return cls(
             home=home,
-            port=source.number("PORT", DEFAULT_PORT, most=65535),
+            port=source.port,
             public_url=source.origin("PUBLIC_URL"),
             language=source.choice("LANGUAGE", "en", "es"),
             time_zone=source.time_zone("TIME_ZONE"),
@@ -225,7 +235,7 @@ class Config:
         return ["localhost", "127.0.0.1", "[::1]", f"[{public}]" if ":" in public else public]
 
     def secret(self, variable: str) -> str:
-        """A key that a row names. Rows hold only the name, so no backup or page holds the key."""
+        """A key that a row names. Rows hold only the name, so no table or page holds the key."""
         if not variable:
             return ""
         return (os.environ.get(variable) or read_env_file(self.home / "ailab.env").get(variable, "")).strip()

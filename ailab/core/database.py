@@ -20,7 +20,7 @@ def unapplied_migrations() -> int:
 def migrate(*, always: bool = False) -> None:
     """Bring the database up to date. `always` also repeats the steps that follow a migration."""
     try:
-        with locked(settings.AILAB.home / "migrate.lock"):
+        with locked(settings.AILAB.home / "migrate.lock"), among_machines("migrate"):
             if always or unapplied_migrations():
                 call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     except DatabaseError as error:
@@ -35,6 +35,20 @@ def serialized(name: str) -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(name.encode())])
         yield
+
+
+@contextmanager
+def among_machines(name: str) -> Iterator[None]:
+    """A lock that spans transactions, and dies with its connection."""
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [key := zlib.crc32(name.encode())])
+        try:
+            yield
+        finally:
+            cursor.execute("SELECT pg_advisory_unlock(%s)", [key])
 
 
 @contextmanager

@@ -5,7 +5,9 @@ them with `@follower` in its `followers.py`.
 """
 
 import logging
+import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -37,17 +39,29 @@ class Follower:
     # What a process that does not hold the lease does instead.
     otherwise: Step | None = None
     at_exit: bool = False
+    # While nobody writes to the database, it runs only this often.
+    idle_seconds: float = 0
 
 
 registry: list[Follower] = []
 
 
-def follower(*, every: float, otherwise: Step | None = None, at_exit: bool = False) -> Callable[[Step], Step]:
+def follower(
+    *, every: float, when_idle: float = 0, otherwise: Step | None = None, at_exit: bool = False
+) -> Callable[[Step], Step]:
     def register(step: Step) -> Step:
-        registry.append(Follower(step, every, otherwise, at_exit))
+        registry.append(Follower(step, every, otherwise, at_exit, when_idle))
         return step
 
     return register
+
+
+def data_version() -> int | None:
+    """A number that changes when another connection commits. Only SQLite has one, and it costs nearly nothing."""
+    if connection.vendor != "sqlite":
+        return None
+    connection.ensure_connection()
+    return int(connection.connection.execute("PRAGMA data_version").fetchone()[0])
 
 
 def take_lease(name: str, holder: str, term: timedelta) -> bool:
@@ -107,10 +121,11 @@ class Followers:
             self.leads_until = now + LEASE_TERM
 
     def repeat(self, each: Follower) -> None:
-        failure = ""
+        failure, seen = "", None
         while not self.stopping.is_set():
             more = None
             try:
+                seen = data_version() if each.idle_seconds else None
                 if timezone.now() < self.leads_until:
                     more = each.step()
                 elif each.otherwise:
@@ -121,8 +136,16 @@ class Followers:
                     logger.exception("%s failed, and keeps trying", each.step.__name__)
                 failure = repr(error)
                 connection.close()
+                seen = None
             if not more:
-                self.stopping.wait(each.seconds)
+                self.rest(each, seen)
         if each.at_exit:
             each.step()
         connection.close()
+
+    def rest(self, each: Follower, seen: int | None) -> None:
+        until = time.monotonic() + each.idle_seconds
+        with suppress(sqlite3.Error):  # The next step reports it.
+            while not self.stopping.wait(each.seconds) and seen is not None and time.monotonic() < until:
+                if data_version() != seen:
+                    return

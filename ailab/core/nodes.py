@@ -27,9 +27,10 @@ def commands_queue(node: str) -> str:
 
 def is_here(name: str) -> bool:
     """Whether this process sees the files and the policy of that node's worker."""
-    if name != settings.AILAB.node:
-        return False
-    return name != LOCAL or not Node.objects.filter(name=name).exclude(machine=this_machine()).exists()
+    return (
+        name == settings.AILAB.node
+        and not Node.objects.filter(name=name).exclude(machine=this_machine()).exists()
+    )
 
 
 def is_away(name: str) -> bool:

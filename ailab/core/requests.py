@@ -17,6 +17,7 @@ logger = logging.getLogger("ailab.request")
 
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
+CLIENT_LEFT = 499
 SECTIONS = {"api", "v1", "mcp", "ops", "admin", "health", "metrics"}
 
 # By section and status, since this process started.
@@ -46,7 +47,7 @@ def identified(
             await application(scope, receive, sending)
         finally:
             section = scope["path"][1:].partition("/")[0]
-            answered[section if section in SECTIONS else "other", status] += 1
+            answered[section if section in SECTIONS else "other", status or CLIENT_LEFT] += 1
             # Without the query string, which may hold a command or a question.
             about = {
                 "method": scope["method"],

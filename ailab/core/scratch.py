@@ -14,6 +14,7 @@ from django.conf import settings
 from ailab.core.config import DEMO_MARK, read_env_file
 from ailab.core.errors import Conflict
 from ailab.core.files import is_locked
+from ailab.core.supervisor import lock_path
 
 SHARED_SERVICES = ["DATABASE_URL", "REDIS_URL", "QDRANT_URL", "NOTIFY_URLS", "HEARTBEAT_URL", "NODE"]
 
@@ -42,7 +43,7 @@ def restart_as_demo() -> NoReturn:
     """Become the same command in a new state folder beside the real one."""
     home = settings.AILAB.home.with_name(f"{settings.AILAB.home.name}-demo")
     if home.exists():
-        if not (home / DEMO_MARK).is_file() or is_locked(home / "up.lock"):
+        if not (home / DEMO_MARK).is_file() or is_locked(home / lock_path().name):
             raise Conflict(
                 f"{home} is in use, or is not a demo's folder. Stop that demo, or move the folder."
             )

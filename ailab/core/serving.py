@@ -9,15 +9,16 @@ from django.db import DatabaseError, connection
 from ailab.core.database import unapplied_migrations
 from ailab.core.errors import Conflict, Unavailable
 from ailab.core.files import locked
+from ailab.core.supervisor import lock_path
 
 
 @contextmanager
 def alone(name: str) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(settings.AILAB.home / f"{name}.lock", wait=False))
+            stack.enter_context(locked(lock_path(name), wait=False))
         except BlockingIOError:
-            raise Conflict(f"AI-LAB is already running on {settings.AILAB.home}.") from None
+            raise Conflict(f"`ailab {name}` is already running on {settings.AILAB.home}.") from None
         yield
 
 

@@ -29,8 +29,8 @@ GRACE = 8
 LONGEST_BACKOFF = 30
 
 
-def lock_path() -> Path:
-    return settings.AILAB.home / "up.lock"
+def lock_path(command: str = "up") -> Path:
+    return settings.AILAB.home / f"{command.replace(' --node ', '-')}.lock"
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -102,7 +102,7 @@ def test_the_command_line(installation):
     tokens = {"agent": installation.printed("Token"), "ada": approver.headers["Authorization"][7:]}
 
     def begin(user, *arguments):
-        environment = installation.environment | {"AILAB_URL": installation.url, "AILAB_TOKEN": tokens[user]}
+        environment = installation.environment | {"AILAB_TOKEN": tokens[user]}
         command = [sys.executable, "-m", "ailab", *arguments]
         return subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

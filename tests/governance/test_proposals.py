@@ -282,6 +282,8 @@ class TestApproval:
         assert run(proposal).status == "running"
         Run.objects.update(heartbeat_at=timezone.now() - timedelta(minutes=1), output="so far")
         runner.sweep()
+        assert run(proposal).status == "running"
+        runner.sweep()
         ended = run(proposal)
         assert (ended.status, ended.result.exit_code, ended.result.output) == ("failed", None, "so far")
 

@@ -23,7 +23,7 @@ class Command(AppCommand):
         name = Source({"AILAB_NODE": node}).name("NODE", LOCAL)
         if name != LOCAL and bool(settings.AILAB.database_url) != bool(settings.AILAB.redis_url):
             raise Invalid("A node on another machine needs both AILAB_DATABASE_URL and AILAB_REDIS_URL.")
-        with alone(f"worker-{name}"):
+        with alone(f"worker --node {name}"):
             require_database()
             refuse_double(name)
             self.say(f"Node       {name}\n{prepare()}\n\nPress Ctrl+C to stop.")

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from ailab.core.actions import FirstCredentials, create_first_users
+from ailab.core.config import DEFAULT_PORT, LAST_PORT, Source
 from ailab.core.database import migrate
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, refuse_double
@@ -37,7 +38,12 @@ class Command(AppCommand):
         parser.add_argument(
             "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
         )
-        parser.add_argument("--port", type=int, default=settings.AILAB.port, help="default: %(default)s")
+        parser.add_argument(
+            "--port",
+            type=int,
+            default=Source.load(os.environ).number("PORT", DEFAULT_PORT, most=65535),
+            help="default: %(default)s",
+        )
         parser.add_argument(
             "--demo", action="store_true", help="use a separate state folder, with sample history"
         )
@@ -49,6 +55,7 @@ class Command(AppCommand):
             stack.enter_context(alone("up"))
             listener = stack.enter_context(listen(host, port))
             port = listener.getsockname()[1]
+            (settings.AILAB.home / LAST_PORT).write_text(str(port))
             migrate(always=True)
             if self.others:
                 refuse_double(LOCAL)
