@@ -9,6 +9,8 @@ from rest_framework.negotiation import DefaultContentNegotiation
 from ailab.console import monitoring
 from ailab.core import api
 
+admin.autodiscover()
+
 schema = SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation)
 docs = SpectacularSwaggerSplitView.as_view(url_name="schema")
 

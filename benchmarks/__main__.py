@@ -1,9 +1,20 @@
-"""Runs every benchmark, each in a process of its own. `codex` and `litellm` must be on the PATH."""
+"""Runs every benchmark, each in a process of its own. docs/performance.md names the peers to install."""
 
 import subprocess
 import sys
 
-NAMES = ["sandbox", "idle", "approval", "client", "pages", "incidents", "router", "faults", "recall"]
+NAMES = [
+    "sandbox",
+    "idle",
+    "approval",
+    "client",
+    "pages",
+    "incidents",
+    "router",
+    "faults",
+    "recall",
+    "schema",
+]
 
 if __name__ == "__main__":
     missed = [

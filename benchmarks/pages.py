@@ -2,11 +2,12 @@
 
 import sys
 from datetime import timedelta
+from functools import partial
 
 from benchmarks.harness import medians, report, scratch, set_up_django
 from benchmarks.incidents import add_history
 
-A_DAY = 100
+SMALL, LARGE, A_DAY = 10_000, 100_000, 100
 STATUSES = ["executed"] * 7 + ["failed", "rejected", "refused"]
 
 
@@ -47,16 +48,21 @@ def add_proposals(first: int, last: int) -> None:
 def main() -> bool:
     with scratch() as folder:
         set_up_django(folder)
+        from django.db import connection
         from django.test import Client
 
         from ailab.core.actions import ensure_user
         from ailab.core.database import migrate
+        from ailab.core.roles import Role
         from memory.actions import remember
+        from memory.models import Gist
         from memory.values import Item
 
         migrate()
         client = Client(headers={"Host": "localhost"})
-        client.force_login(ensure_user("ada", "approver", actor="benchmark"), "ailab.core.roles.RoleBackend")
+        client.force_login(
+            ensure_user("ada", Role.APPROVER, actor="benchmark"), "ailab.core.roles.RoleBackend"
+        )
         pages = [
             "/ops",
             "/ops/commands",
@@ -67,26 +73,30 @@ def main() -> bool:
             "/admin/governance/proposal/1/change/",
         ]
 
-        def visit(page: str) -> None:
-            assert client.get(page).status_code == 200
-
-        times = []
-        for first, last in ((0, 10_000), (10_000, 100_000)):
+        for first, last in ((0, SMALL), (SMALL, LARGE)):
             add_proposals(first, last)
             add_history(last - first, first_day=last / A_DAY, last_day=first / A_DAY)
             for start in range(first, last, 1000):  # Each proposal is a memory too.
                 remember("incidents", [Item(str(n), f"echo {n % 50}") for n in range(start, start + 1000)])
-            times.append(medians({page: lambda _, page=page: visit(page) for page in pages}, rounds=25))
-    small, large = times
-    met = [
-        report(
-            f"{page}, 100,000 / 10,000",
-            large[page] / small[page],
-            2,
-            f"{large[page]:.0f} ms against {small[page]:.0f} ms",
-        )
-        for page in pages
-    ]
+            Gist.objects.update(pending_since=None)
+            connection.cursor().execute("VACUUM INTO %s", [str(folder / str(last))])
+
+        def visit(page: str, size: int, _: int) -> None:
+            """On a new connection, as each real request is."""
+            connection.close()
+            connection.settings_dict["NAME"] = folder / str(size)
+            assert client.get(page).status_code == 200
+
+        met = []
+        for page in pages:
+            small, large = medians(
+                {str(size): partial(visit, page, size) for size in (SMALL, LARGE)}, rounds=25
+            ).values()
+            met.append(
+                report(
+                    f"{page}, 100,000 / 10,000", large / small, 2, f"{large:.0f} ms against {small:.0f} ms"
+                )
+            )
     return all(met)
 
 

@@ -17,8 +17,10 @@ def main() -> int:
             "--header",
             f"Authorization: {admin.headers['Authorization']}",
         ]
-        options = "--checks not_a_server_error --seed 1 --max-examples 40 --phases coverage,fuzzing --request-timeout 60"
-        return subprocess.call(["schemathesis", "run", *target, *options.split()], cwd=folder)
+        options = "--checks not_a_server_error --seed 1 --max-examples 40 --phases coverage,fuzzing"
+        return subprocess.call(
+            ["schemathesis", "run", *target, *options.split(), "--request-timeout=60"], cwd=folder
+        )
 
 
 if __name__ == "__main__":

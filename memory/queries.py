@@ -1,8 +1,8 @@
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
-from django.db.models import Count
 from django.utils import timezone
 
 from ailab.core.errors import Invalid, Unavailable
@@ -96,6 +96,10 @@ def pending() -> int:
 
 
 def status() -> Status:
-    counts = dict(Memory.objects.kept().values_list("collection").annotate(Count("id")))
-    collections = {str(name): counts.get(name, 0) for name in (*Collection, RESERVED)}
+    # Both counts read only an index. A forgotten memory is one without a gist.
+    forgotten = Counter(Memory.objects.filter(gist=None).values_list("collection", flat=True))
+    collections = {
+        str(name): Memory.objects.filter(collection=name).count() - forgotten[name]
+        for name in (*Collection, RESERVED)
+    }
     return Status(not runtime.problem, pending(), settings.AILAB.embedder.model, collections, runtime.problem)

@@ -1,11 +1,12 @@
 from django.apps import AppConfig
+from django.conf import settings
 
 
 class ConsoleConfig(AppConfig):
     name = "ailab.console"
 
     def ready(self) -> None:
-        from ailab.console import demo, outbox
+        from ailab.console import outbox
         from ailab.core.supervisor import furnishing
         from governance.actions import needs_a_person
         from incidents.actions import failed, recovered
@@ -13,4 +14,7 @@ class ConsoleConfig(AppConfig):
         needs_a_person.connect(outbox.proposal_waits)
         failed.connect(outbox.incident_failed)
         recovered.connect(outbox.incident_recovered)
-        furnishing.connect(demo.furnish)
+        if settings.AILAB.demo:
+            from ailab.console import demo
+
+            furnishing.connect(demo.furnish)

@@ -68,8 +68,6 @@ PENDING = [
 
 
 def furnish(port: int, **kwargs: Any) -> None:
-    if not settings.AILAB.demo:
-        return
     chance, now = random.Random(0), timezone.localtime()
     agent = ensure_user("sample-agent", Role.AGENT, actor=SYSTEM)
     approver = ensure_user("sample-approver", Role.APPROVER, actor=SYSTEM)

@@ -3,7 +3,7 @@ from functools import wraps
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.admin.apps import AdminConfig
+from django.contrib.admin.apps import SimpleAdminConfig
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
@@ -32,5 +32,7 @@ class Site(admin.AdminSite):
         return sorted(apps, key=lambda app: rank.get(app["app_label"], len(rank)))
 
 
-class SiteConfig(AdminConfig):
+class SiteConfig(SimpleAdminConfig):
+    """The URLs discover the admin modules, so that workers and beat load neither them nor the REST framework."""
+
     default_site = "ailab.core.site.Site"

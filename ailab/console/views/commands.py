@@ -32,7 +32,10 @@ def commands(request: HttpRequest) -> dict[str, Any]:
             | Q(proposed_by=query)
             | Q(pk=query)
         )
-    counts = Counter(dict(found.order_by().values_list("status").annotate(count=Count("*"))))
+    # Counting everything is quick, and grouping it is not. So the commonest status is found by subtraction.
+    others = found.filter(status__in=set(Status) - {Status.EXECUTED}).order_by()
+    counts = Counter(dict(others.values_list("status").annotate(count=Count("*"))))
+    counts[Status.EXECUTED] = found.count() - counts.total()
     late = Counter(found.filter(overdue()).order_by().values_list("status", flat=True))
     counts = counts - late + Counter({Status.EXPIRED.value: late.total()})
     counts[""] = counts.total()
