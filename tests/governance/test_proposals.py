@@ -99,7 +99,7 @@ def test_an_identical_pending_proposal_is_returned_to_the_same_agent_only(api, b
     again = api(bot).post(PROPOSE, {"command": "df  -h", "reason": "again"})
     assert (again.status_code, again.json()["proposal"]["id"]) == (200, first.pk)
     assert propose("df -h", actor=rival) != first
-    actions.reject(first, actor=ada)
+    actions.cancel(first, actor=ada)
     assert propose("df -h") != first
 
 
