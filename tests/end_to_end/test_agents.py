@@ -97,7 +97,15 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
     asyncio.run(converse(installation.printed("Token")))
 
 
-def test_the_command_line(installation):
+@pytest.fixture
+def interruptible():
+    """A suite that runs in the background ignores SIGINT, and so would its children."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_the_command_line(installation, interruptible):
     approver = installation.start().member("ada", "approver")
     tokens = {"agent": installation.printed("Token"), "ada": approver.headers["Authorization"][7:]}
 
