@@ -3,6 +3,7 @@
 from django.db import transaction
 
 from ailab.core.models import AuditEntry, AuditHead
+from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
 from ailab.core.text import shorten
 from governance.models import MirrorState, Proposal, Status
@@ -44,7 +45,7 @@ def item_of(proposal: Proposal) -> Item:
         "decided_by": proposal.decided_by,
         "timestamp": proposal.created_at.timestamp(),
     }
-    if proposal.node != "local":
+    if proposal.node != LOCAL:
         payload["node"] = proposal.node
     return Item(
         f"command:{proposal.pk}", " ".join(parts), payload, proposal.created_at, proposal.status in RECALLABLE

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from ailab.core.errors import NotFound
+from ailab.core.nodes import LOCAL
 from ailab.core.times import age
 from incidents.memories import symptom
 from incidents.models import Check, Incident, Tick
@@ -66,7 +67,7 @@ class Watchdog:
 
 
 def watchdog() -> Watchdog:
-    finished = Tick.objects.filter(node="local").values_list("finished_at", flat=True).first()
+    finished = Tick.objects.filter(node=LOCAL).values_list("finished_at", flat=True).first()
     return Watchdog(list(Check.objects.filter(enabled=True)), finished)
 
 

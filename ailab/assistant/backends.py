@@ -7,9 +7,8 @@ import httpx
 from django.conf import settings
 
 from ailab.assistant.models import Backend
+from ailab.core.nodes import LOCAL, LOOPBACK
 from incidents.history import MODEL_SERVER
-
-LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def from_settings() -> list[Backend]:
     if not llm.url:
         return []
     host = urlsplit(llm.url).hostname or ""
-    node = "local" if host in LOOPBACK else host
+    node = LOCAL if host in LOOPBACK else host
     about = {"node": node, "service": MODEL_SERVER, "key_variable": "AILAB_LLM_KEY"}
     return [Backend(name="default", url=llm.url, model=llm.model, context_window=llm.window, **about)]
 

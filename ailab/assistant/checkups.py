@@ -8,7 +8,7 @@ from ailab.assistant.models import Profile
 from ailab.assistant.runbooks import items as stored_runbooks
 from ailab.assistant.triage import fill
 from ailab.core.doctor import Finding, checkup, ok, warning
-from ailab.core.http import cause_of, tls_context
+from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from governance import node
 from governance.policy.planner import make_plan
 
@@ -31,10 +31,7 @@ def model() -> Iterator[Finding]:
             answer = httpx.get(
                 f"{target.base}/models", headers=headers, verify=tls_context(), trust_env=False
             )
-            listed = {
-                str(each["id"]).removesuffix(":latest")
-                for each in answer.raise_for_status().json()["data"] or []
-            }
+            listed = listed_models(answer.raise_for_status().json())
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OverflowError) as error:
             yield warning(
                 f"{target.name} at {target.host}: {cause_of(error)}. Start it, or correct its URL or key."
@@ -42,7 +39,7 @@ def model() -> Iterator[Finding]:
         except (ValueError, LookupError, TypeError):
             yield warning(f"{target.name} at {target.host} lists no models. Its URL should end in /v1.")
         else:
-            if target.model.removesuffix(":latest") in listed:
+            if untagged(target.model) in listed:
                 yield ok(f"{target.name}: {target.model}")
             else:
                 yield warning(

@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 from functools import cache
+from typing import Any
 
 import httpx
 
@@ -39,3 +40,13 @@ def cause_of(error: BaseException) -> str:
     if inner and is_wrapper:
         return cause_of(inner)
     return str(error) or "The connection was broken"
+
+
+def untagged(model: str) -> str:
+    """Ollama lists `qwen` as `qwen:latest`."""
+    return model.removesuffix(":latest")
+
+
+def listed_models(answer: Any) -> set[str]:
+    """The names in an answer of /v1/models."""
+    return {untagged(str(each["id"])) for each in answer["data"] or []}

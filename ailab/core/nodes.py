@@ -9,6 +9,7 @@ from ailab.core.errors import Conflict
 from ailab.core.models import Node
 
 LOCAL = "local"
+LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 HEARTBEAT = 5
 
 

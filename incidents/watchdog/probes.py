@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import httpx
 from django.conf import settings
 
-from ailab.core.http import cause_of, tls_context
+from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from incidents.models import Check
 from incidents.watchdog.states import Result
 
@@ -99,10 +99,10 @@ async def model(check: Check) -> str:
     base = check.target.rstrip("/").removesuffix("/models")
     body = await fetch(check, f"{base}/models" if urlsplit(base).path else f"{base}/v1/models", read=True)
     try:
-        listed = {str(each["id"]).removesuffix(":latest") for each in json.loads(body)["data"] or []}
+        listed = listed_models(json.loads(body))
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Failure("The answer is not a list of models") from None
-    missing = check.model and check.model.removesuffix(":latest") not in listed
+    missing = check.model and untagged(check.model) not in listed
     return f"The model {check.model} is not listed" if missing else ""
 
 

@@ -13,6 +13,7 @@ from ailab.core.database import serialized
 from ailab.core.followers import take_lease
 from ailab.core.http import cause_of, tls_context
 from ailab.core.models import Lease
+from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
 from ailab.core.text import storable
 from incidents.actions import LOCK, report
@@ -32,7 +33,7 @@ EVENTS = {
 STATE_FIELDS = ["state", "history", "detail", "muted", "checked_at"]
 
 
-def tick(node: str = "local") -> bool:
+def tick(node: str = LOCAL) -> bool:
     """Probe what is due. Returns false, having done nothing, while another tick is at work."""
     if due := due_on(node, Check.objects.filter(enabled=True).in_bulk()):
         lease, holder = f"tick:{node}", secrets.token_hex(8)

@@ -9,12 +9,11 @@ from ailab.core.actions import FirstCredentials, create_first_users
 from ailab.core.config import DEFAULT_PORT, LAST_PORT, Source
 from ailab.core.database import migrate
 from ailab.core.management.base import AppCommand
-from ailab.core.nodes import LOCAL, refuse_double
+from ailab.core.nodes import LOCAL, LOOPBACK, refuse_double
 from ailab.core.scratch import restart_as_demo
 from ailab.core.serving import alone, release_database
 from ailab.core.supervisor import Service, furnishing, listen, starting, supervise
 
-LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
 WELCOME = """
