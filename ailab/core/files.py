@@ -14,9 +14,15 @@ def sync(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def append(file: BinaryIO, chunks: Iterable[bytes]) -> None:
-    file.writelines(chunks)
-    sync(file)
+def append(path: Path, chunks: Iterable[bytes], *, at: int) -> os.stat_result:
+    """Continue a private file that is `at` bytes long, and never one that was deleted or cut meanwhile."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | (0 if at else os.O_CREAT), 0o600)
+    with os.fdopen(descriptor, "ab") as file:
+        if os.fstat(descriptor).st_size != at:
+            raise OSError(f"Something else is changing {path}")
+        file.writelines(chunks)
+        sync(file)
+        return os.fstat(descriptor)
 
 
 @contextmanager
@@ -25,15 +31,18 @@ def draft_of(path: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            append(file, chunks)
+            file.writelines(chunks)
+            sync(file)
         yield Path(name)
     finally:
         Path(name).unlink(missing_ok=True)
 
 
-def replace(path: Path, chunks: Iterable[bytes]) -> None:
+def replace(path: Path, chunks: Iterable[bytes]) -> os.stat_result:
     with draft_of(path, chunks) as draft:
+        written = draft.stat()
         draft.replace(path)
+    return written
 
 
 def create_once(path: Path, content: bytes) -> None:

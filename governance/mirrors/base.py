@@ -1,11 +1,12 @@
 import json
+import os
 import time
 from pathlib import Path
 from typing import ClassVar
 
 from django.conf import settings
 
-from ailab.core.audit import SYSTEM, Event, audit
+from ailab.core.audit import SYSTEM, Event, audit, audited
 from governance.models import MirrorState
 
 
@@ -17,6 +18,10 @@ def json_line(value: object) -> bytes:
     return f"{text}\n".encode()
 
 
+def fingerprint(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
 class Mirror:
     name: ClassVar[str]
 
@@ -25,23 +30,25 @@ class Mirror:
         self.state = state or MirrorState.objects.filter(name=self.name).first() or MirrorState(self.name)
 
     @property
-    def fingerprint(self) -> str:
+    def is_untouched(self) -> bool:
         try:
-            status = self.path.stat()
+            return fingerprint(self.path.stat()) == self.state.fingerprint
         except FileNotFoundError:
-            return "missing"
-        return f"{status.st_size}:{status.st_mtime_ns}"
+            return False
 
     @property
-    def is_untouched(self) -> bool:
-        return self.fingerprint == self.state.fingerprint
+    def remembered_size(self) -> int:
+        return int(self.state.fingerprint.partition(":")[0])
 
-    def remember(self, seq: int) -> None:
-        self.state.seq, self.state.fingerprint = seq, self.fingerprint
-        self.state.save()
-
-    def report_healing(self, how: str) -> None:
-        audit(Event.MIRROR_HEALED, actor=SYSTEM, name=self.name, how=how)
+    def remember(self, seq: int, written: os.stat_result, *, healed: str = "") -> None:
+        """`written` is the file as the write left it. A second look would miss a deletion in between."""
+        self.state.seq, self.state.fingerprint = seq, fingerprint(written)
+        if not healed:
+            self.state.save()
+            return
+        with audited():
+            self.state.save()
+            audit(Event.MIRROR_HEALED, actor=SYSTEM, name=self.name, how=healed)
 
     def set_aside(self) -> Path:
         return self.path.rename(self.path.with_name(f"{self.name}.{time.time_ns()}.kept"))

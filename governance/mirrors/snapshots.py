@@ -18,14 +18,13 @@ def lines(proposals: Iterable[Proposal]) -> Iterator[bytes]:
 
 class Snapshot(Mirror):
     def rebuild(self, content: Iterable[bytes], seq: int) -> None:
-        damage = "changed" if self.path.exists() else "missing"
-        is_first, is_untouched = not self.state.fingerprint, self.is_untouched
-        if is_first and self.path.exists():
-            self.set_aside()  # Somebody else's file, such as the predecessor's.
-        files.replace(self.path, content)
-        self.remember(seq)
-        if not (is_first or is_untouched):
-            self.report_healing(damage)
+        damage = ""
+        if not self.state.fingerprint:
+            if self.path.exists():
+                self.set_aside()  # Somebody else's file, such as the predecessor's.
+        elif not self.is_untouched:
+            damage = "changed" if self.path.exists() else "missing"
+        self.remember(seq, files.replace(self.path, content), healed=damage)
 
 
 class ProposalsMirror(Snapshot):
@@ -37,9 +36,8 @@ class ProposalsMirror(Snapshot):
             self.rebuild(lines(proposals.iterator(chunk_size=200)), head)
         elif head > self.state.seq:
             changed = AuditEntry.objects.filter(seq__gt=self.state.seq, seq__lte=head).values("proposal")
-            with self.path.open("ab") as file:
-                files.append(file, lines(proposals.filter(pk__in=changed).iterator(chunk_size=200)))
-            self.remember(head)
+            news = lines(proposals.filter(pk__in=changed).iterator(chunk_size=200))
+            self.remember(head, files.append(self.path, news, at=self.remembered_size))
 
 
 class ModeMirror(Snapshot):

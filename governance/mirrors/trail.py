@@ -32,10 +32,8 @@ def entries_after(seq: int) -> Iterator[AuditEntry]:
 def line_of(entry: AuditEntry) -> bytes:
     try:
         return json_line(entry.record)
-    except (
-        ValueError,
-        TypeError,
-    ):  # A damaged row is for verification to report, and must not stop the rest.
+    except (ValueError, TypeError):
+        # A damaged row is for verification to report, and must not stop the rest.
         return json_line({"seq": entry.seq, "body": entry.body, "hash": entry.hash})
 
 
@@ -55,7 +53,7 @@ class TrailMirror(Mirror):
         if thorough or not self.is_untouched or head < self.state.seq:
             self.reconcile()
         elif head > self.state.seq and not self.state.problem:
-            self.extend(self.state.seq)
+            self.extend(Comparison(self.state.seq, self.remembered_size))
 
     @property
     def is_stale(self) -> bool:
@@ -85,7 +83,7 @@ class TrailMirror(Mirror):
         found, known, existed = self.compare(), self.state.problem, self.path.exists()
         self.state.problem = found.problem
         if found.problem:
-            self.remember(0)
+            self.remember(0, self.path.stat())
             if not known:
                 logger.error(
                     "The audit mirror is kept as it is: %s. Run `ailab audit verify`.", found.problem
@@ -96,9 +94,8 @@ class TrailMirror(Mirror):
         if torn:
             os.truncate(self.path, found.offset)
         lost = found.seq < self.state.seq or bool(known and not existed)
-        self.extend(found.seq)
-        if torn or lost:
-            self.report_healing("torn last line" if torn else "short" if existed else "missing")
+        damage = "torn last line" if torn else "short" if existed else "missing"
+        self.extend(found, healed=damage if torn or lost else "")
 
     def report_divergence(self) -> None:
         try:
@@ -106,15 +103,17 @@ class TrailMirror(Mirror):
         except IntegrityError:
             logger.exception("The audit trail's head is behind its entries")
 
-    def extend(self, seq: int) -> None:
-        if not self.path.exists():
-            self.path.touch(mode=0o600)
-        with self.path.open("ab") as file:
-            for entry in entries_after(seq):
-                file.write(line_of(entry))
+    def extend(self, agreed: Comparison, *, healed: str = "") -> None:
+        seq = agreed.seq
+
+        def lines() -> Iterator[bytes]:
+            nonlocal seq
+            for entry in entries_after(agreed.seq):
                 seq = entry.seq
-            files.sync(file)
-        self.remember(seq)
+                yield line_of(entry)
+
+        written = files.append(self.path, lines(), at=agreed.offset)
+        self.remember(seq, written, healed=healed)
 
     @audited()
     def acknowledge(self, *, actor: str, reason: str) -> Path:
@@ -131,7 +130,7 @@ class TrailMirror(Mirror):
             reason=reason,
         )
         self.state.problem = ""
-        self.extend(0)
+        self.extend(Comparison())
         return kept
 
 

@@ -91,7 +91,7 @@ def test_a_days_work(installation):
     assert (cancelled["status"], cancelled["result"]["output"]) == ("cancelled", "started\n")
     assert installation.service("worker").children() == []
 
-    shutil.rmtree(installation.home / "state")
+    (installation.home / "state").rename(installation.folder / "gone")
     eventually(lambda: approver.get("/api/audit?event_type=mirror_healed").json()["total"] == 3)
     assert installation.ailab("audit", "verify").returncode == 0
     assert agent.post("/api/commands/propose", content=b" " * (21 << 20)).status_code == 413

@@ -1,4 +1,8 @@
+import itertools
 import json
+import shutil
+import sys
+from contextlib import contextmanager, suppress
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -8,6 +12,7 @@ from ailab.core.audit import digest
 from ailab.core.models import AuditEntry, AuditHead
 from governance import actions
 from governance.followers import follow_mirrors
+from governance.models import Proposal
 from governance.verification import Broken, verify
 from modes.actions import write_mode
 
@@ -146,6 +151,52 @@ def test_the_other_mirrors_are_rebuilt(mirror, name, damage, trail):
     follow_mirrors()
     assert mirror.with_name(name).read_bytes() == whole
     assert len(trail(event_type="mirror_healed")) == 1
+
+
+@contextmanager
+def interrupted(step, interruption):
+    """Interrupts the block before its nth call to the system. The list says whether it made that many."""
+    calls, happened = itertools.count(), []
+
+    def watch(frame, event, function):
+        if event == "c_call" and function.__module__ in ("posix", "io", "_io") and next(calls) == step:
+            happened.append(interruption())
+
+    sys.setprofile(watch)
+    try:
+        yield happened
+    finally:
+        sys.setprofile(None)
+
+
+def delete_folder(folder):
+    shutil.rmtree(folder)
+
+
+def delete_files(folder):
+    for path in folder.iterdir():
+        path.unlink()
+
+
+@pytest.mark.parametrize("delete", [delete_folder, delete_files])
+def test_mirrors_deleted_at_any_moment_of_a_write_are_healed(mirror, ada, propose, trail, delete):
+    proposals, mode = mirror.with_name("command_proposals.jsonl"), mirror.with_name("current_mode.json")
+    for step in itertools.count():
+        propose(f"echo {step}")
+        current = write_mode(("plan", "build")[step % 2], actor=ada)
+        before = len(trail(event_type="mirror_healed"))
+        with interrupted(step, lambda: delete(mirror.parent)) as happened, suppress(OSError):
+            follow_mirrors()
+        if not happened:
+            break
+        follow_mirrors()
+        follow_mirrors()
+        assert [line["seq"] for line in lines(mirror)] == list(range(1, AuditEntry.objects.count() + 1))
+        assert {line["id"] for line in lines(proposals)} == set(Proposal.objects.values_list("pk", flat=True))
+        assert lines(mode)[0]["mode"] == current.mode
+        # The mode's file may be deleted just as a new one replaces it, and then nothing was lost.
+        assert len(trail(event_type="mirror_healed")) - before in (2, 3)
+    assert step > 10
 
 
 def test_ordinary_lag_is_not_reported_as_healing(mirror, propose, trail):
