@@ -1,5 +1,6 @@
 """The `ailab` command. It loads Django only once it knows that the command needs it."""
 
+import gc
 import os
 import sys
 
@@ -49,7 +50,13 @@ def usage() -> str:
     )
 
 
+def collect_garbage_rarely() -> None:
+    """By default Python looks for cycles every 700 objects, which is a tenth of the time of loading Django."""
+    gc.set_threshold(20_000)
+
+
 def manage() -> None:
+    collect_garbage_rarely()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
     from django.core.management import execute_from_command_line
 

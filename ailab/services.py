@@ -8,6 +8,8 @@ import threading
 import warnings
 from typing import Any
 
+from ailab.cli import collect_garbage_rarely
+
 WORKER_THREADS = 8
 
 
@@ -38,11 +40,9 @@ def web(descriptor: str) -> None:
     uvicorn.Server(config).run([listener])
 
 
-def celery(*arguments: str) -> None:
+def prepare_celery() -> None:
     from celery.exceptions import SecurityWarning
     from celery.signals import setup_logging
-
-    from ailab.celery import app
 
     @setup_logging.connect(weak=False)
     def keep_djangos_logging(**kwargs: Any) -> None:
@@ -51,16 +51,30 @@ def celery(*arguments: str) -> None:
     # As root, it is the sandbox that changes user, for each command.
     warnings.simplefilter("ignore", SecurityWarning)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
-    app.start(["--quiet", *arguments])
+
+
+def beat() -> None:
+    """It sends tasks by name, so it reads the settings and loads none of the apps."""
+    import logging.config
+
+    from celery import Celery
+    from django.conf import settings
+
+    logging.config.dictConfig(settings.LOGGING)
+    prepare_celery()
+    app = Celery("ailab", fixups=[])
+    app.config_from_object(settings, namespace="CELERY")
+    app.Beat(quiet=True).run()
 
 
 def worker(kind: str) -> None:
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
     import django
 
     django.setup()
+    prepare_celery()
     from django.conf import settings
 
+    from ailab.celery import app
     from ailab.core import nodes
 
     queue = (nodes.commands_queue if kind == "worker" else nodes.chores_queue)(settings.AILAB.node)
@@ -70,27 +84,29 @@ def worker(kind: str) -> None:
         Transport.polling_interval = 0.25  # Nobody waits for these, and each poll costs an idle machine.
     # Threads suffice, because the work waits on other processes, and a thread is all that a
     # stage's parent-death signal needs.
-    celery(
-        "worker",
-        f"--queues={queue}",
-        f"--hostname={queue}@%h",
-        "--pool=threads",
-        f"--concurrency={WORKER_THREADS}",
-        "--without-gossip",
-        "--without-mingle",
-        "--without-heartbeat",
-    )
+    app.Worker(
+        queues=[queue],
+        hostname=f"{queue}@{socket.gethostname()}",
+        pool="threads",
+        concurrency=WORKER_THREADS,
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    ).start()
 
 
 def main(name: str, *arguments: str) -> None:
     threading.Thread(target=exit_with_supervisor, daemon=True).start()
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
+    collect_garbage_rarely()
     match name:
         case "web":
             web(*arguments)
         case "worker" | "chores":
             worker(name)
         case "beat":
-            celery("beat")
+            beat()
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ from memory.models import IndexState
 from memory.runtime import runtime
 from memory.values import Item
 from modes.actions import write_mode
-from tests.installation import Installation
+from tests.installation import Installation, eventually
+from tests.stubs import serving
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -38,6 +39,12 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sandbox: runs commands, so the kernel must be able to confine them")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The slow tests go first, so that parallel processes end together. They use no test database."""
+    items.sort(key=lambda item: "end_to_end" not in item.path.parts)
 
 
 def pytest_runtest_setup(item):
@@ -167,6 +174,32 @@ def embedder():
 
 
 @pytest.fixture(scope="session")
+def vectors_of(embedder):
+    """The real model's vectors. Each installation embeds the same calibration samples, so they are kept."""
+    known = {}
+
+    def embed(texts):
+        if new := [text for text in texts if text not in known]:
+            known.update(zip(new, embedder.embed(new).tolist(), strict=True))
+        return [known[text] for text in texts]
+
+    return embed
+
+
+@pytest.fixture
+def embeddings_server(installation, vectors_of):
+    """Gives the installation the real model at an endpoint, which spares it loading torch."""
+
+    def respond(request):
+        vectors = vectors_of(request.json["input"])
+        request.answer(200, {"data": [{"index": n, "embedding": each} for n, each in enumerate(vectors)]})
+
+    with serving(respond) as server:
+        installation.environment |= {"AILAB_EMBEDDER": "granite", "AILAB_EMBEDDER_URL": server.url}
+        yield server
+
+
+@pytest.fixture(scope="session")
 def kept_calibration():
     return {}
 
@@ -203,6 +236,7 @@ def served(transactional_db):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
+        eventually(lambda: server.started)
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         server.should_exit = True
         thread.join()

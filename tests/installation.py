@@ -100,7 +100,10 @@ class Installation:
 
     def client(self, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.clients.append(httpx.Client(base_url=self.url, headers=headers, timeout=70, trust_env=False))
+        limits = httpx.Limits(keepalive_expiry=1)  # Well before the server closes an idle connection.
+        self.clients.append(
+            httpx.Client(base_url=self.url, headers=headers, timeout=70, limits=limits, trust_env=False)
+        )
         return self.clients[-1]
 
     def member(self, name, role):

@@ -1,10 +1,11 @@
 """Real servers that a test or a benchmark starts for itself, on loopback."""
 
+import atexit
 import os
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -16,8 +17,17 @@ POSTGRES = max(
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that stays free while this process lives.
+
+    It lies below the ones that the kernel hands out, and other test processes see its UDP twin taken.
+    """
+    for port in range(20_000, 32_000):
+        with ExitStack() as stack, suppress(OSError):
+            stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            atexit.register(stack.pop_all().close)
+            return port
+    raise OSError("No port is free.")
 
 
 @contextmanager

@@ -48,8 +48,8 @@ def chat(client):
 
 @pytest.fixture
 def trace():
-    def latest():
-        eventually(lambda: recorder.waiting)
+    def latest(after=1):
+        eventually(lambda: len(recorder.waiting) >= after)
         recorder.flush()
         return Turn.objects.latest("pk")
 

@@ -103,7 +103,7 @@ def test_a_file_with_a_key_survives_a_read_and_an_edit_and_facts_hold_still(clie
     assert backend.requests[-1].json["messages"][2:] == messages[1:]
     assert json.loads(answer.choices[0].message.tool_calls[0].function.arguments)["text"] == FILE
     assert (sent(backend, 1), "Never claim" in opening) == (opening, False)
-    turn = trace()
+    turn = trace(after=2)
     assert (turn.masked, KEY in repr(vars(turn)), turn.profile) == (True, False, "coding")
 
 
@@ -184,10 +184,8 @@ def test_traces_are_shown_exported_and_expired(
     call_command("trace", "export")
     line = capsys.readouterr().out
     assert ("¡Hola!" in line, json.loads(line)["child_age"]) == (True, 3)
-    assert (
-        httpx.get(f"{served}/api/traces/export", headers={"Authorization": f"Bearer {token_of(ada)}"}).text
-        == line
-    )
+    headers = {"Authorization": f"Bearer {token_of(ada)}"}
+    assert httpx.get(f"{served}/api/traces/export", headers=headers, timeout=60).text == line
     Turn.objects.update(created_at=timezone.now() - timedelta(days=31))
     traces.expire()
     assert not Turn.objects.exists()

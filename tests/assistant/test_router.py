@@ -2,7 +2,8 @@
 
 import json
 import threading
-import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx
 import openai
@@ -10,12 +11,25 @@ import pytest
 
 from ailab.assistant.models import Backend, ProfileModel
 from incidents.models import CognitiveRecord, Event, RoutingRecord
+from tests.installation import eventually
 from tests.services import free_port
 from tests.stubs import DONE, delta, says, serving, streams
 
 HELLO = [{"role": "user", "content": "Tell me something"}]
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
 USAGE = {"choices": [], "usage": {"prompt_tokens": 3900, "completion_tokens": 2, "total_tokens": 3902}}
+
+
+def post(client, content):
+    url = f"{client.base_url}chat/completions"
+    return httpx.post(url, content=content, headers=client.auth_headers, timeout=60)
+
+
+def ask_and_leave(client, backend):
+    with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as connection:
+        body = json.dumps({"model": "auto", "messages": HELLO})
+        connection.request("POST", "/v1/chat/completions", body, client.auth_headers)
+        eventually(lambda: backend.requests)
 
 
 def call(**fields):
@@ -129,7 +143,7 @@ def test_there_is_one_system_message_and_content_parts_survive(chat, backend):
         lambda request: request.answer(200, "<html>"),
         streams(": ping"),
         streams({"error": {"code": 503}}, DONE),
-        lambda request: time.sleep(1.5),
+        lambda request: request.connection.recv(1),
     ],
 )
 def test_a_failure_before_the_first_byte_fails_over(chat, backend, trace, stream, failing):
@@ -176,8 +190,7 @@ def test_text_arrives_as_it_is_made_and_leaving_stops_the_backend(client, backen
         with client.chat.completions.create(model="auto", messages=HELLO, stream=True) as chunks:
             assert next(chunks).choices[0].delta.content == "Hello, "
     else:
-        with pytest.raises(openai.APITimeoutError):
-            client.chat.completions.create(model="auto", messages=HELLO, timeout=2)
+        ask_and_leave(client, backend)
     assert (stopped.wait(20), trace().error, Event.objects.count()) == (True, "The client left.", 0)
 
 
@@ -218,7 +231,7 @@ def test_without_a_backend_only_facts_and_runbooks_answer(chat, stream):
 )
 def test_bad_requests_get_openai_errors(client, body, status, hint):
     content = " " * body if isinstance(body, int) else body if isinstance(body, str) else json.dumps(body)
-    answer = httpx.post(f"{client.base_url}chat/completions", content=content, headers=client.auth_headers)
+    answer = post(client, content)
     error = answer.json()["error"]
     assert (answer.status_code, set(error), hint in error["message"]) == (
         status,
@@ -245,8 +258,7 @@ def test_a_mistyped_url_fails_over(chat, backend, url):
 
 def test_the_trace_has_the_prompt_when_the_client_leaves_before_the_answer(client, backend, trace):
     backend.respond = lambda request: request.connection.recv(1)
-    with pytest.raises(openai.APITimeoutError):
-        client.chat.completions.create(model="auto", messages=HELLO, timeout=2)
+    ask_and_leave(client, backend)
     assert trace().prompt_messages == backend.requests[0].json["messages"]
 
 
@@ -283,5 +295,5 @@ def test_whole_tool_calls_that_share_an_index_are_traced_apart(chat, backend, tr
 @pytest.mark.parametrize("content", ['"half \\ud83d an emoji in the disk logs"', '""', "[]"])
 def test_odd_text_is_answered_and_traced(client, backend, trace, content):
     body = '{"model": "auto", "messages": [{"role": "user", "content": ' + content + "}]}"
-    answer = httpx.post(f"{client.base_url}chat/completions", content=body, headers=client.auth_headers)
+    answer = post(client, body)
     assert (answer.status_code, trace().reply) == (200, "Hello there.")

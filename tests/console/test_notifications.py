@@ -24,6 +24,7 @@ def accept(request):
 
 @pytest.fixture
 def receiver(configure, db):
+    notifier.sent_at.clear()
     with serving(accept) as server:
         configure(notify=NotifyConfig((f"json://127.0.0.1:{server.server_port}/hook",)))
         yield server

@@ -9,7 +9,6 @@ from tests.stubs import serving
 
 pytestmark = pytest.mark.sandbox
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-expect.set_options(timeout=30_000)
 
 
 def log_in(page, installation):
@@ -17,11 +16,11 @@ def log_in(page, installation):
     page.fill("#id_username", installation.printed("Admin"))
     page.fill("#id_password", installation.printed("Password"))
     page.keyboard.press("Enter")
-    page.wait_for_url("**/ops")
+    page.wait_for_selector(".sections")
 
 
 @pytest.mark.parametrize("language", ["en", "es"])
-def test_each_pages_main_task(installation, page, embedder, language):
+def test_each_pages_main_task(installation, page, embeddings_server, language):
     def _(text):
         with translation.override(language):
             return translation.gettext(text)
@@ -34,7 +33,6 @@ def test_each_pages_main_task(installation, page, embedder, language):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         page.locator(".sections").get_by_text(_(section)).click()
 
-    del installation.environment["AILAB_EMBEDDER"]
     agent, monitor = (
         installation.client(installation.start().printed("Token")),
         installation.member("m", "reporter"),

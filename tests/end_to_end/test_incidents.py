@@ -75,7 +75,10 @@ def test_a_real_alertmanager_fires_and_resolves(installation):
     ) as process:
         try:
             sender = httpx.Client(
-                base_url=f"http://{address}", transport=httpx.HTTPTransport(retries=6), trust_env=False
+                base_url=f"http://{address}",
+                transport=httpx.HTTPTransport(retries=7),
+                timeout=60,
+                trust_env=False,
             )
             alert = {"labels": {"alertname": "OllamaDown", "instance": "gpu-b:11434", "job": "ollama"}}
             sender.post("/api/v2/alerts", json=[alert]).raise_for_status()

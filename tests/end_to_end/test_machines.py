@@ -45,6 +45,8 @@ def test_each_node_plans_and_runs_its_own_commands(machine):
         (worker.workspace / f"{name}.log").write_text(f"on {name}\n")
     machine("clock").launch("beat")
     eventually(lambda: agent.get("/api/ready").is_success and agent.get("/api/nodes").json()["total"] == 2)
+    for name in workers:  # Another process than the one that announces the node does its planning.
+        eventually(lambda name=name: agent.post(f"/api/commands/check?command=id&node={name}").is_success)
     approver.post("/api/mode/switch?mode=execute&reason=testing")
 
     def propose(command, node):
@@ -81,7 +83,8 @@ def test_each_node_plans_and_runs_its_own_commands(machine):
     workers["nas"].kill()
     proposal = approve(stranded, wait=0)["id"]
     assert propose("uname", "nas").status_code == 503
-    eventually(lambda: agent.get(f"/api/commands/{proposal}").json()["node_away"])
+    web.sql("UPDATE core_node SET heartbeat_at = '2020-01-01' WHERE name = 'nas' RETURNING name")
+    assert agent.get(f"/api/commands/{proposal}").json()["node_away"]
     assert 'ailab_node_online{node="nas"} 0.0' in approver.get("/metrics").text
     web.sql(f"UPDATE governance_proposal SET expires_at = now() WHERE id = '{proposal}' RETURNING id")
     eventually(lambda: approver.get("/api/audit?event_type=command_expired").json()["total"])

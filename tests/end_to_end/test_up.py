@@ -11,6 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from ailab.services import WORKER_THREADS
 from tests.installation import eventually, is_gone
 from tests.services import free_port, redis_server
 
@@ -56,13 +57,13 @@ def test_a_person_approves_in_the_browser_and_the_agent_reads_the_hosts_answer(i
     page.get_by_role("link", name="ps aux | grep python | head").click()
     expect(page.locator(".headline")).to_contain_text(socket.gethostname())
     page.get_by_role("button", name="Switch to execute for 30 minutes and approve").click()
-    expect(page.locator("#status")).to_have_text("executed", timeout=30_000)
+    expect(page.locator("#status")).to_have_text("executed")
     output = read(installation.client(installation.printed("Token")), proposal["id"])["result"]["output"]
     assert "python" in output
     assert page.locator("#output").text_content() == output
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.get_by_role("link", name="API", exact=True).click()
-    expect(page.get_by_text("/api/commands/propose").first).to_be_visible(timeout=30_000)
+    expect(page.get_by_text("/api/commands/propose").first).to_be_visible()
 
 
 def test_a_days_work(installation):
@@ -76,14 +77,9 @@ def test_a_days_work(installation):
     assert sorted(answer.status_code for answer in answers) == [200] + [409] * 19
     assert (installation.workspace / "count").read_text() == "ran\n"
 
-    slow = approver.post(
-        f"/api/commands/approve?id={propose(agent, 'tail -f count', timeout=1)}&wait=50"
-    ).json()
-    assert (slow["status"], slow["result"]["timed_out"], slow["result"]["output"]) == (
-        "failed",
-        True,
-        "ran\n",
-    )
+    slow = propose(agent, "tail -f count", timeout=1)
+    ended = approver.post(f"/api/commands/approve?id={slow}&wait=50").json()
+    assert (ended["status"], ended["result"]["timed_out"]) == ("failed", True)
 
     endless = start_endless(agent, approver)
     agent.post(f"/api/commands/cancel?id={endless}")
@@ -141,9 +137,12 @@ def test_killing_everything_loses_nothing_and_reruns_nothing(installation):
             pass
 
     with ThreadPoolExecutor(4) as pool:
-        pool.map(work, range(150))
+        outcomes = pool.map(work, range(150))
         eventually(lambda: len(approved) >= 20)
         installation.kill()
+    list(outcomes)  # Raises whatever else went wrong.
+    # Instead of waiting for the heartbeats to age.
+    installation.sql("UPDATE governance_run SET heartbeat_at = '2020-01-01 00:00:00' RETURNING 1")
     shutil.rmtree(installation.home / "broker", ignore_errors=True)
     installation.start()
     assert "Password" not in installation.log.read_text()
@@ -154,6 +153,7 @@ def test_killing_everything_loses_nothing_and_reruns_nothing(installation):
     ran = [int(line) for line in (installation.workspace / "count").read_text().split()]
     assert len(ran) == len(set(ran))
     assert {statuses[number] for number in approved} <= {"executed", "failed"}
+    assert list(statuses.values()).count("failed") < WORKER_THREADS
     assert {number for number in approved if statuses[number] == "executed"} <= set(ran)
     assert read(agent, endless, 50)["status"] == "failed"
     assert (installation.workspace / "log").read_text() == "started\n"

@@ -105,7 +105,7 @@ def test_bulk_reject_asks_for_a_reason(browse, ada, propose):
 def test_the_list_filters_and_searches(browse, ada, propose):
     for line in ("df -h", "free -h", "docker ps"):
         propose(line)
-    assert browse(ada).get(LIST, {"status": "pending", "q": "df -h"}).context["cl"].result_count >= 1
+    assert browse(ada).get(LIST, {"status": "pending", "q": "df -h"}).context["cl"].result_count == 1
     assert browse(ada).get(LIST, {"q": "docker"}).context["cl"].result_count == 1
     assert browse(ada).get(LIST, {"status": "pending"}).context["cl"].result_count == 2
 

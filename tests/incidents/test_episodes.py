@@ -38,11 +38,9 @@ def test_events_from_any_source_join_until_every_signal_recovers(db):
     [incident] = tell("recovered", 6, signal="check:1")
     assert (incident.status, incident.event_type, incident.message) == ("open", "service_down", "refused")
     [incident] = tell("recovered", 5, signal="kuma:1")
-    assert (incident.ending, incident.count, round(incident.duration.total_seconds())) == (
-        "recovered",
-        5,
-        240,
-    )
+    first, *_, last = incident.latest_events()
+    assert (incident.ending, incident.count) == ("recovered", 5)
+    assert incident.duration == last.timestamp - first.timestamp
     tell("service_down", 1)
     assert (Incident.objects.count(), Memory.objects.count()) == (2, 2)
 

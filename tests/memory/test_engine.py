@@ -21,7 +21,7 @@ def best(query):
 
 
 @pytest.fixture
-def endpoint(embedder, configure, db):
+def endpoint(vectors_of, configure, db):
     """The real model behind a socket. Reversing its vectors makes another model of the same dimension."""
     state = {"reversed": False, "dimension": None, "inputs": []}
 
@@ -29,10 +29,10 @@ def endpoint(embedder, configure, db):
         if request.headers["Authorization"] != "Bearer sesame":
             return request.answer(401, {})
         state["inputs"] += (texts := request.json["input"])
-        vectors = embedder.embed([text.partition(": ")[2] for text in texts])
+        vectors = vectors_of([text.partition(": ")[2] for text in texts])
         rows = [
             {"index": n, "embedding": row[:: -1 if state["reversed"] else 1][: state["dimension"]]}
-            for n, row in enumerate(vectors.tolist())
+            for n, row in enumerate(vectors)
         ]
         return request.answer(200, {"data": rows[::-1]})
 
@@ -96,7 +96,7 @@ def test_without_a_model_answers_say_why_they_are_limited(db, configure, model, 
     runtime.close()
 
 
-def test_eval_measures_in_a_scratch_store(installation, embedder, folder):
+def test_eval_measures_in_a_scratch_store(installation, embeddings_server, folder):
     files = {
         "docs": [{"id": key, "text": text} for key, text in TEXTS.items()],
         "queries": [
@@ -107,7 +107,6 @@ def test_eval_measures_in_a_scratch_store(installation, embedder, folder):
     }
     for name, rows in files.items():
         (folder / name).write_text("\n".join(map(json.dumps, rows)))
-    del installation.environment["AILAB_EMBEDDER"]
     done = installation.ailab(
         "memory", "eval", folder / "docs", folder / "queries", "--offtopic", folder / "offtopic", "--json"
     )

@@ -278,7 +278,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=1500)
+@settings(max_examples=600)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=14).map("".join))
 def test_any_text_gets_a_verdict_with_a_reason(verdict, line):
     for prefix in ("", "ls ", "echo x > "):

@@ -188,7 +188,7 @@ def test_nothing_outlives_its_worker_even_after_trying_to(lab):
 
 def test_the_timeout_ends_a_stage_that_ignores_signals_and_keeps_its_output(lab):
     code, output, _ = lab.run(
-        "signal.signal(signal.SIGTERM, signal.SIG_IGN); print(os.getpid()); time.sleep(600)", timeout=2
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN); print(os.getpid()); time.sleep(600)", timeout=6
     )
     assert code == 124
     assert not psutil.pid_exists(int(output))

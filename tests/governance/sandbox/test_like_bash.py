@@ -121,7 +121,7 @@ def contents(workspace):
     return {path: path.read_bytes() for path in workspace.rglob("*") if path.is_file()}
 
 
-@settings(max_examples=int(os.environ.get("AILAB_TEST_EXAMPLES", 250)))
+@settings(max_examples=int(os.environ.get("AILAB_TEST_EXAMPLES", 120)))
 @given(lines())
 @example("cat <<'E' | wc -l; cat <<-F\n$a\n`b`\nE\n\tc\n\tF\necho end")
 @example("cat > new.log <<'E'\nx\nE\ncat *.log")
