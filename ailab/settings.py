@@ -48,6 +48,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "ailab.core.middleware.answer_health",
     "servestatic.middleware.ServeStaticMiddleware",
     "ailab.core.middleware.content_security_policy",
     "ailab.core.middleware.refuse_nul",

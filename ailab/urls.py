@@ -18,7 +18,6 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="ops:home")),
     path("", include("ailab.console.urls")),
     path("language", set_language, name="set_language"),
-    path("health", api.health),
     path("admin/", admin.site.urls),
     path("api/schema", schema, name="schema"),
     path("api/docs", login_required(docs), name="docs"),

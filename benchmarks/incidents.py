@@ -43,7 +43,7 @@ def add_history(count: int, *, first_day: float, last_day: float) -> None:
     from django.db import transaction
     from django.utils import timezone
 
-    from incidents.models import Event, Incident
+    from incidents.models import Event, Incident, Outage
     from incidents.models.episodes import SLOT
 
     now, step = timezone.now(), timedelta(days=first_day - last_day) / count
@@ -56,7 +56,6 @@ def add_history(count: int, *, first_day: float, last_day: float) -> None:
                 severity=["critical", "warning", "warning"][n % 3],
                 count=5,
                 opened_at=(moment := now - timedelta(days=first_day) + step * n),
-                down_at=moment,
                 last_event_at=moment + step * 4,
                 closed_at=moment + step * 4,
                 ending="recovered",
@@ -77,6 +76,7 @@ def add_history(count: int, *, first_day: float, last_day: float) -> None:
                 for incident in Incident.objects.bulk_create(incidents)
                 for n in range(5)
             )
+            Outage.objects.bulk_create(Outage(incident=each, started_at=each.opened_at) for each in incidents)
 
 
 def analytics_time() -> bool:

@@ -1,4 +1,5 @@
-# Put POSTGRES_PASSWORD and REDIS_PASSWORD, each from `openssl rand -hex 20`, in deploy/.env. Then:
+# Put POSTGRES_PASSWORD and REDIS_PASSWORD, each from `openssl rand -hex 20`, in deploy/.env,
+# with any of AI-LAB's own settings. Then:
 #   docker compose -f deploy/compose.yaml up -d && docker compose -f deploy/compose.yaml logs ailab
 # The node `local` is the container. To look at real machines, run `ailab worker` on them.
 name: ailab
@@ -15,8 +16,8 @@ services:
     restart: unless-stopped
     ports: ["${AILAB_LISTEN:-127.0.0.1}:8084:8084"]
     volumes: ["state:/var/lib/ailab"]
+    env_file: .env
     environment:
-      AILAB_PUBLIC_URL: ${AILAB_PUBLIC_URL:-}
       AILAB_DATABASE_URL: postgresql://ailab:${POSTGRES_PASSWORD:?set it in deploy/.env}@postgres/ailab
       AILAB_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env}@redis
       AILAB_QDRANT_URL: http://qdrant:6333

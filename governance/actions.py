@@ -202,14 +202,16 @@ def dispatch(proposal: Proposal) -> None:
 
 
 @audited()
-def cancel(proposal: Proposal, *, actor: User) -> Proposal:
+def cancel(proposal: Proposal, *, actor: User, reason: str = "", only_pending: bool = False) -> Proposal:
     """Withdraw a waiting proposal. A running one is only marked: its runner stops it, and ends it."""
     require(actor, Permission.PROPOSE if proposal.proposer_id == actor.pk else Permission.DECIDE)
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
-    if proposal.is_finished:
-        raise wrong_status(proposal, *UNFINISHED)
+    wanted = [Status.PENDING] if only_pending else UNFINISHED
+    if proposal.current_status not in wanted:
+        raise wrong_status(proposal, *wanted)
     if not proposal.cancelled_by:
         status = Status.CANCELLED if proposal.status in WAITING else Status.RUNNING
-        proposal = advance(proposal, *UNFINISHED, to=status, cancelled_by=actor.username)
-        record(Event.COMMAND_CANCELLED, proposal, actor=actor)
+        why = reason or proposal.decision_reason
+        proposal = advance(proposal, *wanted, to=status, cancelled_by=actor.username, decision_reason=why)
+        record(Event.COMMAND_CANCELLED, proposal, actor=actor, reason=reason)
     return proposal

@@ -145,23 +145,15 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         proposal, actor = get_object_or_404(Proposal, pk=object_id), visitor(request)
         try:
             form = DecisionForm.read(request)
+            approval = {"actor": actor, "plan_hash": form["plan_hash"], "reason": form["reason"]}
             match request.POST.get("decision"):
-                case "approve" | "switch" as decision:
-                    seconds = EXECUTE_FOR if decision == "switch" else None
-                    asked = {"plan_hash": form["plan_hash"], "reason": form["reason"]}
-                    wait_for_end(
-                        actions.approve(proposal, actor=actor, execute_for=seconds, **asked), RESULT_WAIT
-                    )
+                case "approve":
+                    wait_for_end(actions.approve(proposal, **approval), RESULT_WAIT)
+                case "switch":
+                    wait_for_end(actions.approve(proposal, execute_for=EXECUTE_FOR, **approval), RESULT_WAIT)
                 case "standing":
-                    asked = {
-                        "plan_hash": form["plan_hash"],
-                        "reason": form["reason"],
-                        "extend": form["extend"],
-                    }
-                    wait_for_end(
-                        actions.approve_standing(proposal, actor=actor, hours=form["hours"] or 0, **asked),
-                        RESULT_WAIT,
-                    )
+                    approval |= {"hours": form["hours"] or 0, "extend": form["extend"]}
+                    wait_for_end(actions.approve_standing(proposal, **approval), RESULT_WAIT)
                 case "edit":
                     edit(proposal, actor=actor, command=form["command"].replace("\r\n", "\n"))
                 case "reject":

@@ -120,11 +120,8 @@ class Edit(CommandView):
     def post(self, request: Request) -> Response:
         """Replace a pending proposal's command. Approving it then takes the new `plan_hash`."""
         asked, actor = params(request, shapes.EditForm), caller(request)
-        return Response(
-            self.shown(
-                shapes.Decided, edit(proposal_for(actor, asked["id"]), actor=actor, command=asked["command"])
-            )
-        )
+        proposal = edit(proposal_for(actor, asked["id"]), actor=actor, command=asked["command"])
+        return Response(self.shown(shapes.Decided, proposal))
 
 
 class Standing(CommandView):

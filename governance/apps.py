@@ -9,7 +9,9 @@ class GovernanceConfig(AppConfig):
     def ready(self) -> None:
         from ailab.core.audit import describing
         from ailab.core.supervisor import starting
-        from governance import node
+        from governance import memories, node
+        from memory.actions import forgotten
 
         describing.connect(node.describe_rules_in_force)
         starting.connect(node.prepare)
+        forgotten.connect(memories.unlink_forgotten)

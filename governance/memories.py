@@ -1,21 +1,29 @@
 """Keeps one memory for each proposal. It says what was asked and how that ended, and never the output."""
 
+from typing import Any
+
 from django.db import transaction
 
+from ailab.core.audit import SYSTEM
+from ailab.core.database import serialized
 from ailab.core.models import AuditEntry, AuditHead
 from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
 from ailab.core.text import shorten
 from governance.models import MirrorState, Proposal, Status
-from incidents.actions import link_commands
+from incidents.actions import LOCK, link_commands
 from memory.actions import remember
+from memory.models import Memory
 from memory.values import Collection, Item
 
 SOURCE = "command_pipeline"
 CURSOR = "memory"
+KEY = "command:"
 BATCH = 500
 # An undecided or refused proposal is only a model's words, and memory must not feed on itself.
 RECALLABLE = {Status.EXECUTED, Status.FAILED, Status.REJECTED}
+# What an incident tells of the commands approved for it.
+LINKED = {Status.APPROVED, Status.RUNNING, Status.EXECUTED, Status.FAILED}
 
 
 def outcome(proposal: Proposal) -> str:
@@ -48,8 +56,24 @@ def item_of(proposal: Proposal) -> Item:
     if proposal.node != LOCAL:
         payload["node"] = proposal.node
     return Item(
-        f"command:{proposal.pk}", " ".join(parts), payload, proposal.created_at, proposal.status in RECALLABLE
+        KEY + proposal.pk, " ".join(parts), payload, proposal.created_at, proposal.status in RECALLABLE
     )
+
+
+def link(proposal: Proposal) -> None:
+    if not (proposal.incident_id and proposal.approved_at):
+        return
+    summary = f"`{shorten(redact(proposal.latest.command.strip()), 200)}` ({outcome(proposal)})"
+    own = Memory.objects.filter(collection=Collection.INCIDENTS, writer=SYSTEM, key=KEY + proposal.pk)
+    with serialized(LOCK):
+        is_told = proposal.status in LINKED and not own.exclude(forgotten_at=None).exists()
+        link_commands(proposal.incident_id, {proposal.pk: summary if is_told else ""})
+
+
+def unlink_forgotten(memory: Memory, **kwargs: Any) -> None:
+    if memory.writer == SYSTEM and memory.key.startswith(KEY):
+        for proposal in Proposal.objects.whole().filter(pk=memory.key.removeprefix(KEY)):
+            link(proposal)
 
 
 def follow() -> bool:
@@ -62,9 +86,7 @@ def follow() -> bool:
     touched = AuditEntry.objects.filter(seq__gt=start, seq__lte=end).values("proposal")
     proposals = Proposal.objects.whole().filter(pk__in=touched).order_by("created_at")
     for proposal in proposals:
-        if proposal.incident_id and proposal.approved_at:
-            summary = f"`{shorten(redact(proposal.latest.command.strip()), 200)}` ({outcome(proposal)})"
-            link_commands(proposal.incident_id, {proposal.pk: summary})
+        link(proposal)
     with transaction.atomic():
         remember(Collection.INCIDENTS, map(item_of, proposals))
         MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})

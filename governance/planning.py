@@ -14,7 +14,7 @@ from governance.models import PlanRequest
 from governance.policy.planner import make_plan
 from governance.policy.verdict import Verdict
 
-PATIENCE = 5
+PATIENCE, RING_AGAIN_AFTER = 5, 2
 VERDICT = TypeAdapter(Verdict)
 
 
@@ -25,9 +25,11 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     if name not in (known := nodes.names()):
         return Verdict(f"There is no node called `{name}`. The nodes are: {', '.join(known)}.")
     request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
-    ring("governance.tasks.plan", str(request.pk), queue=nodes.chores_queue(name))
-    row, deadline = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE
+    row, deadline, ring_at = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE, 0.0
     while time.monotonic() < deadline and not (request.verdict or request.error):
+        if time.monotonic() > ring_at:
+            ring("governance.tasks.plan", str(request.pk), queue=nodes.chores_queue(name))
+            ring_at = time.monotonic() + RING_AGAIN_AFTER
         time.sleep(0.02)
         request = row.get()
     row.delete()

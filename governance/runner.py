@@ -162,20 +162,16 @@ def sweep() -> None:
     for proposal in Proposal.objects.filter(overdue()):
         expire(proposal)
     # Two sweeps must find the same silence, since after a database outage every run looks dead at first.
-    silent = set(
-        Run.objects.filter(proposal__status=Status.RUNNING, heartbeat_at__lt=now - PRESUMED_DEAD).values_list(
-            "pk", "heartbeat_at"
-        )
-    )
+    running = Run.objects.filter(proposal__status=Status.RUNNING)
+    silent = set(running.filter(heartbeat_at__lt=now - PRESUMED_DEAD).values_list("pk", "heartbeat_at"))
     for proposal in Proposal.objects.filter(pk__in=[pk for pk, _ in silent & suspects]):
         give_up(proposal)
     suspects.clear()
     suspects.update(silent)
     # A queue that nobody reads would only grow.
     away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
-    for proposal in Proposal.objects.filter(
-        status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER
-    ).exclude(node__in=away):
+    unclaimed = Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER)
+    for proposal in unclaimed.exclude(node__in=away):
         dispatch(proposal)
 
 

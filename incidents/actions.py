@@ -13,7 +13,7 @@ from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact
 from ailab.core.roles import require
-from incidents import episodes
+from incidents import episodes, outages
 from incidents.memories import remember_incidents
 from incidents.models import Check, Ending, Event, Incident
 from incidents.models.episodes import SLOT
@@ -72,12 +72,15 @@ def apply(each: Report, *, imported: bool) -> Incident | None:
     if incident:
         incident.count += 1
         incident.save()
+        outages.follow(incident, each, moment)
     event = Event.objects.create(
         incident=incident,
-        **{
-            name: getattr(each, name)
-            for name in ("event_type", "severity", "node", "service", "message", "source")
-        },
+        event_type=each.event_type,
+        severity=each.severity,
+        node=each.node,
+        service=each.service,
+        message=each.message,
+        source=each.source,
         timestamp=moment,
         slot=int(moment.timestamp() // SLOT),
         fingerprint=each.fingerprint or None,
@@ -124,8 +127,9 @@ def write_note(incident: Incident, *, actor: User, note: str) -> Incident:
 
 @serialized(LOCK)
 def link_commands(incident_id: int, summaries: Mapping[str, str]) -> None:
+    """By proposal. An empty summary unlinks one."""
     incident = Incident.objects.get(pk=incident_id)
-    incident.commands |= summaries
+    incident.commands = {key: text for key, text in (incident.commands | summaries).items() if text}
     incident.save(update_fields=["commands"])
     remember_incidents([incident])
 

@@ -10,9 +10,9 @@ from django.db.models import Avg, Count, DurationField, F, Q, QuerySet, Sum, Val
 from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
 
-from incidents.models import Check, Ending, Event, Incident, Severity
+from incidents.models import Check, Ending, Event, Incident, Outage, Severity
 from incidents.models.episodes import SLOT
-from incidents.reports import tidy
+from incidents.reports import Aliases
 
 LABELS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d %H:00"}
 LATEST = 10
@@ -28,8 +28,12 @@ class Window:
         return timezone.now()
 
     @property
+    def length(self) -> timedelta:
+        return timedelta(days=self.days)
+
+    @property
     def start(self) -> datetime:
-        return self.end - timedelta(days=self.days)
+        return self.end - self.length
 
     @property
     def events(self) -> QuerySet[Event]:
@@ -76,10 +80,19 @@ def seconds(duration: timedelta | None) -> float | None:
     return None if duration is None else round(duration.total_seconds(), 1)
 
 
+def downtime(window: Window) -> dict[tuple[str, str], timedelta]:
+    start = Value(window.start)
+    ended = Greatest(Coalesce("ended_at", "incident__closed_at", Value(window.end)), start)
+    outages = Outage.objects.filter(incident__in=window.incidents).values_list(
+        "incident__node", "incident__service"
+    )
+    totals = outages.annotate(total=Sum(ended - Greatest("started_at", start), output_field=DurationField()))
+    return {(node, service): total for node, service, total in totals}
+
+
 def episodes(window: Window) -> dict[str, Any]:
     """Time to recovery counts incidents that were seen to end. Uptime counts outages, and not slowness."""
     overlapping = window.incidents
-    ended = Greatest(Coalesce("up_at", "closed_at", Value(window.end)), Value(window.start))
     figures = {
         "incidents": Count("*"),
         "open": Count("id", filter=Q(closed_at=None)),
@@ -87,14 +100,12 @@ def episodes(window: Window) -> dict[str, Any]:
             F("closed_at") - F("opened_at"), filter=Q(ending__in=[Ending.RECOVERED, Ending.RESOLVED])
         ),
     }
-    downtime = Sum(
-        ended - Greatest("down_at", Value(window.start)),
-        filter=Q(down_at__isnull=False),
-        output_field=DurationField(),
-    )
+    aliases, down = Aliases(), downtime(window)
     watched = Check.objects.filter(enabled=True).values_list("node", "service")
-    services: dict[tuple[str, str], Any] = {(tidy(node), tidy(service)): {} for node, service in watched}
-    for each in overlapping.values("node", "service").annotate(**figures, downtime=downtime):
+    services: dict[tuple[str, str], Any] = {
+        aliases.resolve(node, service, node): {} for node, service in watched
+    }
+    for each in overlapping.values("node", "service").annotate(**figures):
         services[each["node"], each["service"]] = each
     overall = overlapping.aggregate(**figures)
     return {
@@ -107,9 +118,7 @@ def episodes(window: Window) -> dict[str, Any]:
                 "service": service,
                 "incidents": row.get("incidents", 0),
                 "mean_time_to_recovery": seconds(row.get("recovery")),
-                "uptime": round(
-                    max(1 - (row.get("downtime") or timedelta()) / timedelta(days=window.days), 0), 6
-                ),
+                "uptime": round(max(1 - down.get((node, service), timedelta()) / window.length, 0), 6),
             }
             for (node, service), row in sorted(services.items())
         ],

@@ -3,10 +3,15 @@
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from incidents import outages
 from incidents.models import Ending, Incident, Severity
 from incidents.reports import LASTING, OUTAGES, EventType, Report
+
+# Senders round their times to the second, so a recovery may be dated just before its failure.
+ROUNDING = timedelta(seconds=2)
 
 
 def quiet_period() -> timedelta:
@@ -38,6 +43,7 @@ def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
             close(before, Ending.QUIET, before.last_event_at)
             before.save()
     if incident.closed_at and still_firing and not same.filter(closed_at=None).exists():
+        outages.end(incident, set(), incident.closed_at)
         incident.closed_at, incident.ending, incident.firing = None, "", []
     if lasts and report.signal not in incident.firing:
         incident.firing.append(report.signal)
@@ -45,9 +51,10 @@ def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
     return incident
 
 
-def fired_by(signal: str, moment: datetime) -> Incident | None:
-    """The signal's open incident, even if an alias or a check has been renamed since it fired."""
-    likely = Incident.objects.filter(closed_at=None, opened_at__lte=moment, firing__icontains=signal)
+def fired_by(signal: str, moment: datetime, among: QuerySet[Incident] | None = None) -> Incident | None:
+    """By default the signal's open incident, even if an alias or a check has been renamed since it fired."""
+    among = Incident.objects.filter(closed_at=None) if among is None else among
+    likely = among.filter(opened_at__lte=moment, firing__icontains=signal)
     return next((each for each in likely if signal in each.firing), None) if signal else None
 
 
@@ -64,29 +71,33 @@ def takes(incident: Incident, moment: datetime) -> bool:
 
 
 def absorb(incident: Incident, report: Report, moment: datetime) -> None:
-    if not incident.count or weight(report.severity, report.event_type) > weight(
-        incident.severity, incident.event_type
-    ):
+    if not incident.count or weight(report) > weight(incident):
         incident.event_type, incident.severity = report.event_type, report.severity
         incident.message, incident.source = report.message, report.source
-    if report.event_type in OUTAGES:
-        incident.down_at, incident.up_at = min(incident.down_at or moment, moment), None
-    elif incident.down_at and report.signal.startswith("check:") and incident.firing == [report.signal]:
-        incident.up_at = incident.up_at or moment
     incident.opened_at = min(incident.opened_at, moment)
     incident.last_event_at = max(incident.last_event_at, moment)
     if incident.ending == Ending.QUIET:
         incident.closed_at = incident.last_event_at
 
 
-def weight(severity: str, event_type: str) -> tuple[int, bool]:
-    return Severity(severity).rank, event_type in OUTAGES
+def weight(about: Report | Incident) -> tuple[int, bool]:
+    return Severity(about.severity).rank, about.event_type in OUTAGES
+
+
+def awaiting_recovery(report: Report, moment: datetime) -> Incident | None:
+    same = Incident.objects.filter(node=report.node, service=report.service)
+    # A person may have closed the signal's own incident, and then its recovery must not end a later one.
+    if own := fired_by(report.signal, moment) or fired_by(report.signal, moment, same):
+        return own
+    before = same.filter(opened_at__lte=moment).first()
+    if before and (before.firing or not before.closed_at):
+        return before
+    is_repeat = before is not None and before.closed_at == moment
+    return None if is_repeat else same.filter(closed_at=None, opened_at__lte=moment + ROUNDING).first()
 
 
 def recover(report: Report, moment: datetime) -> Incident | None:
-    same = Incident.objects.filter(node=report.node, service=report.service)
-    incident = fired_by(report.signal, moment) or same.filter(opened_at__lte=moment).first()
-    if incident is None or (incident.closed_at and not incident.firing):
+    if (incident := awaiting_recovery(report, moment)) is None:
         return None
     if has_recurred(incident, report.signal, moment):
         return incident

@@ -15,7 +15,7 @@ from ailab.core.roles import require
 from incidents.actions import LOCK, report
 from incidents.models import CognitiveRecord, Incident, RoutingRecord, Severity
 from incidents.models.episodes import LONGEST_NAME
-from incidents.reports import LONGEST_MESSAGE, Aliases, EventType, Report
+from incidents.reports import LONGEST_MESSAGE, Aliases, EventType, Report, host_of
 from memory.actions import remember
 from memory.values import Collection, Item
 
@@ -24,6 +24,8 @@ Record = TypeVar("Record", RoutingRecord, CognitiveRecord)
 SLOW_SECONDS = {"fast": 30, "general": 30, "coding": 60, "reasoning": 120}
 FULL_BUDGET = 0.9
 MODEL_SERVER = "llm"
+# With these statuses the request is at fault, and its server is well.
+CLIENTS_FAULT = {400, 413, 422}
 
 
 @serialized(LOCK)
@@ -32,9 +34,9 @@ def add_routing(
 ) -> list[Incident]:
     aliases = Aliases()
     for record in records:
-        names = (record.host, record.host.rpartition(":")[0])
+        machine = host_of(record.host)
         record.node, record.service = aliases.resolve(
-            record.node or record.host, record.service or MODEL_SERVER, *names
+            record.node or machine, record.service or MODEL_SERVER, record.host, machine
         )
         record.host = redact(record.host)[:LONGEST_NAME]
         record.error = redact(record.error)[:LONGEST_MESSAGE]
@@ -80,9 +82,8 @@ def item(record: RoutingRecord | CognitiveRecord, text: str) -> Item:
 
 
 def is_slow(record: RoutingRecord) -> bool:
-    return (record.latency_ms or 0) > 1000 * SLOW_SECONDS.get(
-        record.task_type.lower(), SLOW_SECONDS["general"]
-    )
+    most = SLOW_SECONDS.get(record.task_type.lower(), SLOW_SECONDS["general"])
+    return (record.latency_ms or 0) > 1000 * most
 
 
 def describe_routing(record: RoutingRecord) -> str:
@@ -111,7 +112,9 @@ def routing_events(record: RoutingRecord) -> Iterator[Report]:
         names=(record.node,),
     )
     if not record.success:
-        yield replace(about, event_type=EventType.ROUTING_ERROR)
+        refused = record.error.startswith(tuple(f"HTTP {status}" for status in CLIENTS_FAULT))
+        severity = Severity.INFO if refused else Severity.WARNING
+        yield replace(about, event_type=EventType.ROUTING_ERROR, severity=severity)
     if record.failover:
         yield replace(about, event_type=EventType.FAILOVER, severity=Severity.INFO)
     if is_slow(record):

@@ -1,7 +1,7 @@
 """The routes that monitors and routers post to. Each stores before it answers."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from django.http.multipartparser import MultiPartParserError
@@ -37,9 +37,8 @@ class Intake(APIView):
 
     def answer(self, incidents: Sequence[Incident], skipped: Sequence[str] = ()) -> Response:
         """A reporter may read nothing, so it learns what it changed, but not what others wrote there."""
-        shown = list(
-            {incident.pk: dict(shapes.IncidentSerializer(incident).data) for incident in incidents}.values()
-        )
+        latest = {incident.pk: incident for incident in incidents}
+        shown = [dict(shapes.IncidentSerializer(incident).data) for incident in latest.values()]
         if not caller(self.request).may(Permission.READ_MEMORY):
             shown = [each | {"message": "", "note": "", "noted_by": "", "commands": {}} for each in shown]
         return Response({"total": len(shown), "incidents": shown, "skipped": skipped})
@@ -62,26 +61,26 @@ class Events(Webhook):
         return self.answer(report([Report(**event) for event in events], actor=caller(request)))
 
 
-class Routing(Intake):
+class History(Intake):
+    def store(self, add: Callable[..., list[Incident]], records: Sequence[object]) -> Response:
+        chunks = (records[start : start + CHUNK] for start in range(0, len(records), CHUNK))
+        return self.answer([each for chunk in chunks for each in add(chunk, actor=caller(self.request))])
+
+
+class Routing(History):
     @writes(shapes.RoutingForm, shapes.Delivered)
     def post(self, request: Request) -> Response:
         """Record one call to a model server, or a list."""
         records = [RoutingRecord(**fields) for fields in self.one_or_many(shapes.RoutingForm)]
-        chunks = [records[start : start + CHUNK] for start in range(0, len(records), CHUNK)]
-        return self.answer(
-            [each for chunk in chunks for each in history.add_routing(chunk, actor=caller(request))]
-        )
+        return self.store(history.add_routing, records)
 
 
-class Cognitive(Intake):
+class Cognitive(History):
     @writes(shapes.CognitiveForm, shapes.Delivered)
     def post(self, request: Request) -> Response:
         """Record how full one prompt was, or a list."""
         records = [CognitiveRecord(**fields) for fields in self.one_or_many(shapes.CognitiveForm)]
-        chunks = [records[start : start + CHUNK] for start in range(0, len(records), CHUNK)]
-        return self.answer(
-            [each for chunk in chunks for each in history.add_cognitive(chunk, actor=caller(request))]
-        )
+        return self.store(history.add_cognitive, records)
 
 
 class Alertmanager(Webhook):

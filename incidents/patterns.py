@@ -48,20 +48,12 @@ def failures(window: Window) -> QuerySet[Event]:
 
 def at_least(successes: int, trials: int, chance: float) -> float:
     """The upper tail of the binomial distribution."""
-    ways = math.lgamma(trials + 1)
-    return min(
-        sum(
-            math.exp(
-                ways
-                - math.lgamma(k + 1)
-                - math.lgamma(trials - k + 1)
-                + k * math.log(chance)
-                + (trials - k) * math.log1p(-chance)
-            )
-            for k in range(successes, trials + 1)
-        ),
-        1,
-    )
+
+    def exactly(k: int) -> float:
+        ways = math.lgamma(trials + 1) - math.lgamma(k + 1) - math.lgamma(trials - k + 1)
+        return math.exp(ways + k * math.log(chance) + (trials - k) * math.log1p(-chance))
+
+    return min(sum(map(exactly, range(successes, trials + 1))), 1)
 
 
 def find_patterns(window: Window) -> list[Pattern]:

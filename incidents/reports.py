@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
+from urllib.parse import urlsplit
 
 from ailab.core.redaction import redact
 from ailab.core.text import one_line, shorten, storable
@@ -54,6 +55,13 @@ class Report:
     @property
     def is_recovery(self) -> bool:
         return self.event_type == EventType.RECOVERED
+
+
+def host_of(address: str) -> str:
+    try:
+        return urlsplit(address if "://" in address else f"//{address}").hostname or ""
+    except ValueError:
+        return address
 
 
 def tidy(name: str) -> str:

@@ -11,7 +11,7 @@ from incidents.analytics import LABELS
 from incidents.models import Severity
 from incidents.models.episodes import LONGEST_NAME
 from incidents.reports import OUTAGES, EventType
-from memory.serializers import HitSerializer, QueryText, limit_field
+from memory.serializers import CollectionResults, QueryText, limit_field
 
 LONGEST_NOTE = 4000
 MOST_EVENTS = 1000
@@ -165,13 +165,8 @@ class Delivered(IncidentPage):
     skipped = serializers.ListField(child=Text(), help_text="Alerts that could not be read, and why.")
 
 
-class IncidentResults(Form):
-    collection = Text()
-    query = Text()
+class IncidentResults(CollectionResults):
     severity_filter = Text(allow_null=True)
-    results = HitSerializer(many=True)
-    count = serializers.IntegerField()
-    limited = Text()
 
 
 class Counts(Form):

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.utils import timezone
 
 from ailab.core.audit import digest
 from ailab.core.times import parse_time
 from incidents.models import Severity
-from incidents.reports import EventType, Report
+from incidents.reports import EventType, Report, host_of
 
 SEVERITIES = {
     **dict.fromkeys(["critical", "crit", "page", "emergency", "fatal", "error", "high"], Severity.CRITICAL),
@@ -33,13 +32,6 @@ def strings(value: object, name: str) -> dict[str, str]:
 
 def first(values: Mapping[str, str], *names: str) -> str:
     return next((values[name] for name in names if values.get(name)), "")
-
-
-def host_of(address: str) -> str:
-    try:
-        return urlsplit(address if "://" in address else f"//{address}").hostname or ""
-    except ValueError:
-        return address
 
 
 def moment(value: object) -> datetime | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import Count, Max, Min, QuerySet
+from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audit, audited, digest
@@ -22,6 +23,9 @@ from memory.words import wording
 # Payload fields that a search can filter by. Memories that differ in one are never copies.
 FACETS = ("node", "service", "severity", "source")
 CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "cue", "gist"]
+
+# Sent in the transaction, with `memory`, for whoever has quoted it in another.
+forgotten = Signal()
 
 
 def tag(name: str, value: object) -> str:
@@ -123,6 +127,7 @@ def forget(memories: QuerySet[Memory], *, actor: User) -> int:
         Memory.objects.filter(pk=memory.pk).update(
             text="", cue="", payload={}, gist=None, forgotten_at=timezone.now()
         )
+        forgotten.send(None, memory=memory)
     return len(doomed)
 
 

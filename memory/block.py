@@ -14,6 +14,7 @@ HEADINGS = {
     "es": "Experiencias pasadas relevantes (advisory, no verificadas):",
 }
 TIMES = {"en": "{} times", "es": "{} veces"}
+LAST = {"en": "last {}", "es": "la última {}"}
 SHORTEST_TEXT = 40
 
 
@@ -36,8 +37,11 @@ def write_block(hits: Sequence[Hit], most: int, *, now: datetime, language: str)
 
 
 def label(hit: Hit, now: datetime, language: str) -> str:
-    repeats = f", {TIMES[language].format(hit.count)}" if hit.count > 1 else ""
-    return f"  • ({hit.collection}) [{age(now - hit.last_seen, language)}{repeats}] "
+    """An old fix must not read as that of the repeat that is going on now."""
+    own, latest = (age(now - moment, language) for moment in (hit.timestamp or hit.last_seen, hit.last_seen))
+    repeats = [TIMES[language].format(hit.count)] if hit.count > 1 else []
+    last = [LAST[language].format(latest)] if latest != own else []
+    return f"  • ({hit.collection}) [{', '.join([own, *repeats, *last])}] "
 
 
 def shares(texts: Sequence[str], room: int) -> list[int]:

@@ -86,8 +86,9 @@ class LocalEmbedder(Embedder):
             except (OSError, ValueError):
                 self.model = SentenceTransformer(name, **options)
         except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
-                f"The embedder {config.model} cannot be loaded ({str(error).strip().partition(chr(10))[0]}). "
+                f"The embedder {config.model} cannot be loaded ({cause}). "
                 "Set AILAB_EMBEDDER to a model that can be downloaded, or to a folder."
             ) from error
         compute_in_float32(self.model)

@@ -8,7 +8,6 @@ import numpy as np
 from django.conf import settings
 from django.db.models import Sum
 
-from ailab.core.audit import digest
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry
 from memory.actions import request_rebuild
@@ -71,18 +70,14 @@ class Engine:
         """Bring the stored state in line with this embedder. Only the process that indexes may."""
         state = IndexState.load()
         changed = not self.recognises(state)
-        if changed or state.samples_digest != digest(repr(samples())):
-            state.samples, state.samples_digest = (
-                pack(samples().embed(self.embedder)),
-                digest(repr(samples())),
-            )
+        if changed or state.samples_digest != samples().digest:
+            state.samples, state.samples_digest = pack(samples().embed(self.embedder)), samples().digest
+        fields = ["space", "probe", "samples", "samples_digest", "embedder"]
         if changed:
+            fields.append("generation")
             state.space, state.probe, state.generation = secrets.token_hex(8), pack(self.probe), ""
         state.embedder = settings.AILAB.embedder.model
-        state.save(
-            update_fields=["space", "probe", "samples", "samples_digest", "embedder"]
-            + ["generation"] * changed
-        )
+        state.save(update_fields=fields)
         if not self.holds(state):
             self.start_again()
         self.calibrate(state)
@@ -90,7 +85,7 @@ class Engine:
     def follow(self) -> None:
         """Join an index that another process fills."""
         state = IndexState.load()
-        current = state.samples_digest == digest(repr(samples()))
+        current = state.samples_digest == samples().digest
         if not (current and self.recognises(state) and self.index.open(state.generation)):
             raise Unavailable("The process that indexes is starting, or has another AILAB_EMBEDDER.")
         self.generation = state.generation

@@ -2,7 +2,7 @@ from typing import Self
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-from django.db.models import F, Q
+from django.db.models import Case, F, Q, When
 from django.utils.translation import gettext_lazy as _
 
 from memory.recall import Profile
@@ -48,7 +48,8 @@ class MemoryQuerySet(models.QuerySet["Memory"]):
         return self.filter(forgotten_at=None)
 
     def best_first(self) -> Self:
-        return self.order_by(F("noted_at").desc(nulls_last=True), "-timestamp", "-id")
+        says_more = Case(When(cue="", then=1), default=0)
+        return self.order_by(F("noted_at").desc(nulls_last=True), says_more, "-timestamp", "-id")
 
 
 class Memory(models.Model):

@@ -15,6 +15,8 @@ from memory.values import LONGEST_QUERY, RESERVED, Collection, Found, Hit
 from memory.words import keywords
 
 SCANNED = 500
+# Of each collection, for the policy to choose from.
+FEWEST_HITS = 5
 # Below every profile's floor: without meaning, a match is only a guess.
 BEST_GUESS = 0.4
 
@@ -42,10 +44,8 @@ def scan(text: str, collection: str, filters: Mapping[str, object]) -> list[Hit]
     for same in copies.values():
         shown = max(same, key=lambda memory: (bool(memory.noted_at), memory.noted_at or memory.timestamp))
         if shared := asked.intersection(keywords(shown.text[:4000])):
-            score, span = (
-                round(BEST_GUESS * len(shared) / len(asked), 4),
-                (same[-1].timestamp, same[0].timestamp),
-            )
+            score = round(BEST_GUESS * len(shared) / len(asked), 4)
+            span = same[-1].timestamp, same[0].timestamp
             hits.append(Hit(score, collection, shown.key, shown.text, shown.payload, len(same), *span))
     return sorted(hits, key=lambda hit: -hit.score)
 
@@ -70,7 +70,9 @@ def recall_and_search(text: str, profile: Profile, others: Sequence[str]) -> tup
         return Recall(skip), []
     found = Found([], runtime.problem)
     if not found.limited:
-        found = search(text, [*profile.sources, *others], profile.max_memories + 2, recallable=True)
+        found = search(
+            text, [*profile.sources, *others], max(profile.max_memories + 2, FEWEST_HITS), recallable=True
+        )
     if found.limited:
         return Recall(f"Nothing was recalled. {found.limited}", limited=found.limited), []
     memories = [hit for hit in found.hits if hit.collection in profile.sources]

@@ -13,6 +13,8 @@ from memory.values import LONGEST_QUERY, Collection, Hit
 SHORTEST_QUERY = 10
 # A hit this far behind the best of its collection is about something else.
 FAR_BEHIND = 0.2
+# Of two hits this close, the one that says what fixed it goes first.
+NEAR_TIE = 0.05
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,17 @@ def decide(hits: Sequence[Hit], profile: Profile, *, now: datetime, language: st
     return Recall(reason, block, chosen, dropped, searched=True, contamination_risk=risk)
 
 
+def precedence(hit: Hit) -> tuple[int, float]:
+    lead = NEAR_TIE if hit.payload.get("note") else 0
+    return list(Collection).index(Collection(hit.collection)), -(hit.score + lead)
+
+
 def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropped]]:
     """In strict source order. Doubtful hits make way for sound ones, so that they cannot sink them."""
-    ordered = sorted(hits, key=lambda hit: (list(Collection).index(Collection(hit.collection)), -hit.score))
     any_sound = any(hit.score >= profile.min_score and doubt(hit).risk <= MOST_RISK for hit in hits)
     chosen: list[Hit] = []
     dropped: list[Dropped] = []
-    for hit in ordered:
+    for hit in sorted(hits, key=precedence):
         if hit.score < profile.min_score:
             dropped.append(Dropped(hit, f"It scores under {profile.min_score:g}."))
         elif any_sound and doubt(hit).risk > MOST_RISK:

@@ -1,5 +1,6 @@
 """Scores that mean the same with any embedder. docs/memory.md explains the method."""
 
+import hashlib
 import math
 import tomllib
 from collections.abc import Mapping
@@ -35,6 +36,10 @@ class Samples:
     everyday: list[str]
     questions: list[str]
     memories: list[str]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()
 
     def embed(self, embedder: Embedder) -> Vectors:
         asked = embedder.queries([prose(text) for text in self.everyday + self.questions])

@@ -66,9 +66,8 @@ class Query:
         siblings = {
             name for name in mentioned if family(name) in self.families and (name == node or "-" in name)
         }
-        if self.nodes.intersection(map(node_key, mentioned)) or self.tokens.intersection(
-            map(node_key, {*siblings, node})
-        ):
+        names_a_known_node = self.nodes.intersection(map(node_key, mentioned))
+        if names_a_known_node or self.tokens.intersection(map(node_key, {*siblings, node})):
             return ""
         return node if node and self.nodes else min(siblings, default="")
 
@@ -122,14 +121,10 @@ def rank(engine: Engine, query: Query, collection: str, vector: Any, rows: Seque
     width = engine.dimension * 2
     if not (rows := [row for row in rows if row[2] and len(row[2]) % width == 0]):
         return []
-    meanings = engine.calibration.meaning(vector, unpack(b"".join(row[2] for row in rows), engine.dimension))[
-        0
-    ]
-    rarities, names, length = (
-        query.rarities[collection],
-        query.names(collection),
-        query.ids[collection][LENGTH],
-    )
+    stored = unpack(b"".join(row[2] for row in rows), engine.dimension)
+    [meanings] = engine.calibration.meaning(vector, stored)
+    rarities, names = query.rarities[collection], query.names(collection)
+    length = query.ids[collection][LENGTH]
     usual_length = max(query.holders(collection, LENGTH) / query.holders(collection, DOCUMENTS), 1)
     best, matches, start = float(meanings.max()), [], 0
     for gist, _, vectors, terms in rows:
@@ -145,16 +140,17 @@ def rank(engine: Engine, query: Query, collection: str, vector: Any, rows: Seque
 
 
 def hits(engine: Engine, query: Query, matches: Sequence[Match]) -> list[Hit]:
-    fields = ("collection", "shown__key", "shown__text", "shown__payload", "count", "first_seen", "last_seen")
+    own = ("collection", "count", "first_seen", "last_seen")
+    fields = (*own, *(f"shown__{name}" for name in ("key", "text", "payload", "timestamp")))
     shown = Gist.objects.filter(pk__in=[match.gist for match in matches], shown__isnull=False)
     rows = {pk: rest for pk, *rest in shown.values_list("pk", *fields)}
     found = []
     for match in (match for match in matches if match.gist in rows):
-        collection, key, text, payload, count, first, last = rows[match.gist]
+        collection, count, first, last, key, text, payload, timestamp = rows[match.gist]
         deep = passages(text, engine.embedder.window)[match.passage :][:1] if match.passage else []
         if text and not has_expired(collection, last):
-            about = {"passage": "".join(deep), "other_node": query.other_node(text, payload)}
+            about = "".join(deep), query.other_node(text, payload), timestamp
             found.append(
-                Hit(round(match.score, 4), collection, key, text, payload, count, first, last, **about)
+                Hit(round(match.score, 4), collection, key, text, payload, count, first, last, *about)
             )
     return found

@@ -28,7 +28,8 @@ LIFETIMES: dict[str, timedelta] = dict.fromkeys(
 class Item:
     """Items with the same `same_as` are copies of each other; by default, those with the same wording.
 
-    Of several copies, a hit shows the one with the latest `noted_at`, or else the newest.
+    Of several copies, a hit shows the one with the latest `noted_at`, or else the newest with a `cue`, or
+    else the newest.
     """
 
     key: str
@@ -56,6 +57,8 @@ class Hit:
     passage: str = ""
     # The node that this memory is about, when the query asks about a different one.
     other_node: str = ""
+    # The time of the copy whose text this is.
+    timestamp: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ WORD = re.compile(r"[^\W_]+")
 TOKEN = re.compile(r"[^\W_]+(?:[-._][^\W_]+)*")
 # gpu-17, gpu-b, pve2: a family, and what tells its members apart.
 NUMBERED = re.compile(r"([a-z][a-z-]*?[a-z])(?:-?\d+|-[a-z])")
+DOMAIN = re.compile(r"(?:\.[a-z][a-z0-9-]{0,62}+){1,8}$")
 VOLATILE = re.compile(
     r"\d{4}-\d\d-\d\d(?:[t ][\d:.,]+(?:z|[+-]\d\d:?\d\d)?)?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"
     r"|\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b(?:0x)?[0-9a-f]{12,}\b|\b\d{9,}(?:\.\d+)?"
@@ -59,15 +60,21 @@ def tokens(text: str) -> list[str]:
 
 def keywords(text: str) -> list[str]:
     words = [stem(word) for word in WORD.findall(fold(CAMEL_HUMP.sub(" ", text))) if word not in STOP_WORDS]
-    return words + [token for token in tokens(text) if not token.isalnum() and is_name(token)]
+    return words + [
+        name for name in map(without_domain, tokens(text)) if not name.isalnum() and is_name(name)
+    ]
 
 
 def is_name(token: str) -> bool:
     return bool(family(token)) or any(map(str.isdigit, token))
 
 
+def without_domain(name: str) -> str:
+    return DOMAIN.sub("", name) if "." in name else name
+
+
 def family(name: str) -> str:
-    match = NUMBERED.fullmatch(name) if len(name) < 64 else None
+    match = NUMBERED.fullmatch(without_domain(name)) if len(name) < 64 else None
     return match[1] if match else ""
 
 
@@ -90,8 +97,8 @@ def passages(text: str, window: int) -> list[str]:
 
 
 def node_key(name: str) -> str:
-    """People write nas-1 and nas1 alike."""
-    return fold(name).replace("-", "")
+    """People write nas-1, nas1 and nas-1.lan alike."""
+    return without_domain(fold(name)).replace("-", "")
 
 
 def places(text: str) -> set[str]:

@@ -98,8 +98,9 @@ def brief(persona: Persona, question: Question, profile: str, window: int, settl
         tagged(persona.tags.content, item.script if item and fits else ""),
         tagged(persona.tags.note, *notes),
     ]
+    asks_for_facts = intent.answered_by_facts or persona.is_about_state(text)
     answers = [
-        facts.summary(question.language) if facts and intent.answered_by_facts else "",
+        facts.summary(question.language) if facts and asks_for_facts else "",
         in_language(persona.replies.missing, question.language) * missing,
         *(hit.text[:LONGEST_QUERY] for hit in (recall.memories if recall else ()) if hit.payload.get("note")),
         item.script if item else "",
@@ -123,6 +124,5 @@ def curate(
         return item, False
     if intent.when_missing == "decline" or not items:
         return None, True
-    return items[question.turn % len(items)], bool(
-        intent.specific and compile_pattern(intent.specific).search(plain(text))
-    )
+    is_specific = bool(intent.specific and compile_pattern(intent.specific).search(plain(text)))
+    return items[question.turn % len(items)], is_specific

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from ailab.core.errors import Invalid
 from ailab.core.records import read_text
@@ -33,6 +33,13 @@ class CuratedItem(BaseModel):
     keywords: Lines = ()
     events: Lines = ()
     commands: Lines = ()
+
+    @field_validator("keywords", "events", "commands")
+    @classmethod
+    def has_one_line_each(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        if any(len(entry.strip().splitlines()) > 1 for entry in entries):
+            raise ValueError("each entry must be one line; write a list, and join commands with ;")
+        return entries
 
     @property
     def activity(self) -> dict[str, str]:

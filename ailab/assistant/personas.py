@@ -97,6 +97,7 @@ class Persona(Strict):
     context: str = ""
     # Whether it is told the mode, the hard facts and memories, and uses the runbooks as its items.
     operates: bool = False
+    about_state: tuple[Pattern, ...] = ()
     tags: Tags = Tags()
     intents: tuple[Intent, ...] = Field(min_length=1)
     replies: Replies
@@ -124,6 +125,9 @@ class Persona(Strict):
     @cached_property
     def output_guard(self) -> Guard:
         return Guard(self.guards.output)
+
+    def is_about_state(self, text: str) -> bool:
+        return bool(Guard({"state": self.about_state}, any_spacing=True).check(text))
 
     def intent_of(self, text: str) -> Intent:
         return next((intent for intent in self.intents if intent.guard.check(text)), self.intents[-1])

@@ -21,6 +21,8 @@ from incidents.models import CognitiveRecord
 
 TEXT: dict[str, Any] = {"user_message": "", "reply": "", "prompt_messages": None, "tool_calls": []}
 
+# What people type where a client insists on a key. Masking these would garble every trace.
+PLACEHOLDER_KEYS = {"", "ollama", "lm-studio", "lmstudio", "vllm", "empty", "none", "dummy"}
 # Bounded, in case the database is away for long.
 waiting: deque[Exchange] = deque(maxlen=2000)
 
@@ -92,8 +94,9 @@ def trace_of(exchange: Exchange) -> Turn:
         }
     if not settings.AILAB.trace_text:
         vars(turn).update(TEXT, text_omitted=True)
+    keys = [target.key for target in exchange.targets if target.key.lower() not in PLACEHOLDER_KEYS]
     for name in (*TEXT, "activity"):
-        safe = mask(getattr(turn, name), [target.key for target in exchange.targets if target.key])
+        safe = mask(getattr(turn, name), keys)
         turn.masked |= safe != getattr(turn, name)
         setattr(turn, name, safe)
     return turn

@@ -54,9 +54,8 @@ def without_a_model(exchange: Exchange, error: Unavailable) -> Chunk:
 
 
 def note_usage(exchange: Exchange, chunk: Chunk) -> None:
-    if isinstance(usage := chunk.get("usage"), dict) and isinstance(
-        tokens := usage.get("prompt_tokens"), int
-    ):
+    usage = chunk.get("usage")
+    if isinstance(usage, dict) and isinstance(tokens := usage.get("prompt_tokens"), int):
         exchange.prompt_tokens = min(tokens, 10**9)
 
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -11,17 +13,19 @@ from ailab.assistant.items import CuratedItem
 from ailab.assistant.models import Triage
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
-from ailab.core.errors import AppError, Invalid
+from ailab.core.errors import AppError, Conflict, Forbidden, Invalid, Unavailable
 from ailab.core.roles import Role
 from ailab.core.text import fold
-from governance.actions import propose
+from governance.actions import cancel, propose
 from governance.admission import Draft
 from governance.models import Status
-from governance.queries import worker_for
+from governance.queries import pending, worker_for
 from incidents.models import Event, Incident
 
 PROPOSER = "ailab-triage"
 MOST_COMMANDS = 10
+# With a node that is running, and too busy to plan.
+PATIENCE = timedelta(minutes=1)
 PLACEHOLDER = re.compile(r"\{(node|service)\}")
 # No space, quote, slash or wildcard, and no leading dash: it can be neither an option, a path nor two words.
 ONE_ARGUMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,99}")
@@ -29,9 +33,8 @@ ONE_ARGUMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,99}")
 
 def specificity(runbook: CuratedItem, event: Event) -> int:
     """A rule is an event type, or `*`, and then words that the service or the message must all hold."""
-    words = set(re.findall(r"[^\W_]+", text := fold(f"{event.service} {event.node} {event.message}"))) | set(
-        text.split()
-    )
+    text = fold(f"{event.service} {event.node} {event.message}")
+    words = {*re.findall(r"[^\W_]+", text), *text.split()}
     rules = filter(None, (fold(rule).split() for rule in runbook.events))
     return max(
         (len(rule) for rule in rules if rule[0] in (event.event_type, "*") and words.issuperset(rule[1:])),
@@ -60,9 +63,19 @@ def fill(template: str, node: str, service: str) -> str:
 
 def run_waiting() -> None:
     for triage in Triage.objects.filter(finished_at=None).select_related("incident"):
-        triage.by_hand = [] if triage.incident.closed_at else list(propose_all(triage))
-        triage.finished_at = timezone.now()
-        triage.save()
+        with suppress(Unavailable):  # The next round tries again.
+            triage.by_hand = [] if triage.incident.closed_at else list(propose_all(triage))
+            triage.finished_at = timezone.now()
+            triage.save()
+
+
+def withdraw_outdated() -> None:
+    """Nobody is asked to diagnose what is over."""
+    outdated = pending().filter(proposed_by=PROPOSER, incident__closed_at__isnull=False)
+    for proposal in outdated.select_related("proposer"):
+        if proposal.proposer:
+            with suppress(Conflict, Forbidden):  # A person was quicker, or has deactivated that user.
+                cancel(proposal, actor=proposal.proposer, only_pending=True, reason="Its incident has ended.")
 
 
 def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
@@ -85,5 +98,9 @@ def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
             )
             if proposal.status == Status.REFUSED:
                 raise Invalid(proposal.decision_reason)
+            if proposal.status == Status.REJECTED and proposal.incident_id != incident.pk:
+                raise Invalid(f"{proposal.decided_by} has just rejected the same command.")
         except AppError as error:
+            if error.code == "node_unavailable" and timezone.now() < triage.created_at + PATIENCE:
+                raise
             yield {"command": command, "why": str(error)}

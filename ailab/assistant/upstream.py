@@ -17,6 +17,7 @@ from ailab.core.errors import AppError, Unavailable
 from ailab.core.http import cause_of, tls_context
 from ailab.core.redaction import MASK, redact
 from ailab.core.text import shorten, storable
+from incidents.history import CLIENTS_FAULT
 from incidents.models import RoutingRecord
 
 Chunk = dict[str, Any]
@@ -25,13 +26,15 @@ CONNECT_TIMEOUT = 3
 # A stream may pause for the backend's timeout, and last this many times that.
 STREAM_TIMEOUTS = 10
 MOST_BYTES = 64 * 1024 * 1024
-# The request is at fault, so another backend would say the same.
-CLIENTS_FAULT = {400, 413, 422}
+# For five minutes after a backend times out, it gets ten seconds if anything else can answer.
+SUSPECT_FOR, SUSPECTS_TIMEOUT = 300, 10
 NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, httpx.UnsupportedProtocol)
 # Stands for an SSE comment, which keeps a slow stream's connection open.
 PING: Chunk = {}
 
 clients: WeakKeyDictionary[asyncio.AbstractEventLoop, httpx.AsyncClient] = WeakKeyDictionary()
+# By URL and model.
+suspect_until: dict[tuple[str, str], float] = {}
 
 
 class Failure(Exception):
@@ -60,12 +63,14 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
         record, started, begun = begin_call(exchange, target), time.perf_counter(), False
         # Set first, because the client may leave while the model reads it.
         received, exchange.turn.prompt_messages = exchange.turn.prompt_messages, exchange.prompt
+        patience = patience_with(target, exchange)
         try:
-            async with aclosing(call(exchange, target)) as chunks:
+            async with aclosing(call(exchange, target, patience)) as chunks:
                 async for chunk in chunks:
                     if not begun and chunk is not PING:
                         begun, exchange.turn.backend = True, target.name
                         exchange.lap("first_byte")
+                        suspect_until.pop((target.url, target.model), None)
                     if begun:
                         yield chunk
             return
@@ -75,6 +80,8 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
             record.success, record.error = False, shorten(redact(storable(cause[:5000])), 500)
             if isinstance(error, NOT_SENT):
                 exchange.turn.prompt_messages = received
+            if isinstance(error, TimeoutError) and not begun and patience == target.timeout:
+                suspect_until[target.url, target.model] = time.monotonic() + SUSPECT_FOR
             status = error.status if isinstance(error, Failure) else 502
             if begun or status in CLIENTS_FAULT:
                 problem = BackendError(f"The backend {target.name} failed: {record.error}")
@@ -94,6 +101,13 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
     raise Unavailable(f"No backend answered. {'; '.join(causes)}", code="no_backend")
 
 
+def patience_with(target: Target, exchange: Exchange) -> float:
+    """Seconds to wait for its answer to begin."""
+    is_suspect = time.monotonic() < suspect_until.get((target.url, target.model), 0)
+    has_alternative = bool(exchange.offline_reply) or target is not exchange.targets[-1]
+    return min(target.timeout, SUSPECTS_TIMEOUT) if is_suspect and has_alternative else target.timeout
+
+
 def begin_call(exchange: Exchange, target: Target) -> RoutingRecord:
     record = RoutingRecord(
         timestamp=timezone.now(),
@@ -108,7 +122,7 @@ def begin_call(exchange: Exchange, target: Target) -> RoutingRecord:
     return record
 
 
-async def call(exchange: Exchange, target: Target) -> AsyncGenerator[Chunk, None]:
+async def call(exchange: Exchange, target: Target, patience: float) -> AsyncGenerator[Chunk, None]:
     content = json.dumps(exchange.body | {"model": target.model, "messages": exchange.prompt})
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
     headers |= {"Authorization": f"Bearer {target.key}"} if target.key else {}
@@ -116,12 +130,12 @@ async def call(exchange: Exchange, target: Target) -> AsyncGenerator[Chunk, None
         "POST", f"{target.base}/chat/completions", content=content, headers=headers
     )
     started = asyncio.get_running_loop().time()
-    async with asyncio.timeout(target.timeout):
+    async with asyncio.timeout(patience):
         response = await client().send(request, stream=True)
     async with aclosing(response):
         streaming = bool(exchange.body.get("stream"))
         if response.is_success and streaming and "json" not in response.headers.get("Content-Type", ""):
-            async with aclosing(events(response.aiter_bytes(), target.timeout, started)) as chunks:
+            async with aclosing(events(response.aiter_bytes(), target.timeout, started, patience)) as chunks:
                 async for chunk in chunks:
                     yield chunk
             return
@@ -138,9 +152,11 @@ async def call(exchange: Exchange, target: Target) -> AsyncGenerator[Chunk, None
     yield as_chunk(answer) if streaming else answer
 
 
-async def events(pieces: AsyncIterator[bytes], pause: float, started: float) -> AsyncGenerator[Chunk, None]:
+async def events(
+    pieces: AsyncIterator[bytes], pause: float, started: float, patience: float
+) -> AsyncGenerator[Chunk, None]:
     """Lines are split as bytes, because httpx would also split at a U+2028 inside a string."""
-    buffer, deadline, any_data = b"", started + pause, False
+    buffer, deadline, any_data = b"", started + patience, False
     while True:
         async with asyncio.timeout_at(min(deadline, started + pause * STREAM_TIMEOUTS)):
             piece = await anext(pieces, None)

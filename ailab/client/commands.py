@@ -33,37 +33,25 @@ def listing(
     return show(options, answer, for_people)
 
 
-def proposals(options: Namespace, answer: dict[str, Any]) -> int:
+def proposals(options: Namespace, answer: dict[str, Any], *, id_length: int | None = None) -> int:
     def row(each: dict[str, Any]) -> list[str]:
-        about = [
-            each["status"],
-            each["assessed_risk"],
-            each["node"],
-            each["proposed_by"],
-            terminal.when(each["created_at"]),
-        ]
-        notes = "(dry run) " * bool((each["plan"] or {}).get("dry_run")) + "(edited) " * bool(
-            each["edited_by"]
-        )
-        return [
-            each["id"][:SHORT_ID] if each["status"] == "pending" else each["id"],
-            *about,
-            notes + each["command"],
-        ]
+        notes = {"(dry run)": (each["plan"] or {}).get("dry_run"), "(edited)": each["edited_by"]}
+        command = " ".join([*filter(notes.get, notes), each["command"]])
+        about = [each[name] for name in ("status", "assessed_risk", "node", "proposed_by")]
+        return [each["id"][:id_length], *about, terminal.when(each["created_at"]), command]
 
-    return listing(
-        options, answer, "proposals", ["ID", "STATUS", "RISK", "NODE", "BY", "PROPOSED", "COMMAND"], row
-    )
+    headings = ["ID", "STATUS", "RISK", "NODE", "BY", "PROPOSED", "COMMAND"]
+    return listing(options, answer, "proposals", headings, row)
 
 
 def pending(server: Server, options: Namespace) -> int:
-    return proposals(options, server.call("GET", "/api/commands/pending", limit=options.limit))
+    answer = server.call("GET", "/api/commands/pending", limit=options.limit)
+    return proposals(options, answer, id_length=SHORT_ID)
 
 
 def history(server: Server, options: Namespace) -> int:
-    return proposals(
-        options, server.call("GET", "/api/commands/history", limit=options.limit, status=options.status)
-    )
+    answer = server.call("GET", "/api/commands/history", limit=options.limit, status=options.status)
+    return proposals(options, answer)
 
 
 def whole_id(server: Server, start: str) -> str:
@@ -79,6 +67,7 @@ def approve(server: Server, options: Namespace) -> int:
         "reason": options.reason,
         "plan_hash": options.plan_hash,
         "standing_hours": options.standing_hours,
+        "extend_execute": options.extend_execute,
         "wait": 0,
     }
     try:
@@ -93,7 +82,17 @@ def approve(server: Server, options: Namespace) -> int:
         proposal = error.body["proposal"]
     if not options.json:
         terminal.say(f"$ {proposal['command']}", sys.stderr)
+    if options.standing_hours and proposal["status"] != "refused":
+        terminal.say(describe_standing(server, options), sys.stderr)
     return running.follow(server, proposal, as_json=options.json)
+
+
+def describe_standing(server: Server, options: Namespace) -> str:
+    granted = f"ailab: this plan stands approved for {options.standing_hours} h, while the mode is execute."
+    if not (ends := server.call("GET", "/api/mode")["expires_at"]):
+        return granted
+    offer = "" if options.extend_execute else " --extend-execute would make it last as long."
+    return f"{granted} That ends at {terminal.when(ends)}.{offer}"
 
 
 def reject(server: Server, options: Namespace) -> int:

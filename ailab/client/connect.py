@@ -21,7 +21,7 @@ The tools: Admin Settings > Integrations > Add
   Auth     Bearer, with the token"""
 FROM_DOCKER = (
     "Run the container with --add-host=host.docker.internal:host-gateway. On Linux it cannot reach loopback, "
-    "so start AI-LAB with --host 172.17.0.1, the address of Docker's bridge, or with --host 0.0.0.0."
+    "so start AI-LAB on Docker's bridge: AILAB_PUBLIC_URL=http://172.17.0.1:8084 ailab up --host 172.17.0.1"
 )
 
 
@@ -40,16 +40,14 @@ def opencode(url: str) -> tuple[str, str]:
         "headers": {"Authorization": f"Bearer {token}"},
     }
     config = {"provider": {"ailab": provider}, "mcp": {"ailab": tools}, "permission": {"bash": "deny"}}
-    return json.dumps(
-        config, indent=2
-    ), f"Save this as opencode.json. It turns OpenCode's shell off. {OWN_SHELL}"
+    advice = f"Save this as opencode.json. It turns OpenCode's shell off. {OWN_SHELL}"
+    return json.dumps(config, indent=2), advice
 
 
 def claude_code(url: str) -> tuple[str, str]:
     tools = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": "Bearer ${AILAB_TOKEN}"}}
-    return json.dumps(
-        {"mcpServers": {"ailab": tools}}, indent=2
-    ), f"Save this as .mcp.json. {OWN_SHELL} Deny its Bash tool."
+    advice = f"Save this as .mcp.json. {OWN_SHELL} Deny its Bash tool."
+    return json.dumps({"mcpServers": {"ailab": tools}}, indent=2), advice
 
 
 def open_webui(url: str) -> tuple[str, str]:

@@ -46,6 +46,7 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
                 metavar="N",
                 help="also allow this plan from this agent for N hours",
             )
+            add("--extend-execute", action="store_true", help="make execute last those hours too")
         case "history":
             add("--status", action="append")
         case "mode":

@@ -45,7 +45,14 @@ def wait(server: Server, proposal: dict[str, Any]) -> dict[str, Any]:
     started = answered = time.monotonic()
     if proposal["status"] == "pending":
         terminal.say(f"ailab: waiting for approval at {proposal['review_url']}", sys.stderr)
+    was_away = False
     while proposal["status"] in UNFINISHED:
+        if proposal["node_away"] and not was_away:
+            status_line("")
+            terminal.say(
+                f"ailab: approved, and waiting for the worker of {proposal['node']} to return", sys.stderr
+            )
+        was_away = proposal["node_away"]
         status_line(f"{proposal['status']}, {time.monotonic() - started:.0f} s. Ctrl+C cancels it.")
         try:
             proposal = server.call(

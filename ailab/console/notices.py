@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 
@@ -36,13 +37,18 @@ def link(name: str, *arguments: object) -> str:
 
 
 def command_of(proposal: Proposal, most: int = LONGEST_COMMAND) -> str:
-    return shorten(visible(redact(proposal.latest.command)), most)
+    whole = visible(proposal.latest.command)
+    shown = shorten(visible(redact(proposal.latest.command)), most)
+    if shown == whole:
+        return shown
+    # A mask can swallow the rest of a line, and a notification must not pass for the whole command.
+    return shown + "\n" + _("(Part of it is hidden here. The review page has all of it.)")
 
 
 def where(proposal: Proposal) -> str:
-    notes = [proposal.node] * (proposal.node != LOCAL) + [_("dry run")] * bool(
-        (plan := proposal.latest.plan) and plan.dry_run
-    )
+    notes = [] if proposal.node == LOCAL else [proposal.node]
+    if (plan := proposal.latest.plan) and plan.dry_run:
+        notes.append(_("dry run"))
     return ", ".join(dict.fromkeys([host_of(proposal), *notes]))
 
 
@@ -79,7 +85,7 @@ def about_opening(incident: Incident) -> Notice:
     lines = [link("incident", incident.pk), shorten(one_line(incident.message), 300)]
     for past in similar_incidents(incident)[:1]:
         about = {
-            "date": f"{past.opened_at:%Y-%m-%d}",
+            "date": f"{timezone.localtime(past.opened_at):%Y-%m-%d}",
             "incident": past,
             "note": shorten(one_line(past.note), 400) or "—",
         }
@@ -90,9 +96,7 @@ def about_opening(incident: Incident) -> Notice:
     if (triage := Triage.objects.filter(incident=incident).first()) and triage.by_hand:
         lines.append(_("To run by hand on %s:") % (incident.node or "?"))
         lines += [f"$ {shorten(visible(each['command']), 200)}" for each in triage.by_hand]
-    level = {Severity.CRITICAL: "failure", Severity.WARNING: "warning"}.get(
-        Severity(incident.severity), "info"
-    )
+    level = "failure" if incident.severity == Severity.CRITICAL else incident.severity
     return Notice(f"{incident}: {incident.event_type}", "\n".join(filter(None, lines)), level)
 
 
@@ -105,8 +109,8 @@ def about_recovery(incident: Incident) -> Notice:
 
 
 def summary_of(notices: Sequence[Notice]) -> Notice:
-    lines = [f"• {shorten(notice.title, 120)}" for notice in notices[:MOST_LINES]] + ["…"] * (
-        len(notices) > MOST_LINES
-    )
+    lines = [f"• {shorten(notice.title, 120)}" for notice in notices[:MOST_LINES]]
+    if len(notices) > MOST_LINES:
+        lines.append("…")
     level = "failure" if any(notice.level == "failure" for notice in notices) else "warning"
     return Notice(_("AI-LAB: %d notifications") % len(notices), "\n".join([link("home"), *lines]), level)

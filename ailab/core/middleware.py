@@ -4,6 +4,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.utils import translation
 
+from ailab.core.api import health
 from ailab.core.rest.errors import error_response
 
 Handler = Callable[[HttpRequest], HttpResponse]
@@ -11,6 +12,15 @@ Handler = Callable[[HttpRequest], HttpResponse]
 POLICY = (
     "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
+
+
+def answer_health(get_response: Handler) -> Handler:
+    """Before the host name is checked, because a monitor may call by any address."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        return health(request) if request.path == "/health" else get_response(request)
+
+    return middleware
 
 
 def content_security_policy(get_response: Handler) -> Handler:

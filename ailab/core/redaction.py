@@ -14,6 +14,8 @@ SECRET_NAME = (
     r"|(?:api|access|secret|private|auth|master|encryption)[_-]?key)"
 )
 
+# "Cannot refresh the token: connection refused".
+PROSE = r"(?:token|credentials?): (?-i:[A-Z]?[a-z]{1,14} [a-z])"
 # Each pattern's last matched group is the secret, and what precedes it is kept.
 PATTERNS = [
     re.compile(pattern, re.IGNORECASE if any_case else re.NOFLAG)
@@ -33,7 +35,7 @@ PATTERNS = [
         (True, r"\bbearer ([\w.~+/=-]{20,})"),
         (
             True,
-            rf"{SECRET_NAME}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
+            rf"(?!{PROSE}){SECRET_NAME}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
             r"(?:\\\"([^\"\n]{1,500})(?=\\\")|\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
         ),
         (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),

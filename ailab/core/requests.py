@@ -29,11 +29,8 @@ def identified(
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:
     async def serve(scope: dict[str, Any], receive: Any, send: Any) -> None:
         given = dict(scope["headers"]).get(b"x-request-id", b"")
-        own, started, status = (
-            given.decode() if GIVEN_ID.fullmatch(given) else secrets.token_hex(8),
-            time.perf_counter(),
-            0,
-        )
+        own = given.decode() if GIVEN_ID.fullmatch(given) else secrets.token_hex(8)
+        started, status = time.perf_counter(), 0
         request_id.set(own)
 
         async def sending(message: dict[str, Any]) -> None:

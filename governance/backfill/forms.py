@@ -28,9 +28,14 @@ class CognitiveLine(incidents.CognitiveForm):
 
 
 class Result(Lenient):
+    success = serializers.BooleanField(default=False)
     exit_code = serializers.IntegerField(default=None, min_value=-(2**31), max_value=2**31 - 1)
     output = AnyText(default="", trim_whitespace=False)
     errors = AnyText(default="", trim_whitespace=False)  # type: ignore[assignment]
+
+    def validate(self, result: dict[str, Any]) -> dict[str, Any]:
+        succeeded = result.pop("success")
+        return result | {"exit_code": 0} if succeeded and result["exit_code"] is None else result
 
 
 class ProposalLine(Lenient):

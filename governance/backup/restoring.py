@@ -74,9 +74,8 @@ def open_backup(path: Path) -> zipfile.ZipFile:
 def read_manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(archive.read(MANIFEST))
-        unknown = {tuple(each) for each in manifest["migrations"]} - set(
-            MigrationLoader(None).disk_migrations
-        )
+        known = MigrationLoader(None).disk_migrations
+        unknown = set(map(tuple, manifest["migrations"])).difference(known)
         is_newer = manifest["format"] > FORMAT or any(app in apps.app_configs for app, _ in unknown)
         for table in manifest["tables"]:
             archive.getinfo(f"tables/{table}.jsonl")

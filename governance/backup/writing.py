@@ -72,6 +72,15 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Through links, since a persona is often one, and never around a loop of them."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and (real := path.resolve()) not in above:
+        for child in sorted(path.iterdir()):
+            yield from files_under(child, above | {real})
+
+
 def fill(archive: zipfile.ZipFile) -> int:
     head, tables = AuditHead.objects.get(), {}
     for model in apps.get_models(include_auto_created=True):
@@ -82,9 +91,8 @@ def fill(archive: zipfile.ZipFile) -> int:
             for row in model._base_manager.order_by("pk").values_list(*columns).iterator(500):
                 file.write(json.dumps(row, default=encode).encode() + b"\n")
     home = settings.AILAB.home
-    for path in (path for name in OPERATOR_FILES for path in (home / name, *(home / name).rglob("*"))):
-        if path.is_file():
-            archive.write(path, f"files/{path.relative_to(home)}")
+    for path in (path for name in OPERATOR_FILES for path in files_under(home / name)):
+        archive.write(path, f"files/{path.relative_to(home)}")
     manifest = {
         "format": FORMAT,
         "created_at": timezone.now().isoformat(),

@@ -18,6 +18,7 @@ HEALTH_URL = re.compile(
 PS_SHOWS_ENVIRONMENTS = re.compile(
     r"[acfghjlmnrsuvwxHSTXZ]*e[acefghjlmnrsuvwxHSTXZ]*(?:[okOptU].*[a-z,].*)?", re.DOTALL
 )
+SHOWS_ENVIRONMENTS = "could show the environments of processes"
 FIND_EXPRESSION = re.compile(r"[(!]|-(?![HLP-]$|O\d$).+", re.DOTALL)
 PS_BSD_LETTERS = re.compile(r"[acfhjlmnrsuvwxHSTZ]*(?P<valued>[okOpqtU].*)?")
 
@@ -149,15 +150,18 @@ class Reader:
         arguments = list(self.rest)
         for before, argument in zip(["", *arguments], arguments, strict=False):
             names_user = re.fullmatch(r"-\w*[uUgGtsp]", before) and PS_SHOWS_ENVIRONMENTS.fullmatch(argument)
+            if names_user and before in ("-u", "-U"):
+                cause = "could be read as options that show the environments of processes"
+                raise Refusal(f"ps {before} {argument}", cause, f"This would work: `ps --user={argument}`.")
             if names_user or "environ" in argument:
-                raise self.refusal(argument, "could show the environments of processes")
+                raise self.refusal(argument, SHOWS_ENVIRONMENTS)
         while self.rest:
             argument = self.rest.popleft()
             if re.fullmatch(r"-aux[wf]*", argument):
                 self.call.options.append("-x")
             elif argument.startswith("-"):
                 if re.fullmatch(r"-[^oOC-]*[uUgGtsp].*e.*", argument, re.DOTALL):
-                    raise self.refusal(argument, "could show the environments of processes")
+                    raise self.refusal(argument, SHOWS_ENVIRONMENTS)
                 self.options(argument)
             elif letters := PS_BSD_LETTERS.fullmatch(argument):
                 self.call.options.append("-x")
@@ -165,13 +169,10 @@ class Reader:
                     self.rest.popleft()
             elif not re.fullmatch(r"[\d,]+", argument):
                 shows = "e" in argument
-                raise self.refusal(
-                    argument, "could show the environments of processes" if shows else "is not known"
-                )
-        if "-e" in self.call.options and {"-x", "-u", "-U", "-g", "-G", "-t", "-s"}.intersection(
-            self.call.options
-        ):
-            raise self.refusal(" ".join(arguments), "could show the environments of processes")
+                raise self.refusal(argument, SHOWS_ENVIRONMENTS if shows else "is not known")
+        used = set(self.call.options)
+        if "-e" in used and used & {"-x", "-u", "-U", "-g", "-G", "-t", "-s"}:
+            raise self.refusal(" ".join(arguments), SHOWS_ENVIRONMENTS)
 
     def python(self) -> None:
         while self.rest and self.rest[0].startswith("-") and self.rest[0] not in ("-", "-c"):

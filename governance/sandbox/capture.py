@@ -34,10 +34,8 @@ class Capture:
         head = head[: head.rfind(b"\n", -LONGEST_PARTIAL_LINE) + 1 or -LONGEST_PARTIAL_LINE]
         tail = tail[tail.find(b"\n", 0, LONGEST_PARTIAL_LINE) + 1 or LONGEST_PARTIAL_LINE :]
         dropped = size - len(head) - len(tail)
-        return (
-            f"{clean(head).removesuffix(chr(10))}\n[... {dropped} bytes dropped ...]\n{clean(tail)}",
-            dropped,
-        )
+        parts = [clean(head).removesuffix("\n"), f"[... {dropped} bytes dropped ...]", clean(tail)]
+        return "\n".join(parts), dropped
 
 
 def clean(data: bytes) -> str:

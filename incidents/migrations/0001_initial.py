@@ -303,8 +303,6 @@ class Migration(migrations.Migration):
                 ("source", models.CharField(blank=True, max_length=200, verbose_name="source")),
                 ("count", models.PositiveIntegerField(default=0, verbose_name="events")),
                 ("opened_at", models.DateTimeField(db_index=True, verbose_name="opened")),
-                ("down_at", models.DateTimeField(null=True)),
-                ("up_at", models.DateTimeField(null=True)),
                 ("last_event_at", models.DateTimeField()),
                 ("closed_at", models.DateTimeField(db_index=True, null=True, verbose_name="closed")),
                 (
@@ -389,6 +387,31 @@ class Migration(migrations.Migration):
                     ),
                     models.Index(fields=["incident", "timestamp"], name="incidents_e_inciden_97e6ca_idx"),
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Outage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("signals", models.JSONField(default=list)),
+                (
+                    "incident",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="outages",
+                        to="incidents.incident",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
             },
         ),
     ]

@@ -1,5 +1,5 @@
 from incidents.models.checks import Check, Maintenance, Tick
-from incidents.models.episodes import Alias, Ending, Event, Incident, Severity
+from incidents.models.episodes import Alias, Ending, Event, Incident, Outage, Severity
 from incidents.models.history import CognitiveRecord, RoutingRecord
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Event",
     "Incident",
     "Maintenance",
+    "Outage",
     "RoutingRecord",
     "Severity",
     "Tick",

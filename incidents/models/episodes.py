@@ -39,9 +39,6 @@ class Incident(models.Model):
     source = models.CharField(_("source"), max_length=LONGEST_NAME, blank=True)
     count = models.PositiveIntegerField(_("events"), default=0)
     opened_at = models.DateTimeField(_("opened"), db_index=True)
-    down_at = models.DateTimeField(null=True)
-    # When its check went from down to merely degraded.
-    up_at = models.DateTimeField(null=True)
     last_event_at = models.DateTimeField()
     closed_at = models.DateTimeField(_("closed"), null=True, db_index=True)
     ending = models.CharField(_("ending"), max_length=16, choices=Ending, blank=True)
@@ -79,6 +76,23 @@ class Incident(models.Model):
     @property
     def duration(self) -> timedelta:
         return (self.closed_at or timezone.now()) - self.opened_at
+
+
+class Outage(models.Model):
+    """A part of an incident in which the service was down, and not merely slow or warned about."""
+
+    incident = models.ForeignKey(Incident, models.CASCADE, related_name="outages")
+    started_at = models.DateTimeField()
+    # Null while it lasts as long as its incident does.
+    ended_at = models.DateTimeField(null=True)
+    # Those of the incident's signals that still say so.
+    signals = models.JSONField(default=list)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"outage from {self.started_at}"
 
 
 class Event(models.Model):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -9,7 +10,9 @@ import httpx
 import openai
 import pytest
 
+from ailab.assistant import upstream
 from ailab.assistant.models import Backend, ProfileModel
+from ailab.core.settled import Settled
 from incidents.models import CognitiveRecord, Event, RoutingRecord
 from tests.installation import eventually
 from tests.services import free_port
@@ -297,3 +300,37 @@ def test_odd_text_is_answered_and_traced(client, backend, trace, content):
     body = '{"model": "auto", "messages": [{"role": "user", "content": ' + content + "}]}"
     answer = post(client, body)
     assert (answer.status_code, trace().reply) == (200, "Hello there.")
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What is down on gpu-a, and why?",
+        "Which services are not running?",
+        "What is the current mode?",
+        "Is anything waiting for approval?",
+        "¿Qué está caído en gpu-a?",
+        "¿Cuál es el modo actual?",
+    ],
+)
+def test_without_a_backend_any_question_about_the_state_gets_the_facts(chat, question):
+    assert ": plan." in chat(question)
+
+
+def test_a_backend_that_has_hung_is_not_waited_for_as_long_again(chat, backend, monkeypatch):
+    monkeypatch.setattr(upstream, "SUSPECTS_TIMEOUT", 0.2)
+    monkeypatch.setattr(upstream, "suspect_until", {})
+    backend.respond = lambda request: request.connection.recv(1)
+    Backend.objects.update(timeout=1)
+    assert "No model is answering" in chat("what is down?")
+    Backend.objects.update(timeout=3600)
+    Settled.latest = None
+    assert "No model is answering" in chat("what is down?", timeout=60)
+    backend.respond = lambda request: time.sleep(0.5) or says("Back.")(request)
+    assert (chat("Write me a poem"), chat("what is down?")) == ("Back.", "Back.")
+
+
+def test_a_placeholder_key_does_not_garble_the_trace(chat, backend, trace, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", "ollama")
+    chat("Tell me about ollama")
+    assert trace().user_message == "Tell me about ollama"

@@ -1,8 +1,13 @@
 import pytest
+from django.utils import timezone
 
 from ailab.assistant import triage
 from ailab.assistant.checkups import runbooks
+from ailab.assistant.items import read_item
 from ailab.assistant.models import Runbook, Triage
+from ailab.core.errors import Invalid
+from ailab.core.models import Node
+from governance import actions, planning
 from governance.models import Proposal
 from incidents.actions import report
 from incidents.reports import Report
@@ -77,3 +82,38 @@ def test_a_rule_without_words_does_not_lose_the_alert():
     Runbook.objects.create(slug="odd", title="Odd", script="x", events="\u0301", commands="date")
     fail()
     assert pending() == ["ps aux | grep toy", "uptime"]
+
+
+def test_a_command_that_was_just_rejected_is_listed_with_the_reason(ada):
+    fail()
+    actions.reject(Proposal.objects.get(revision__command="uptime"), actor=ada)
+    by_hand = Triage.objects.get(incident=fail(service="other")).by_hand
+    assert by_hand[0] == {"command": "uptime", "why": "ada has just rejected the same command."}
+
+
+def test_what_still_waits_is_withdrawn_when_the_incident_ends(ada, executing, propose):
+    incident = fail()
+    propose("id", incident=incident.pk)
+    approved = actions.approve(Proposal.objects.get(revision__command="uptime"), actor=ada)
+    triage.withdraw_outdated()
+    assert pending() == ["ps aux | grep toy", "id"]
+    report([Report("recovered", node="local", service="toy")])
+    triage.withdraw_outdated()
+    assert (pending(), Proposal.objects.get(status="approved")) == (["id"], approved)
+    assert Proposal.objects.get(status="cancelled").decision_reason == "Its incident has ended."
+
+
+def test_a_node_that_is_too_busy_to_plan_is_asked_again(monkeypatch):
+    monkeypatch.setattr(planning, "PATIENCE", 0)
+    Node.objects.create(name="nas", machine="elsewhere", host="nas", heartbeat_at=timezone.now())
+    fail(node="nas")
+    assert Triage.objects.get().finished_at is None
+    Triage.objects.update(created_at=timezone.now() - triage.PATIENCE)
+    triage.run_waiting()
+    assert ["did not answer" in each["why"] for each in Triage.objects.get().by_hand] == [True] * 3
+
+
+def test_a_command_of_several_lines_is_refused_at_import(folder):
+    (path := folder / "odd.md").write_text("---\ncommands: |\n  cat <<EOF\n  uptime\n  EOF\n---\nText")
+    with pytest.raises(Invalid, match=r"commands: .*one line"):
+        read_item(path)

@@ -5,7 +5,13 @@ from tests.stubs import serving
 
 
 def test_approve_waits_for_a_slow_command_and_exits_with_its_code(monkeypatch, capsys):
-    running = {"id": "abcd1234", "command": "ping nas", "status": "running"}
+    running = {
+        "id": "abcd1234",
+        "command": "ping nas",
+        "status": "approved",
+        "node": "nas",
+        "node_away": True,
+    }
     answers = [
         {"proposals": []},
         running,
@@ -14,7 +20,9 @@ def test_approve_waits_for_a_slow_command_and_exits_with_its_code(monkeypatch, c
     with serving(lambda request: request.answer(200, answers.pop(0))) as server:
         monkeypatch.setenv("AILAB_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("AILAB_TOKEN", "token")
-        assert (parser.main("approve", "", ["abcd1234"]), capsys.readouterr().out) == (3, "lost\n")
+        assert parser.main("approve", "", ["abcd1234"]) == 3
+    output, errors = capsys.readouterr()
+    assert (output, "waiting for the worker of nas" in errors) == ("lost\n", True)
 
 
 def test_a_ttl_without_a_mode_is_an_error(monkeypatch, capsys):

@@ -48,6 +48,7 @@ def test_each_receiver_gets_it_once_though_one_was_down(receiver, configure, set
     assert message["message"].splitlines() == [
         f"Review: {proposal.review_url}",
         "$ echo '<b>' password=[REDACTED]",
+        "(Part of it is hidden here. The review page has all of it.)",
         "urgent Review: elsewhere",
     ]
     assert socket.gethostname() in message["title"]

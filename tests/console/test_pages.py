@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone
+from django.utils import timezone, translation
 
+from ailab.console.sentences import explained
 from governance import actions
 from governance.models import Proposal
 from incidents.actions import report, write_note
@@ -148,3 +149,18 @@ def test_approving_together_shows_who_asks_and_where(browse, ada, bot, propose):
         r'<label class="mode-option">.*?</label>', browse(ada).get(f"/ops/incidents/{incident.pk}").text, re.S
     )
     assert (f"{bot.username} · local" in row, "dry run" in row) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "spanish"),
+    [
+        ("It only reads.", "Solo lee."),
+        ("web: No answer within 5 s", "web: Sin respuesta en 5 s"),
+        ("The disk of /srv is full: 99% used", "El disco de /srv está lleno: 99% en uso"),
+        ("100% of %s is a sender's own text", "100% of %s is a sender's own text"),
+    ],
+)
+def test_pages_translate_the_sentences_that_they_recognise(text, spanish):
+    with translation.override("es"):
+        assert explained(text) == spanish
+    assert explained(text) == text

@@ -88,7 +88,11 @@ def test_errors_outside_any_view_are_json(api, bot):
     assert api(bot).get("/api/mode/").json()["code"] == "not_found"
     assert api(bot).get("/api/commands/propose").json()["code"] == "method_not_allowed"
     assert api(bot).get("/api/commands/a%00").status_code == 400
-    assert "AILAB_PUBLIC_URL" in api(bot).get("/health", headers={"Host": "nas.invalid"}).json()["error"]
+    assert "AILAB_PUBLIC_URL" in api(bot).get("/api/mode", headers={"Host": "nas.invalid"}).json()["error"]
+
+
+def test_health_answers_at_any_address(api):
+    assert api(None).get("/health", headers={"Host": "192.0.2.7:8084"}).json() == {"status": "ok"}
 
 
 def test_an_agent_never_gains_authority(api, browse, bot):

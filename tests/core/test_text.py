@@ -13,6 +13,10 @@ KEY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 2
     [
         ("OPENAI_API_KEY=abc123 next", "OPENAI_API_KEY=[REDACTED] next"),
         ('{"password": "two words", "a": 1}', '{"password": "[REDACTED]", "a": 1}'),
+        ("Cannot refresh token: connection refused", "Cannot refresh token: connection refused"),
+        ("token: abc123 expires soon", "token: [REDACTED] expires soon"),
+        ("token: swordfish\nnext: line", "token: [REDACTED]\nnext: line"),
+        ("password: swordfish was wrong", "password: [REDACTED] was wrong"),
         ("contraseña: hola", "contraseña: [REDACTED]"),
         ("server --api-key abc123 --port 1", "server --api-key [REDACTED] --port 1"),
         ("postgres://app:p@ss@db/x", "postgres://app:[REDACTED]@db/x"),

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -144,6 +145,11 @@ def test_the_command_line(installation, interruptible):
     assert ended(run)[2] == 130
     history = json.loads(ailab("agent", "history", "--json")[0])["proposals"]
     assert [each["status"] for each in history] == ["cancelled", "rejected", "refused", "failed"]
+    installation.client(tokens["agent"]).post("/api/commands/propose?command=uname")
+    assert (
+        "That ends at" in ailab("ada", "approve", waiting_id(), "--standing-hours=8", "--extend-execute")[1]
+    )
+    assert approver.get("/api/mode").json()["expires_at"] > time.time() + 7 * 3600
     installation.stop()
     installation.environment["AILAB_PROPOSAL_TTL"] = "1"
     assert "Connection refused" in ailab("agent", "pending")[1]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ailab.assistant.mcp.results import Proposal
 from tests.installation import Installation, eventually
 from tests.services import POSTGRES, REDIS, Postgres, free_port, redis_server
 
@@ -84,7 +85,10 @@ def test_each_node_plans_and_runs_its_own_commands(machine):
     proposal = approve(stranded, wait=0)["id"]
     assert propose("uname", "nas").status_code == 503
     web.sql("UPDATE core_node SET heartbeat_at = '2020-01-01' WHERE name = 'nas' RETURNING name")
-    assert agent.get(f"/api/commands/{proposal}").json()["node_away"]
+    assert (
+        "worker of its node is not running"
+        in Proposal.of(agent.get(f"/api/commands/{proposal}").json()).next_step
+    )
     assert 'ailab_node_online{node="nas"} 0.0' in approver.get("/metrics").text
     web.sql(f"UPDATE governance_proposal SET expires_at = now() WHERE id = '{proposal}' RETURNING id")
     eventually(lambda: approver.get("/api/audit?event_type=command_expired").json()["total"])

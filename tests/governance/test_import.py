@@ -158,3 +158,10 @@ def test_every_line_is_in_the_count(db, tmp_path, capsys):
     (path := tmp_path / "routing_history.jsonl").write_text(f"{JSONL}\n{JSONL}")
     call_command("import", path)
     assert capsys.readouterr().out == "routing_history.jsonl: 3 imported, 3 already there, 0 bad\n"
+
+
+def test_a_result_that_only_says_success_reads_back_as_one(db, tmp_path):
+    line = {"id": "a", "command": "ls", "status": "executed", "created_at": 1, "result": {"success": "true"}}
+    (path := tmp_path / "command_proposals.jsonl").write_text(json.dumps(line))
+    call_command("import", path)
+    assert Proposal.objects.get().result.success

@@ -6,7 +6,8 @@ import pytest
 from django.utils import timezone
 
 from incidents.actions import report
-from incidents.analytics import Window, timeline
+from incidents.analytics import Window, episodes, timeline
+from incidents.models import Alias, Check
 from incidents.patterns import peak_hours, trend
 from incidents.reports import Report
 
@@ -37,6 +38,33 @@ def test_counts_recovery_time_and_uptime(api, bot, propose):
     ]
     hours = api(bot).get("/api/incidents/timeline?days=1&bucket=hour&tz=Asia/Kathmandu").json()
     assert (hours["total"], len(hours["timeline"])) == (4, 25)
+
+
+@pytest.mark.parametrize(
+    ("story", "hours_down"),
+    [
+        ("degraded:disk:20 service_down:ping:10 recovered:ping:9", 1),
+        ("service_down::20 degraded::18", 2),
+        ("degraded:disk:20 service_down:a:10 recovered:a:9 service_down:a:5 recovered:a:3", 3),
+        ("service_down:a:10 service_down:b:9 recovered:a:8 recovered:b:6", 4),
+        ("degraded:disk:20 service_down:a:10 recovered:a:8 service_down:b:12 recovered:b:7", 5),
+        ("service_down:a:30 degraded:b:20", 24),
+        ("service_down:a:10 recovered:a:8 service_down:b:9 recovered:b:7", 3),
+    ],
+)
+def test_uptime_counts_the_time_that_something_said_down(db, story, hours_down):
+    now = timezone.now()
+    for event_type, signal, hours in (step.split(":") for step in story.split()):
+        report([Report(event_type, node="nas", signal=signal, timestamp=now - timedelta(hours=int(hours)))])
+    [service] = episodes(Window(1, UTC))["services"]
+    assert 24 * (1 - service["uptime"]) == pytest.approx(hours_down, abs=0.05)
+
+
+def test_a_checks_service_is_listed_once_under_its_alias(db):
+    Alias.objects.create(name="10.0.0.2", node="gpu-a")
+    Check.objects.create(name="llm", kind="tcp", target="10.0.0.2:1", node="10.0.0.2", service="ollama")
+    report([event("service_down", None)])
+    assert [each["node"] for each in episodes(Window(1, UTC))["services"]] == ["gpu-a"]
 
 
 @pytest.mark.parametrize(("day", "hours", "at_two"), [("2025-10-26", 25, [2]), ("2025-03-30", 23, [])])

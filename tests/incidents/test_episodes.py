@@ -5,9 +5,11 @@ from django.utils import timezone
 
 from governance import actions as commands
 from governance import memories
-from incidents.actions import close_quiet, report
+from governance.models import MirrorState
+from incidents.actions import close_quiet, report, resolve, write_note
 from incidents.models import Alias, Event, Incident, Maintenance, RoutingRecord
 from incidents.reports import Report
+from memory.actions import forget
 from memory.models import Memory
 from memory.queries import recall
 
@@ -183,3 +185,72 @@ def test_a_signal_stays_with_its_incident_when_it_is_renamed(db):
 def test_a_routing_record_keeps_no_password(api, monitor):
     api(monitor).post("/api/history/routing", {"success": True, "host": "http://me:hunter2@gpu-b:11434"})
     assert "hunter2" not in str(RoutingRecord.objects.values().get())
+
+
+def test_a_late_recovery_ends_its_own_incident_and_not_a_later_one(ada):
+    [first] = tell("service_down", 9, signal="alert:1")
+    resolve(first, actor=ada)
+    [second] = tell("service_down")
+    assert tell("recovered", signal="alert:1") == [first]
+    assert list(Incident.objects.filter(closed_at=None)) == [second]
+
+
+@pytest.mark.parametrize(("seconds_before", "status"), [(1, "resolved"), (30, "open")])
+def test_a_recovery_may_be_dated_a_rounding_before_its_failure(db, seconds_before, status):
+    [incident] = tell("service_down")
+    moment = incident.opened_at - timedelta(seconds=seconds_before)
+    report([Report("recovered", node="gpu-b", service="ollama", timestamp=moment)])
+    incident.refresh_from_db()
+    assert (incident.status, incident.duration >= timedelta()) == (status, True)
+
+
+def test_a_senders_own_fields_do_not_cost_it_an_event(api, monitor):
+    event = {"event_type": "notice", "message_id": "1", "Severity": "info"}
+    assert api(monitor).post("/api/incidents/events", event).json()["incidents"][0]["severity"] == "info"
+
+
+@pytest.mark.parametrize("host", ["gpu-b", "gpu-b:11434", "http://GPU-B:11434/v1"])
+def test_a_routing_record_without_a_node_is_about_its_hosts_machine(api, monitor, host):
+    api(monitor).post("/api/history/routing", {"success": False, "host": host})
+    assert Incident.objects.get().node == "gpu-b"
+
+
+def test_a_request_that_a_healthy_server_refuses_is_only_information(api, monitor):
+    api(monitor).post("/api/history/routing", {"success": False, "error": "HTTP 400: context too long"})
+    assert Event.objects.values_list("event_type", "severity").get() == ("routing_error", "info")
+
+
+def test_an_incident_tells_no_command_that_was_withdrawn_or_forgotten(ada, admin, executing, propose):
+    [incident] = tell("service_down")
+    kept, withdrawn, secret = (
+        commands.approve(propose(line, incident=incident.pk), actor=ada) for line in ("id", "date", "uname")
+    )
+    memories.follow()
+    commands.cancel(withdrawn, actor=ada)
+    forget(Memory.objects.filter(key=f"command:{secret.pk}"), actor=admin)
+    assert "uname" not in Memory.objects.get(key=f"incident:{incident.pk}").text
+    MirrorState.objects.all().delete()  # So that it reads the whole trail again.
+    memories.follow()
+    assert Incident.objects.get().commands == {kept.pk: "`id` (approved)"}
+
+
+def test_a_repeat_does_not_hide_the_commands_or_the_age_of_the_one_before(engine, ada, executing, propose):
+    [before] = tell("service_down", 3 * 24 * 60, message="Connection refused")
+    commands.approve(propose("free -m", incident=before.pk), actor=ada)
+    memories.follow()
+    tell("recovered", 3 * 24 * 60 - 10)
+    tell("service_down", 5, message="Connection refused")
+    engine.catch_up()
+    block = recall("why is ollama down on gpu-b?", "fast").block
+    assert ("[3 days ago, 2 times, last 5 min ago]" in block, "`free -m`" in block) == (True, True)
+
+
+@pytest.mark.parametrize("node", ["gpu-b", "gpu-b.lan"])
+def test_even_one_memory_is_the_fix_and_only_for_its_node(engine, ada, node):
+    [before] = tell("service_down", 600, node, message="Connection refused")
+    write_note(before, actor=ada, note=NOTE)
+    tell("recovered", 590, node)
+    tell("service_down", node=node, message="No answer within 5 s")
+    engine.catch_up()
+    assert NOTE in recall("¿por qué no responde ollama en gpu-b?", "fast").block
+    assert recall("¿por qué no responde ollama en gpu-c?", "fast").block == ""

@@ -1,18 +1,19 @@
-import re
 from datetime import datetime, timedelta
 
 from django import template
 from django.conf import settings
 from django.utils import timezone
 from django.utils.html import format_html
-from django.utils.translation import get_language, gettext, gettext_noop
+from django.utils.translation import get_language
 from django.utils.translation import gettext_lazy as _
 
+from ailab.console.sentences import explained
 from ailab.core import times
 from incidents.reports import EventType
 from incidents.watchdog.states import State
 
 register = template.Library()
+register.filter(explained)
 
 LABELS = {
     EventType.SERVICE_DOWN: _("down"),
@@ -33,25 +34,6 @@ LABELS = {
     "improving": _("improving"),
     "stable": _("stable"),
 }
-REASONS = [
-    gettext_noop("It only reads."),
-    gettext_noop("It runs a script."),
-    gettext_noop("It connects to a local port."),
-    gettext_noop("It reads a file that may hold secrets."),
-    gettext_noop("It overwrites an existing file."),
-    gettext_noop("It writes in the workspace."),
-    gettext_noop("It scores under %s."),
-    gettext_noop("It is a weak match."),
-    gettext_noop("It is about %s, and the query is about another node."),
-    gettext_noop("It is far behind the best match."),
-    gettext_noop("The profile takes %s at most."),
-    gettext_noop("The block has no room for it."),
-    gettext_noop("The profile %s has no sources."),
-    gettext_noop("The query is shorter than %s characters."),
-    gettext_noop("The query is a greeting, thanks or an acknowledgement."),
-    gettext_noop("The embedding model is still loading. The first start downloads it."),
-    gettext_noop("Search by meaning is off, because AILAB_EMBEDDER is none."),
-]
 
 
 @register.filter
@@ -92,12 +74,3 @@ def percent(share: float) -> str:
 @register.simple_tag
 def is_demo() -> bool:
     return bool(settings.AILAB.demo)
-
-
-@register.filter
-def explained(reason: str) -> str:
-    """Memory and the policy give their reasons in English, for the API. A page translates those that it knows."""
-    for template_text in REASONS:
-        if found := re.fullmatch(re.escape(template_text).replace("%s", "(.+)"), reason):
-            return gettext(template_text) % found.groups()
-    return reason

@@ -44,8 +44,8 @@ def page(template: str, *needs: Permission) -> Callable[[Callable[..., dict[str,
     return decorate
 
 
-def action(back_to: str) -> Callable[[Callable[..., object]], View]:
-    """A POST that calls an action, which checks permission itself, and then returns to a page."""
+def action(back_to: Callable[[Any], str]) -> Callable[[Callable[..., object]], View]:
+    """A POST that calls an action, which checks permission itself, and then returns to the page for its `pk`."""
 
     def decorate(act: Callable[..., object]) -> View:
         @wraps(act)
@@ -54,7 +54,7 @@ def action(back_to: str) -> Callable[[Callable[..., object]], View]:
                 messages.success(request, str(act(request, pk)))
             except AppError as error:
                 messages.error(request, str(error))
-            return redirect(back_to) if back_to == "ops:home" else redirect(back_to, pk)
+            return redirect(back_to(pk))
 
         return admin.site.admin_view(require_POST(view))
 

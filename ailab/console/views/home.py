@@ -3,6 +3,7 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -55,7 +56,7 @@ def home(request: HttpRequest) -> dict[str, Any]:
     }
 
 
-@action("ops:home")
+@action(lambda pk: reverse("ops:home"))
 def revoke(request: HttpRequest, pk: int) -> str:
     standing.revoke(pk, actor=visitor(request))
     return _("The standing approval is revoked.")

@@ -4,6 +4,7 @@ from typing import Any
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -25,7 +26,7 @@ from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
 
 WINDOWS = ["7", "1", "30", "90"]
-PER_PAGE = 20
+PER_PAGE, MOST_COMMANDS = 20, 50
 
 
 @page("incidents", Permission.READ_MEMORY)
@@ -55,13 +56,14 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
 @page("incident", Permission.READ_MEMORY, Permission.READ_COMMANDS)
 def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     found, mode = incident_by_id(pk), read_mode()
-    linked = list(Proposal.objects.whole().filter(incident=found)[:50])[::-1]
-    waiting = [each for each in linked if each.current_status is Status.PENDING]
+    linked = Proposal.objects.whole().filter(incident=found)
+    waiting = list(linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS])
+    decided = list(linked.in_status(*set(Status) - {Status.PENDING})[:MOST_COMMANDS])
     return {
         "title": str(found),
         "incident": found,
         "events": found.latest_events(100),
-        "linked": [each for each in linked if each not in waiting],
+        "linked": decided[::-1],
         "waiting": waiting,
         "hosts": {node: host_of(each) for node, each in {each.node: each for each in waiting}.items()},
         "triage": Triage.objects.filter(incident=found).first(),
@@ -71,7 +73,11 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     }
 
 
-@action("ops:incident")
+def incident_page(pk: str) -> str:
+    return reverse("ops:incident", args=[pk])
+
+
+@action(incident_page)
 def note(request: HttpRequest, pk: str) -> str:
     found = incident_by_id(pk)
     text = validated_form(NoteForm, request.POST)["note"].replace("\r\n", "\n")
@@ -83,7 +89,7 @@ def note(request: HttpRequest, pk: str) -> str:
     return _("Saved.")
 
 
-@action("ops:incident")
+@action(incident_page)
 def approve(request: HttpRequest, pk: str) -> str:
     """Approves the plans that the page showed, by their hashes, and none that came since."""
     shown = dict(each.rpartition(" ")[::2] for each in request.POST.getlist("plan"))

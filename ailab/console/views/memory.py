@@ -15,10 +15,8 @@ RECALL = "recall"
 
 @page("memory", Permission.READ_MEMORY)
 def memory(request: HttpRequest) -> dict[str, Any]:
-    query, where = (
-        request.GET.get("q", "").strip()[:LONGEST_QUERY],
-        chosen(request, "in", [RECALL, *Collection]),
-    )
+    query = request.GET.get("q", "").strip()[:LONGEST_QUERY]
+    where = chosen(request, "in", [RECALL, *Collection])
     profiles = {profile.name: profile.value for profile in RecallProfile.objects.all()}
     profile = profiles[chosen(request, "profile", sorted(profiles, key=lambda name: name != "general"))]
     context = {"title": _("Memory"), "query": query, "where": where, "profile": profile, "profiles": profiles}

@@ -10,6 +10,7 @@ from rest_framework.request import Request
 
 from ailab.core.errors import Invalid
 from ailab.core.rest.errors import sentences
+from ailab.core.rest.fields import Lenient
 
 
 def no_constant(name: str) -> None:
@@ -46,7 +47,8 @@ def params(request: Request, form: type[serializers.Serializer[Any]]) -> dict[st
     lists = {name for name, field in fields.items() if isinstance(field, serializers.ListField)}
     query = {name: values if name in lists else values[-1] for name, values in request.query_params.lists()}
     given = {**query, **sent}
-    refuse_misspelt(given, list(fields))
+    if not issubclass(form, Lenient):
+        refuse_misspelt(given, list(fields))
     return validated(form, given)
 
 

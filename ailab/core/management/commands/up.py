@@ -34,15 +34,10 @@ class Command(AppCommand):
     others: ClassVar[list[list[str]]] = [["worker"], ["chores"], ["beat"]]
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
-        )
-        parser.add_argument(
-            "--port",
-            type=int,
-            default=Source.load(os.environ).number("PORT", DEFAULT_PORT, most=65535),
-            help="default: %(default)s",
-        )
+        source = Source.load(os.environ)
+        host, port = source.text("HOST", "127.0.0.1"), source.number("PORT", DEFAULT_PORT, most=65535)
+        parser.add_argument("--host", default=host, help="the address to listen on (default: %(default)s)")
+        parser.add_argument("--port", type=int, default=port, help="default: %(default)s")
         parser.add_argument(
             "--demo", action="store_true", help="use a separate state folder, with sample history"
         )
