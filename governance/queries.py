@@ -1,5 +1,6 @@
 import socket
 import time
+from copy import copy
 
 from django.db import connection
 from django.db.models import QuerySet
@@ -9,10 +10,10 @@ from ailab.core.models import Node, User
 from ailab.core.nodes import LOCAL, is_here
 from ailab.core.permissions import Permission
 from governance import node
-from governance.models import UNFINISHED, Proposal, ProposalQuerySet, Revision, Status
+from governance.models import Proposal, ProposalQuerySet, Revision, Status
 from governance.sandbox.confinement import describe
 
-FIRST_PAUSE, PATIENT, LONGEST_PAUSE = 0.004, 0.03, 0.2
+SHORTEST_PAUSE, PATIENT, LONGEST_PAUSE = 0.003, 0.03, 0.2
 
 
 def proposals_for(reader: User) -> ProposalQuerySet:
@@ -31,15 +32,23 @@ def pending() -> QuerySet[Proposal]:
     return Proposal.objects.whole().in_status(Status.PENDING)
 
 
+def stored_status(proposal: Proposal) -> str:
+    with connection.cursor() as cursor:  # Polling through the ORM would take a core from the command.
+        cursor.execute("SELECT status FROM governance_proposal WHERE id = %s", [proposal.pk])
+        return str(cursor.fetchone()[0])
+
+
 def wait_for_end(proposal: Proposal, seconds: float) -> Proposal:
     """The proposal once it has ended, or as it is after `seconds`. Polls fast at first, then gently."""
-    deadline, pause = time.monotonic() + seconds, FIRST_PAUSE
-    unfinished = Proposal.objects.filter(pk=proposal.pk).in_status(*UNFINISHED)
-    while (left := deadline - time.monotonic()) > 0 and unfinished.exists():
+    began, polled = time.monotonic(), copy(proposal)
+    while (waited := time.monotonic() - began) < seconds:
+        polled.status = stored_status(proposal)
+        if polled.is_finished:
+            break
+        pause = min(max(waited / 30, SHORTEST_PAUSE), LONGEST_PAUSE)
         if pause > PATIENT and connection.vendor == "postgresql" and not connection.in_atomic_block:
             connection.close()  # Back to the pool, which many waiting agents would otherwise empty.
-        time.sleep(min(pause, left))
-        pause = min(pause * 1.15, LONGEST_PAUSE)
+        time.sleep(min(pause, seconds - waited))
     return Proposal.objects.whole().get(pk=proposal.pk)
 
 

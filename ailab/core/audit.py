@@ -82,9 +82,9 @@ def audited() -> Iterator[None]:
         yield
 
 
-@audited()
+@transaction.atomic
 def audit(event: Event, *, actor: User | str, proposal: str = "", **details: Any) -> AuditEntry:
-    head = AuditHead.objects.get(pk=1)
+    head = AuditHead.objects.select_for_update().get(pk=1)
     now = timezone.now()
     payload = details | ({"id": proposal} if proposal else {})
     describing.send(None, payload=payload)
