@@ -8,7 +8,7 @@ class GovernanceConfig(AppConfig):
 
     def ready(self) -> None:
         from ailab.core.audit import describing
-        from ailab.core.supervisor import starting
+        from ailab.core.serving import starting
         from governance import memories, node
         from memory.actions import forgotten
 

@@ -6,7 +6,7 @@ from django.conf import settings
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
 from ailab.core.models import Node
-from ailab.core.supervisor import lock_path
+from ailab.core.serving import lock_path
 from governance import node
 from governance.mirrors.trail import TrailMirror
 from governance.policy.judge import recheck

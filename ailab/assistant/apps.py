@@ -8,7 +8,7 @@ class AssistantConfig(AppConfig):
 
     def ready(self) -> None:
         from ailab.assistant import personas, runbooks, triage
-        from ailab.core.supervisor import starting
+        from ailab.core.serving import starting
         from incidents.actions import failed
 
         starting.connect(personas.announce)

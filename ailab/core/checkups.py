@@ -10,7 +10,7 @@ from kombu.exceptions import OperationalError
 from ailab.core.database import unapplied_migrations
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
-from ailab.core.supervisor import lock_path
+from ailab.core.serving import lock_path
 
 LOW_DISK = 200 * 1024 * 1024
 

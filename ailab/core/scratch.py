@@ -14,7 +14,7 @@ from django.conf import settings
 from ailab.core.config import DEMO_MARK, read_env_file
 from ailab.core.errors import Conflict
 from ailab.core.files import is_locked
-from ailab.core.supervisor import lock_path
+from ailab.core.serving import lock_path
 
 SHARED_SERVICES = ["DATABASE_URL", "REDIS_URL", "QDRANT_URL", "NOTIFY_URLS", "HEARTBEAT_URL", "NODE"]
 

@@ -1,47 +1,26 @@
-"""Starts the services of `ailab up`, restarts one that dies, and leaves none behind."""
+"""Starts the services of `ailab up`, restarts one that dies, and leaves none behind. Never loads Django."""
 
+import json
 import logging
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NoReturn
 
-from django.conf import settings
-from django.dispatch import Signal
+from ailab.core.config import Config
+from ailab.core.requests import JSONFormatter, TextFormatter
 
-from ailab.core.errors import Misconfigured
-
-logger = logging.getLogger(__name__)
-
-# Sent before anything is served. A receiver may raise Misconfigured, or return a line for the banner.
-starting = Signal()
-# Sent next, with `port`, once the first users exist.
-furnishing = Signal()
+MODULE = "ailab.core.supervisor"
+logger = logging.getLogger(MODULE)
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 GRACE = 8
 LONGEST_BACKOFF = 30
-
-
-def lock_path(command: str = "up") -> Path:
-    return settings.AILAB.home / f"{command.replace(' --node ', '-')}.lock"
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """The supervisor owns the socket, so requests wait, instead of failing, while the web restarts."""
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=1024)
-    except (OSError, OverflowError) as error:
-        raise Misconfigured(
-            f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host."
-        ) from error
 
 
 @dataclass
@@ -53,7 +32,7 @@ class Service:
     due_at: float = field(default=0, init=False)
     backoff: float = field(default=0, init=False)
 
-    def keep_running(self, environment: Mapping[str, str]) -> None:
+    def keep_running(self) -> None:
         now = time.monotonic()
         if self.process and (code := self.process.poll()) is not None:
             self.kill()
@@ -69,7 +48,7 @@ class Service:
                 stdin=subprocess.PIPE,
                 pass_fds=self.descriptors,
                 # glibc's default of eight arenas a core strands memory behind each short-lived thread.
-                env={"MALLOC_ARENA_MAX": "2", "OPENBLAS_NUM_THREADS": "1", **environment},
+                env={"MALLOC_ARENA_MAX": "2", "OPENBLAS_NUM_THREADS": "1", **os.environ},
                 start_new_session=True,
             )
 
@@ -80,15 +59,27 @@ class Service:
             self.process = None
 
 
-def supervise(services: Sequence[Service], environment: Mapping[str, str]) -> None:
+def become_supervisor(services: Sequence[Service], *, lock: int, environment: Mapping[str, str]) -> NoReturn:
+    """Go on as a program that only supervises, which gives back the 90 MB that preparing took."""
+    for descriptor in (lock, *(each for service in services for each in service.descriptors)):
+        os.set_inheritable(descriptor, True)
+    orders = json.dumps([[service.arguments, service.descriptors] for service in services])
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # Until the new program can handle them.
+    # The command that was typed stays in sight of `ps` and `pgrep`.
+    command = [sys.executable, "-P", "-m", MODULE, orders, "ailab", *sys.argv[1:]]
+    os.execve(sys.executable, command, {**os.environ, **environment})
+
+
+def supervise(services: Sequence[Service]) -> None:
     received: list[int] = []
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
             signal.signal(number, lambda number, frame: received.append(number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         while not received:
             for service in services:
-                service.keep_running(environment)
+                service.keep_running()
             time.sleep(0.2)
     finally:
         stop(services)
@@ -104,3 +95,10 @@ def stop(services: Sequence[Service]) -> None:
             process.wait(max(0, deadline - time.monotonic()))
     for service in services:
         service.kill()
+
+
+if __name__ == "__main__":
+    handler = logging.StreamHandler()
+    handler.setFormatter(JSONFormatter() if Config.load().log_format == "json" else TextFormatter())
+    logger.addHandler(handler)
+    supervise([Service(*each) for each in json.loads(sys.argv[1])])

@@ -1,4 +1,3 @@
-import os
 from typing import Any
 
 from django.conf import settings
@@ -9,7 +8,7 @@ from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, refuse_double
 from ailab.core.serving import alone, release_database, require_database
-from ailab.core.supervisor import Service, supervise
+from ailab.core.supervisor import Service, become_supervisor
 from governance.node import prepare
 
 
@@ -23,9 +22,10 @@ class Command(AppCommand):
         name = Source({"AILAB_NODE": node}).name("NODE", LOCAL)
         if name != LOCAL and bool(settings.AILAB.database_url) != bool(settings.AILAB.redis_url):
             raise Invalid("A node on another machine needs both AILAB_DATABASE_URL and AILAB_REDIS_URL.")
-        with alone(f"worker --node {name}"):
+        with alone(f"worker --node {name}") as lock:
             require_database()
             refuse_double(name)
             self.say(f"Node       {name}\n{prepare()}\n\nPress Ctrl+C to stop.")
             release_database()
-            supervise([Service(["worker"]), Service(["chores"])], {**os.environ, "AILAB_NODE": name})
+            services = [Service(["worker"]), Service(["chores"])]
+            become_supervisor(services, lock=lock, environment={"AILAB_NODE": name})

@@ -1,15 +1,14 @@
-import os
 from typing import Any
 
 from ailab.core.management.base import AppCommand
 from ailab.core.serving import alone
-from ailab.core.supervisor import Service, supervise
+from ailab.core.supervisor import Service, become_supervisor
 
 
 class Command(AppCommand):
     help = "Run only Celery beat. An installation needs one."
 
     def handle(self, **options: Any) -> None:
-        with alone("beat"):
+        with alone("beat") as lock:
             self.say("Beat is running. Press Ctrl+C to stop.")
-            supervise([Service(["beat"])], os.environ)
+            become_supervisor([Service(["beat"])], lock=lock, environment={})

@@ -11,8 +11,8 @@ from ailab.core.database import migrate
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, LOOPBACK, refuse_double
 from ailab.core.scratch import restart_as_demo
-from ailab.core.serving import alone, release_database
-from ailab.core.supervisor import Service, furnishing, listen, starting, supervise
+from ailab.core.serving import alone, furnishing, listen, release_database, starting
+from ailab.core.supervisor import Service, become_supervisor
 
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
@@ -46,7 +46,7 @@ class Command(AppCommand):
         if demo and not settings.AILAB.demo:
             restart_as_demo()
         with ExitStack() as stack:
-            stack.enter_context(alone("up"))
+            lock = stack.enter_context(alone("up"))
             listener = stack.enter_context(listen(host, port))
             port = listener.getsockname()[1]
             (settings.AILAB.home / LAST_PORT).write_text(str(port))
@@ -60,10 +60,8 @@ class Command(AppCommand):
                 furnishing.send(None, port=port)
             release_database()
             web = Service(["web", str(listener.fileno())], descriptors=[listener.fileno()])
-            supervise(
-                [web, *map(Service, self.others)],
-                {**os.environ, "AILAB_PORT": str(port), "AILAB_NODE": LOCAL},
-            )
+            environment = {"AILAB_PORT": str(port), "AILAB_NODE": LOCAL}
+            become_supervisor([web, *map(Service, self.others)], lock=lock, environment=environment)
 
     def greet(self, host: str, port: int, lines: list[str], credentials: FirstCredentials | None) -> None:
         public = settings.AILAB.public_url
