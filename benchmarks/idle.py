@@ -6,14 +6,16 @@ import time
 import psutil
 
 from benchmarks.harness import report, scratch
-from tests.installation import Installation
+from tests.installation import Installation, eventually
 
 SETTLE, WATCH = 45, 60
 
 
 def main() -> bool:
     with scratch() as folder, Installation(folder) as installation:
-        installation.start()
+        del installation.environment["AILAB_EMBEDDER"]
+        agent = installation.client(installation.start().printed("Token"))
+        eventually(lambda: agent.get("/api/memory/status").json()["ready"], 200)
         time.sleep(SETTLE)
         family = [psutil.Process(installation.process.pid), *installation.descendants()]
 

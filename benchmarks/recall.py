@@ -138,14 +138,8 @@ def serve(folder: Path) -> list[bool]:
             key, start = uuid.uuid4().hex[:10], time.perf_counter()
             item = {"key": key, "text": f"The pump x{key} leaks"}
             reporter.post("/api/memory/items", json={"collection": "cognitive_history", "items": [item]})
-            eventually(
-                lambda: (
-                    key
-                    in agent.get(f"/api/memory/search?collection=cognitive_history&q=x{key}").text.split(
-                        "results"
-                    )[1]
-                )
-            )
+            search = f"/api/memory/search?collection=cognitive_history&q=x{key}"
+            eventually(lambda: key in [hit["key"] for hit in agent.get(search).json()["results"]])
             return time.perf_counter() - start
 
         delays = [until_searchable() for _ in range(10)]

@@ -10,8 +10,8 @@ class GovernanceConfig(AppConfig):
         from ailab.core.audit import describing
         from ailab.core.serving import starting
         from governance import memories, node
-        from memory.actions import forgotten
+        from memory.actions import forgetting
 
         describing.connect(node.describe_rules_in_force)
         starting.connect(node.prepare)
-        forgotten.connect(memories.unlink_forgotten)
+        forgetting.connect(memories.unlink_forgotten)

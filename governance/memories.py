@@ -1,5 +1,6 @@
 """Keeps one memory for each proposal. It says what was asked and how that ended, and never the output."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import transaction
@@ -70,10 +71,13 @@ def link(proposal: Proposal) -> None:
         link_commands(proposal.incident_id, {proposal.pk: summary if is_told else ""})
 
 
-def unlink_forgotten(memory: Memory, **kwargs: Any) -> None:
-    if memory.writer == SYSTEM and memory.key.startswith(KEY):
-        for proposal in Proposal.objects.whole().filter(pk=memory.key.removeprefix(KEY)):
-            link(proposal)
+def unlink_forgotten(memories: Sequence[Memory], **kwargs: Any) -> None:
+    ids = {
+        each.key.removeprefix(KEY) for each in memories if each.writer == SYSTEM and each.key.startswith(KEY)
+    }
+    for proposal in Proposal.objects.filter(pk__in=ids):
+        if proposal.incident_id:
+            link_commands(proposal.incident_id, {proposal.pk: ""})
 
 
 def follow() -> bool:

@@ -35,8 +35,10 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     row.delete()
     if request.verdict:
         return VERDICT.validate_json(request.verdict)
-    cause = request.error or f"It did not answer in {PATIENCE} s. Start `ailab worker --node {name}` there."
-    raise Unavailable(f"The node {name} cannot plan. {cause}", code="node_unavailable")
+    if request.error:
+        raise Unavailable(f"The node {name} cannot plan. {request.error}", code="node_misconfigured")
+    fix = f"Start `ailab worker --node {name}` there."
+    raise Unavailable(f"The node {name} did not answer in {PATIENCE} s. {fix}", code="node_unavailable")
 
 
 def answer(request_id: str) -> None:

@@ -1,17 +1,18 @@
-"""Counts and durations over a window. The database adds up every row; Python only labels the sums."""
+"""Counts and durations over a window. The database counts every row; Python labels the sums, and joins outages."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Avg, Count, DurationField, F, Q, QuerySet, Sum, Value
-from django.db.models.functions import Coalesce, Greatest
+from django.db.models import Avg, Count, F, Q, QuerySet, Value
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from incidents.models import Check, Ending, Event, Incident, Outage, Severity
 from incidents.models.episodes import SLOT
+from incidents.outages import covered
 from incidents.reports import Aliases
 
 LABELS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d %H:00"}
@@ -81,13 +82,14 @@ def seconds(duration: timedelta | None) -> float | None:
 
 
 def downtime(window: Window) -> dict[tuple[str, str], timedelta]:
-    start = Value(window.start)
-    ended = Greatest(Coalesce("ended_at", "incident__closed_at", Value(window.end)), start)
-    outages = Outage.objects.filter(incident__in=window.incidents).values_list(
-        "incident__node", "incident__service"
-    )
-    totals = outages.annotate(total=Sum(ended - Greatest("started_at", start), output_field=DurationField()))
-    return {(node, service): total for node, service, total in totals}
+    ended = Coalesce("ended_at", "incident__closed_at", Value(window.end))
+    outages = Outage.objects.filter(incident__in=window.incidents).annotate(ended=ended)
+    spans = defaultdict(list)
+    for node, service, start, end in outages.values_list(
+        "incident__node", "incident__service", "started_at", "ended"
+    ):
+        spans[node, service].append((start, end))
+    return {service: covered(its, since=window.start) for service, its in spans.items()}
 
 
 def episodes(window: Window) -> dict[str, Any]:

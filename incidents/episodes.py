@@ -43,7 +43,7 @@ def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
             close(before, Ending.QUIET, before.last_event_at)
             before.save()
     if incident.closed_at and still_firing and not same.filter(closed_at=None).exists():
-        outages.end(incident, set(), incident.closed_at)
+        outages.end(incident, incident.closed_at)
         incident.closed_at, incident.ending, incident.firing = None, "", []
     if lasts and report.signal not in incident.firing:
         incident.firing.append(report.signal)
@@ -87,7 +87,8 @@ def weight(about: Report | Incident) -> tuple[int, bool]:
 def awaiting_recovery(report: Report, moment: datetime) -> Incident | None:
     same = Incident.objects.filter(node=report.node, service=report.service)
     # A person may have closed the signal's own incident, and then its recovery must not end a later one.
-    if own := fired_by(report.signal, moment) or fired_by(report.signal, moment, same):
+    resolved = same.filter(ending=Ending.RESOLVED)
+    if own := fired_by(report.signal, moment) or fired_by(report.signal, moment, resolved):
         return own
     before = same.filter(opened_at__lte=moment).first()
     if before and (before.firing or not before.closed_at):

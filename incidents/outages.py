@@ -1,6 +1,7 @@
 """When, within an incident, its service was down. Uptime counts only this."""
 
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 from incidents.models import Incident
 from incidents.reports import LASTING, OUTAGES, Report
@@ -8,24 +9,23 @@ from incidents.reports import LASTING, OUTAGES, Report
 
 def follow(incident: Incident, report: Report, moment: datetime) -> None:
     if report.event_type in OUTAGES:
-        begin(incident, report.signal, moment)
+        if not incident.outages.filter(signal=report.signal, ended_at=None, started_at__lte=moment).exists():
+            incident.outages.create(signal=report.signal, started_at=moment)
     elif report.is_recovery:
-        end(incident, set(incident.firing), moment)
+        end(incident, moment, but=incident.firing)
     elif report.event_type in LASTING:
-        end(incident, set(incident.firing) - {report.signal}, moment)
+        end(incident, moment, but=set(incident.firing) - {report.signal})
 
 
-def begin(incident: Incident, signal: str, moment: datetime) -> None:
-    """It swallows the outages that had not ended by then, so none overlap, in whatever order events come."""
-    swallowed = incident.outages.exclude(ended_at__lt=moment)
-    started_at = min([moment, *(outage.started_at for outage in swallowed)])
-    signals = {signal}.union(*(outage.signals for outage in swallowed))
-    swallowed.delete()
-    incident.outages.create(started_at=started_at, signals=sorted(signals))
+def end(incident: Incident, moment: datetime, *, but: Iterable[str] = ()) -> None:
+    ending = incident.outages.filter(ended_at=None, started_at__lte=moment).exclude(signal__in=but)
+    ending.update(ended_at=min(moment, incident.closed_at or moment))
 
 
-def end(incident: Incident, still_failing: set[str], moment: datetime) -> None:
-    for outage in incident.outages.filter(ended_at=None, started_at__lte=moment):
-        outage.signals = sorted(still_failing.intersection(outage.signals))
-        outage.ended_at = None if outage.signals else moment
-        outage.save()
+def covered(spans: Iterable[tuple[datetime, datetime]], since: datetime) -> timedelta:
+    """Two monitors that see the same outage do not make it twice as long."""
+    total = timedelta()
+    for started_at, ended_at in sorted(spans):
+        if ended_at > (since := max(since, started_at)):
+            total, since = total + (ended_at - since), ended_at
+    return total

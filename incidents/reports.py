@@ -1,8 +1,10 @@
 """What any source says about a failure or a recovery, before it becomes an event."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from ailab.core.redaction import redact
@@ -58,6 +60,8 @@ class Report:
 
 
 def host_of(address: str) -> str:
+    with suppress(ValueError):
+        return str(ip_address(address))
     try:
         return urlsplit(address if "://" in address else f"//{address}").hostname or ""
     except ValueError:

@@ -24,8 +24,8 @@ from memory.words import wording
 FACETS = ("node", "service", "severity", "source")
 CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "cue", "gist"]
 
-# Sent in the transaction, with `memory`, for whoever has quoted it in another.
-forgotten = Signal()
+# Sent with `memories`, for whoever has quoted one in another. No row is locked yet, so a receiver may lock its own.
+forgetting = Signal()
 
 
 def tag(name: str, value: object) -> str:
@@ -119,6 +119,7 @@ def summaries(gist_ids: Sequence[int]) -> dict[int, Mapping[str, Any]]:
 def forget(memories: QuerySet[Memory], *, actor: User) -> int:
     require(actor, Permission.FORGET)
     doomed = list(memories.filter(forgotten_at=None))
+    forgetting.send(None, memories=doomed)
     for memory in doomed:
         about = {"collection": memory.collection, "writer": memory.writer, "key": memory.key}
         audit(Event.MEMORY_FORGOTTEN, actor=actor, **about, text_sha256=digest(memory.text))
@@ -127,7 +128,6 @@ def forget(memories: QuerySet[Memory], *, actor: User) -> int:
         Memory.objects.filter(pk=memory.pk).update(
             text="", cue="", payload={}, gist=None, forgotten_at=timezone.now()
         )
-        forgotten.send(None, memory=memory)
     return len(doomed)
 
 

@@ -75,7 +75,7 @@ class LocalEmbedder(Embedder):
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging as transformers_logging
 
-        transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        transformers_logging.disable_progress_bar()
         logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
         name = str(Path(config.model).expanduser()) if config.model.startswith("~") else config.model
         # On the CPU, because the GPU belongs to the models that people chat with.

@@ -26,7 +26,10 @@ WORD = re.compile(r"[^\W_]+")
 TOKEN = re.compile(r"[^\W_]+(?:[-._][^\W_]+)*")
 # gpu-17, gpu-b, pve2: a family, and what tells its members apart.
 NUMBERED = re.compile(r"([a-z][a-z-]*?[a-z])(?:-?\d+|-[a-z])")
-DOMAIN = re.compile(r"(?:\.[a-z][a-z0-9-]{0,62}+){1,8}$")
+# Only what is plainly a domain: web.prod and web.staging are two nodes.
+DOMAIN = re.compile(
+    r"\.(?:lan|local|localdomain|home|home\.arpa|internal|fritz\.box|[\w-]{1,63}\.(?:ts\.net|com|net|org|dev|io|es))$"
+)
 VOLATILE = re.compile(
     r"\d{4}-\d\d-\d\d(?:[t ][\d:.,]+(?:z|[+-]\d\d:?\d\d)?)?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"
     r"|\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b(?:0x)?[0-9a-f]{12,}\b|\b\d{9,}(?:\.\d+)?"

@@ -21,8 +21,8 @@ PATHS = [
     "incidents/1",
     "runtime/runbook?q=disk-full",
     "traces/export",
+    "memory/search?collection=incidents&q=fan&source=notes",
 ]
-PATHS += ["memory/search?collection=incidents&q=fan&source=notes"]
 
 
 def lasting(value: Any) -> Any:

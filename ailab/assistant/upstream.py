@@ -26,7 +26,7 @@ CONNECT_TIMEOUT = 3
 # A stream may pause for the backend's timeout, and last this many times that.
 STREAM_TIMEOUTS = 10
 MOST_BYTES = 64 * 1024 * 1024
-# For five minutes after a backend times out, it gets ten seconds if anything else can answer.
+# For five minutes after a backend times out, it is tried last, and only briefly if no model is needed.
 SUSPECT_FOR, SUSPECTS_TIMEOUT = 300, 10
 NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, httpx.UnsupportedProtocol)
 # Stands for an SSE comment, which keeps a slow stream's connection open.
@@ -59,11 +59,13 @@ def client() -> httpx.AsyncClient:
 
 async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
     """The chunks of a stream, or the one whole answer. Closing this closes the backend's connection."""
+    exchange.targets = sorted(exchange.targets, key=is_suspect)
     for target in exchange.targets:
         record, started, begun = begin_call(exchange, target), time.perf_counter(), False
         # Set first, because the client may leave while the model reads it.
         received, exchange.turn.prompt_messages = exchange.turn.prompt_messages, exchange.prompt
-        patience = patience_with(target, exchange)
+        hurry = exchange.offline_reply and is_suspect(target)
+        patience = min(target.timeout, SUSPECTS_TIMEOUT) if hurry else target.timeout
         try:
             async with aclosing(call(exchange, target, patience)) as chunks:
                 async for chunk in chunks:
@@ -101,11 +103,8 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
     raise Unavailable(f"No backend answered. {'; '.join(causes)}", code="no_backend")
 
 
-def patience_with(target: Target, exchange: Exchange) -> float:
-    """Seconds to wait for its answer to begin."""
-    is_suspect = time.monotonic() < suspect_until.get((target.url, target.model), 0)
-    has_alternative = bool(exchange.offline_reply) or target is not exchange.targets[-1]
-    return min(target.timeout, SUSPECTS_TIMEOUT) if is_suspect and has_alternative else target.timeout
+def is_suspect(target: Target) -> bool:
+    return time.monotonic() < suspect_until.get((target.url, target.model), 0)
 
 
 def begin_call(exchange: Exchange, target: Target) -> RoutingRecord:

@@ -15,7 +15,10 @@ SECRET_NAME = (
 )
 
 # "Cannot refresh the token: connection refused".
-PROSE = r"(?:token|credentials?): (?-i:[A-Z]?[a-z]{1,14} [a-z])"
+PROSE = (
+    r"(?<![\w-])(?:token|credentials?): "
+    r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not) [a-z]"
+)
 # Each pattern's last matched group is the secret, and what precedes it is kept.
 PATTERNS = [
     re.compile(pattern, re.IGNORECASE if any_case else re.NOFLAG)

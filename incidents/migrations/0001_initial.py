@@ -400,7 +400,7 @@ class Migration(migrations.Migration):
                 ),
                 ("started_at", models.DateTimeField()),
                 ("ended_at", models.DateTimeField(null=True)),
-                ("signals", models.JSONField(default=list)),
+                ("signal", models.CharField(blank=True, max_length=200)),
                 (
                     "incident",
                     models.ForeignKey(

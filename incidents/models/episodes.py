@@ -79,14 +79,13 @@ class Incident(models.Model):
 
 
 class Outage(models.Model):
-    """A part of an incident in which the service was down, and not merely slow or warned about."""
+    """While one signal said that the service was down, and not merely slow or warned about."""
 
     incident = models.ForeignKey(Incident, models.CASCADE, related_name="outages")
     started_at = models.DateTimeField()
     # Null while it lasts as long as its incident does.
     ended_at = models.DateTimeField(null=True)
-    # Those of the incident's signals that still say so.
-    signals = models.JSONField(default=list)
+    signal = models.CharField(max_length=LONGEST_NAME, blank=True)
 
     class Meta:
         default_permissions = ()

@@ -334,3 +334,13 @@ def test_a_placeholder_key_does_not_garble_the_trace(chat, backend, trace, monke
     monkeypatch.setenv("TEST_KEY", "ollama")
     chat("Tell me about ollama")
     assert trace().user_message == "Tell me about ollama"
+
+
+def test_a_backend_that_has_hung_is_tried_last(chat, backend, monkeypatch):
+    monkeypatch.setattr(upstream, "suspect_until", {})
+    backend.respond = lambda request: request.connection.recv(1)
+    Backend.objects.update(timeout=1)
+    with serving(says("From the spare.")) as spare:
+        Backend.objects.create(name="spare", url=spare.url, node="gpu-b", model="small", priority=20)
+        assert [chat("Write me a poem") for _ in range(2)] == ["From the spare."] * 2
+    assert len(backend.requests) <= 1

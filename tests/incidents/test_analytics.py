@@ -50,6 +50,8 @@ def test_counts_recovery_time_and_uptime(api, bot, propose):
         ("degraded:disk:20 service_down:a:10 recovered:a:8 service_down:b:12 recovered:b:7", 5),
         ("service_down:a:30 degraded:b:20", 24),
         ("service_down:a:10 recovered:a:8 service_down:b:9 recovered:b:7", 3),
+        ("service_down:a:10 recovered:a:2 service_down:b:9 recovered:b:8", 8),
+        ("degraded:disk:20 service_down:a:10 recovered:a:5 service_down:b:12 recovered:b:11", 6),
     ],
 )
 def test_uptime_counts_the_time_that_something_said_down(db, story, hours_down):

@@ -193,6 +193,7 @@ def test_a_late_recovery_ends_its_own_incident_and_not_a_later_one(ada):
     [second] = tell("service_down")
     assert tell("recovered", signal="alert:1") == [first]
     assert list(Incident.objects.filter(closed_at=None)) == [second]
+    assert first.outages.get().ended_at == Incident.objects.get(pk=first.pk).closed_at
 
 
 @pytest.mark.parametrize(("seconds_before", "status"), [(1, "resolved"), (30, "open")])
@@ -213,6 +214,11 @@ def test_a_senders_own_fields_do_not_cost_it_an_event(api, monitor):
 def test_a_routing_record_without_a_node_is_about_its_hosts_machine(api, monitor, host):
     api(monitor).post("/api/history/routing", {"success": False, "host": host})
     assert Incident.objects.get().node == "gpu-b"
+
+
+def test_a_bare_ipv6_address_is_a_whole_name(api, monitor):
+    api(monitor).post("/api/history/routing", {"success": False, "host": "fd00::1"})
+    assert Incident.objects.get().node == "fd00::1"
 
 
 def test_a_request_that_a_healthy_server_refuses_is_only_information(api, monitor):

@@ -7,7 +7,7 @@ from memory.actions import expire, forget, remember
 from memory.models import Gist, Memory, Term
 from memory.queries import search, status
 from memory.values import Item
-from memory.words import passages, wording
+from memory.words import node_key, passages, wording
 
 OLLAMA = "Ollama no responde: el proceso murió por falta de memoria al cargar dos modelos"
 DISK = "The backup disk filled up with old snapshots, and the nightly job failed"
@@ -141,3 +141,19 @@ def test_a_forgotten_memory_is_gone_at_once_and_stays_gone(store, engine, admin,
         "",
     )
     assert trail(event_type="memory_forgotten") == [("memory_forgotten", "admin")]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("gpu-b", "GPU-B.lan", True),
+        ("nas1", "nas-1.example.com", True),
+        ("nas", "nas.tail1234.ts.net", True),
+        ("web.prod", "web.staging", False),
+        ("db.dc1.example.com", "db.dc2.example.com", False),
+        ("10.0.0.1", "10.0.0.2", False),
+        ("media", "media.log", False),
+    ],
+)
+def test_a_node_is_the_same_with_its_domain(one, other, same):
+    assert (node_key(one) == node_key(other)) == same
