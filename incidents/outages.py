@@ -15,6 +15,10 @@ def follow(incident: Incident, report: Report, moment: datetime) -> None:
         end(incident, moment, but=incident.firing)
     elif report.event_type in LASTING:
         end(incident, moment, but=set(incident.firing) - {report.signal})
+    was_down = incident.event_type in OUTAGES and not incident.closed_at
+    if (eased := was_down and not incident.outages.filter(ended_at=None).exists()) != incident.eased:
+        incident.eased = eased
+        incident.save(update_fields=["eased"])
 
 
 def end(incident: Incident, moment: datetime, *, but: Iterable[str] = ()) -> None:

@@ -140,6 +140,7 @@ class IncidentSerializer(About):
     id = serializers.IntegerField()
     status = Choice(["open", "resolved"])
     ending = Text(help_text="recovered, quiet or resolved; empty while it is open.")
+    eased = serializers.BooleanField(help_text="It was down, and is now only degraded.")
     count = serializers.IntegerField()
     opened_at = Time()
     last_event_at = Time()

@@ -15,6 +15,7 @@ from ailab.core.text import one_line, shorten
 from ailab.core.times import span
 from governance.queries import pending
 from incidents.queries import open_incidents, watchdog
+from incidents.reports import EventType
 from incidents.watchdog.states import State
 from memory.recall import Stats
 from modes.queries import read_mode
@@ -62,7 +63,7 @@ class Facts:
             }
             for check in sorted(seen.details, key=lambda check: WORST_FIRST.index(states[check.name]))
         ]
-        fields = ("pk", "service", "node", "event_type", "opened_at")
+        fields = ("pk", "service", "node", "event_type", "eased", "opened_at")
         rows = sorted(
             open_incidents().order_by().values_list("severity", *fields),
             key=lambda row: (row[0] != "critical", -row[1]),
@@ -72,10 +73,10 @@ class Facts:
                 "id": number,
                 "service": quote(service),
                 "node": quote(node),
-                "event": quote(event),
+                "event": EventType.DEGRADED if eased else quote(event),
                 "for": span(now - opened),
             }
-            for _severity, number, service, node, event, opened in rows[:MOST_LISTED]
+            for _severity, number, service, node, event, eased, opened in rows[:MOST_LISTED]
         ]
         return cls(
             now,

@@ -1,6 +1,7 @@
 """Each takes the server and the parsed options, and returns the exit code."""
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
@@ -55,14 +56,20 @@ def history(server: Server, options: Namespace) -> int:
 
 
 def whole_id(server: Server, start: str) -> str:
-    waiting = server.call("GET", "/api/commands/pending", limit=1000)["proposals"]
-    matches = [each["id"] for each in waiting if len(start) >= 4 and each["id"].startswith(start)]
-    if len(matches) > 1:
-        raise Invalid(f"{start} is the start of {' and '.join(matches)}. Give more of it.")
-    return str(matches[0]) if matches else start
+    """Also of one that has just stopped waiting, so that the server can say what became of it."""
+    for route, limit in (("pending", 1000), ("history", 50)):
+        listed = server.call("GET", f"/api/commands/{route}", limit=limit)["proposals"]
+        matches = [each["id"] for each in listed if len(start) >= 4 and each["id"].startswith(start)]
+        if len(matches) > 1:
+            raise Invalid(f"{start} is the start of {' and '.join(matches)}. Give more of it.")
+        if matches:
+            return str(matches[0])
+    return start
 
 
 def approve(server: Server, options: Namespace) -> int:
+    if options.extend_execute and not options.standing_hours:
+        raise Invalid("--extend-execute needs --standing-hours. Or use: ailab mode execute --ttl 2h")
     fields = {
         "reason": options.reason,
         "plan_hash": options.plan_hash,
@@ -91,8 +98,9 @@ def describe_standing(server: Server, options: Namespace) -> str:
     granted = f"ailab: this plan stands approved for {options.standing_hours} h, while the mode is execute."
     if not (ends := server.call("GET", "/api/mode")["expires_at"]):
         return granted
-    offer = "" if options.extend_execute else " --extend-execute would make it last as long."
-    return f"{granted} That ends at {terminal.when(ends)}.{offer}"
+    ends_sooner = ends < time.time() + options.standing_hours * 3600 and not options.extend_execute
+    offer = " --extend-execute would make it last as long." if ends_sooner else ""
+    return f"{granted} Execute ends at {terminal.when(ends)}.{offer}"
 
 
 def reject(server: Server, options: Namespace) -> int:

@@ -21,6 +21,7 @@ from ailab.core.database import migrate
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.followers import anyone_leads
 from ailab.core.models import AuditEntry, Node
+from ailab.core.nodes import this_machine
 from governance import memories, standing
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 from governance.backup.writing import write_backup
@@ -41,7 +42,7 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
         if any(map(files.is_locked, home.glob("*.lock"))):
             raise Conflict(RUNNING)
         if is_in_use():
-            if anyone_leads() or any_node_online():
+            if anyone_leads() or another_node_is_online():
                 raise Conflict(RUNNING)
             if not replace:
                 raise Conflict("This database holds an installation. Use an empty one, or pass --replace.")
@@ -91,8 +92,8 @@ def is_in_use() -> bool:
     return AuditEntry._meta.db_table in connection.introspection.table_names() and AuditEntry.objects.exists()
 
 
-def any_node_online() -> bool:
-    return Node.objects.filter(heartbeat_at__gte=timezone.now() - Node.AWAY_AFTER).exists()
+def another_node_is_online() -> bool:
+    return any(node.online for node in Node.objects.exclude(machine=this_machine()))
 
 
 def drop_tables() -> None:

@@ -304,6 +304,7 @@ class Migration(migrations.Migration):
                 ("count", models.PositiveIntegerField(default=0, verbose_name="events")),
                 ("opened_at", models.DateTimeField(db_index=True, verbose_name="opened")),
                 ("last_event_at", models.DateTimeField()),
+                ("eased", models.BooleanField(default=False)),
                 ("closed_at", models.DateTimeField(db_index=True, null=True, verbose_name="closed")),
                 (
                     "ending",

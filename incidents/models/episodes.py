@@ -40,6 +40,8 @@ class Incident(models.Model):
     count = models.PositiveIntegerField(_("events"), default=0)
     opened_at = models.DateTimeField(_("opened"), db_index=True)
     last_event_at = models.DateTimeField()
+    # It was down, and what keeps it open now is something milder.
+    eased = models.BooleanField(default=False)
     closed_at = models.DateTimeField(_("closed"), null=True, db_index=True)
     ending = models.CharField(_("ending"), max_length=16, choices=Ending, blank=True)
     # The signals that reported a failure, and have yet to report its end.

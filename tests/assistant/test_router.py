@@ -311,6 +311,9 @@ def test_odd_text_is_answered_and_traced(client, backend, trace, content):
         "Is anything waiting for approval?",
         "¿Qué está caído en gpu-a?",
         "¿Cuál es el modo actual?",
+        "¿Cómo va todo?",
+        "How is the system?",
+        "¿Por qué no responde el NAS?",
     ],
 )
 def test_without_a_backend_any_question_about_the_state_gets_the_facts(chat, question):

@@ -13,7 +13,7 @@ def test_approve_waits_for_a_slow_command_and_exits_with_its_code(monkeypatch, c
         "node_away": True,
     }
     answers = [
-        {"proposals": []},
+        {"proposals": [running]},
         running,
         running | {"status": "failed", "result": {"exit_code": 3, "output": "lost\n"}},
     ]

@@ -131,6 +131,7 @@ def test_the_command_line(installation, interruptible):
     run, short = begin("agent", "run", "echo -e '\\033[2Jñ'\nls missing"), waiting_id()
     assert re.fullmatch(rf"ID .*\n{short} .* echo -e '\\033\[2Jñ'⏎ls missing\n", ailab("ada", "pending")[0])
     assert ailab("ada", "approve", short)[2] == 2
+    assert "is failed, not pending" in ailab("ada", "reject", short)[1]
     output, errors, code = ended(run)
     assert (output, "missing" in errors, code) == ("<U+001B>[2Jñ\n", True, 2)
     assert ailab("agent", "run", "sudo ls")[2] == 120
@@ -147,7 +148,8 @@ def test_the_command_line(installation, interruptible):
     assert [each["status"] for each in history] == ["cancelled", "rejected", "refused", "failed"]
     installation.client(tokens["agent"]).post("/api/commands/propose?command=uname")
     assert (
-        "That ends at" in ailab("ada", "approve", waiting_id(), "--standing-hours=8", "--extend-execute")[1]
+        "Execute ends at"
+        in ailab("ada", "approve", waiting_id(), "--standing-hours=8", "--extend-execute")[1]
     )
     assert approver.get("/api/mode").json()["expires_at"] > time.time() + 7 * 3600
     installation.stop()

@@ -137,7 +137,6 @@ def test_a_backup_made_while_running_moves_from_sqlite_to_postgresql_and_back(ma
             new.ailab("backup", again).returncode,
         ) == (0, 0)
 
-        old.sql("DELETE FROM core_node RETURNING name")  # Instead of waiting for its heartbeat to age.
         (folder / "cut.zip").write_bytes(again.read_bytes()[:-100])
         assert "Nothing was changed" in old.ailab("restore", folder / "cut.zip", "--replace").stderr
         assert "--replace" in old.ailab("restore", again).stderr

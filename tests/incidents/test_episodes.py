@@ -260,3 +260,16 @@ def test_even_one_memory_is_the_fix_and_only_for_its_node(engine, ada, node):
     engine.catch_up()
     assert NOTE in recall("¿por qué no responde ollama en gpu-b?", "fast").block
     assert recall("¿por qué no responde ollama en gpu-c?", "fast").block == ""
+
+
+def test_a_service_that_is_only_degraded_now_is_not_said_to_be_down(api, browse, ada):
+    def told():
+        return api(ada).get("/api/runtime/context").json()["hard_facts"], browse(ada).get("/ops").text
+
+    tell("service_down", 9)
+    tell("degraded", 8)
+    facts, page = told()
+    assert ("ollama gpu-b (degraded" in facts, "down → degraded" in page) == (True, True)
+    tell("service_down", 7)
+    facts, page = told()
+    assert ("ollama gpu-b (service_down" in facts, "down → degraded" in page) == (True, False)
