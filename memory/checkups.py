@@ -31,4 +31,4 @@ def index() -> Iterator[Finding]:
     if waiting := pending():
         yield warning(f"{kind}: {waiting} memories wait to be indexed. `ailab up` does that.")
     else:
-        yield ok(f"{kind}, {Memory.objects.kept().count()} memories")
+        yield ok(f"{kind}, {Memory.objects.kept().count()} memories and runbooks")
