@@ -98,7 +98,7 @@ def brief(persona: Persona, question: Question, profile: str, window: int, settl
         tagged(persona.tags.content, item.script if item and fits else ""),
         tagged(persona.tags.note, *notes),
     ]
-    asks_for_facts = intent.answered_by_facts or persona.is_about_state(text)
+    asks_for_facts = intent.answered_by_facts or persona.state_guard.check(text)
     answers = [
         facts.summary(question.language) if facts and asks_for_facts else "",
         in_language(persona.replies.missing, question.language) * missing,

@@ -126,8 +126,9 @@ class Persona(Strict):
     def output_guard(self) -> Guard:
         return Guard(self.guards.output)
 
-    def is_about_state(self, text: str) -> bool:
-        return bool(Guard({"state": self.about_state}, any_spacing=True).check(text))
+    @cached_property
+    def state_guard(self) -> Guard:
+        return Guard({"state": self.about_state}, any_spacing=True)
 
     def intent_of(self, text: str) -> Intent:
         return next((intent for intent in self.intents if intent.guard.check(text)), self.intents[-1])
