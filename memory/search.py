@@ -149,8 +149,18 @@ def hits(engine: Engine, query: Query, matches: Sequence[Match]) -> list[Hit]:
         collection, count, first, last, key, text, payload, timestamp = rows[match.gist]
         deep = passages(text, engine.embedder.window)[match.passage :][:1] if match.passage else []
         if text and not has_expired(collection, last):
-            about = "".join(deep), query.other_node(text, payload), timestamp
-            found.append(
-                Hit(round(match.score, 4), collection, key, text, payload, count, first, last, *about)
+            hit = Hit(
+                round(match.score, 4),
+                collection,
+                key,
+                text,
+                payload,
+                count,
+                first_seen=first,
+                last_seen=last,
+                passage="".join(deep),
+                other_node=query.other_node(text, payload),
+                timestamp=timestamp,
             )
+            found.append(hit)
     return found
