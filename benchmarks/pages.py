@@ -4,6 +4,7 @@ import sys
 from datetime import timedelta
 from functools import partial
 
+from ailab.core.text import digest
 from benchmarks.harness import medians, report, scratch, set_up_django
 from benchmarks.incidents import add_history
 
@@ -15,7 +16,6 @@ def add_proposals(first: int, last: int) -> None:
     from django.db import transaction
     from django.utils import timezone
 
-    from ailab.core.audit import digest
     from governance.models import Proposal, Revision, Run
 
     now, numbers = timezone.now(), range(first, last)

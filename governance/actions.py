@@ -8,13 +8,13 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import nodes
-from ailab.core.audit import Event, audit, audited, canonical, digest
+from ailab.core.audit import Event, audit, audited, canonical
 from ailab.core.doorbell import ring
 from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
-from ailab.core.text import shorten
+from ailab.core.text import digest, shorten
 from governance import node, standing
 from governance.admission import Draft, check, readmit, vouch
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status

@@ -9,8 +9,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.audit import digest
 from ailab.core.nodes import is_away
+from ailab.core.text import digest
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 

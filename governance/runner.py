@@ -10,10 +10,11 @@ from typing import Any
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
-from ailab.core.audit import SYSTEM, Event, audited, digest
+from ailab.core.audit import SYSTEM, Event, audited
 from ailab.core.errors import AppError
 from ailab.core.models import Node
 from ailab.core.nodes import is_here
+from ailab.core.text import digest
 from governance import node
 from governance.actions import dispatch
 from governance.admission import readmit

@@ -5,10 +5,10 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from ailab.core.audit import digest
 from ailab.core.models import LONGEST_TIMEOUT
 from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
+from ailab.core.text import digest
 from governance.models import Status
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk

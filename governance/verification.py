@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ailab.core.audit import digest
 from ailab.core.errors import Conflict
 from ailab.core.models import GENESIS, AuditEntry, AuditHead
+from ailab.core.text import digest
 from governance.mirrors import writing
 from governance.mirrors.trail import TrailMirror, entries_after
 

@@ -13,6 +13,7 @@ from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact
 from ailab.core.roles import require
+from ailab.core.text import digest
 from incidents import episodes, outages
 from incidents.memories import remember_incidents
 from incidents.models import Check, Ending, Event, Incident
@@ -119,7 +120,7 @@ def write_note(incident: Incident, *, actor: User, note: str) -> Incident:
     incident.noted_by, incident.noted_at = (actor.username, timezone.now()) if incident.note else ("", None)
     incident.save()
     audit.audit(
-        audit.Event.INCIDENT_NOTED, actor=actor, incident=incident.pk, note_sha256=audit.digest(incident.note)
+        audit.Event.INCIDENT_NOTED, actor=actor, incident=incident.pk, note_sha256=digest(incident.note)
     )
     remember_incidents([incident])
     return incident

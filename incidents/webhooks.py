@@ -8,7 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from ailab.core.audit import digest
+from ailab.core.text import digest
 from ailab.core.times import parse_time
 from incidents.models import Severity
 from incidents.reports import EventType, Report, host_of

@@ -10,12 +10,12 @@ from django.db.models import Count, Max, Min, QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
 
-from ailab.core.audit import SYSTEM, Event, audit, audited, digest
+from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact, redact_json
 from ailab.core.roles import require
-from ailab.core.text import fold, storable
+from ailab.core.text import digest, fold, storable
 from memory.models import Gist, IndexState, Memory, RecallProfile
 from memory.values import LIFETIMES, Item
 from memory.words import wording

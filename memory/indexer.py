@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from django.db import transaction
 
-from ailab.core.audit import digest
+from ailab.core.text import digest
 from memory.actions import summaries, tags_of
 from memory.engine import Engine, pack, unpack
 from memory.index import Point

@@ -1,6 +1,5 @@
 """Scores that mean the same with any embedder. docs/memory.md explains the method."""
 
-import hashlib
 import math
 import tomllib
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from ailab.core.text import digest
 from memory.embedders import Embedder, Vectors
 from memory.words import prose
 
@@ -39,7 +39,7 @@ class Samples:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(repr(self).encode()).hexdigest()
+        return digest(repr(self))
 
     def embed(self, embedder: Embedder) -> Vectors:
         asked = embedder.queries([prose(text) for text in self.everyday + self.questions])

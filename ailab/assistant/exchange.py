@@ -16,10 +16,10 @@ from ailab.assistant.messages import Message
 from ailab.assistant.models import Profile, Turn
 from ailab.assistant.personas import AUTO, DEFAULT, Persona, in_language, personas
 from ailab.assistant.prompts import build_system_context
-from ailab.core.audit import digest
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.markers import remove_markers, remove_tags
 from ailab.core.settled import Settled
+from ailab.core.text import digest
 from incidents.models import RoutingRecord
 
 PREFIX = "ailab-router/"

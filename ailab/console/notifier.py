@@ -13,8 +13,8 @@ from django.utils import timezone
 from ailab.assistant.models import Triage
 from ailab.console.models import Notification
 from ailab.console.notices import Notice, notice_for, summary_of
-from ailab.core.audit import digest
 from ailab.core.errors import Misconfigured
+from ailab.core.text import digest
 
 logger = logging.getLogger(__name__)
 

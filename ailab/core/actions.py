@@ -9,10 +9,11 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from ailab.core.account_audit import acting_as
-from ailab.core.audit import SYSTEM, Event, audit, audited, digest
+from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import AuditEntry, ExecutionProfile, Token, User
 from ailab.core.roles import Role
+from ailab.core.text import digest
 
 LAST_USE_PRECISION = timedelta(minutes=1)
 

@@ -1,6 +1,5 @@
 """Appends to the hash-chained audit trail."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.models import AuditEntry, AuditHead, User
+from ailab.core.text import digest
 
 FORMAT = 1
 # No user can have this name, because user names have no brackets.
@@ -63,10 +63,6 @@ class Event(StrEnum):
 
 def canonical(value: object) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @contextmanager

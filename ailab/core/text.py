@@ -1,5 +1,6 @@
 """Text from agents and commands, made safe to store and to show."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -16,6 +17,10 @@ NOT_PLAIN = re.compile(r"([^\t\n -~])")
 def storable(text: str) -> str:
     """Replace what PostgreSQL, or UTF-8 itself, cannot hold."""
     return UNSTORABLE.sub(lambda match: "␀" if match[0] == "\x00" else "\ufffd", text)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def is_hidden(character: str) -> bool:

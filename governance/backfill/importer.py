@@ -8,11 +8,12 @@ from typing import Any
 
 from rest_framework.exceptions import ValidationError
 
-from ailab.core.audit import audited, digest
+from ailab.core.audit import audited
 from ailab.core.database import giving_way
 from ailab.core.errors import Invalid
 from ailab.core.records import BadRecord, Record, read_records
 from ailab.core.rest.errors import sentences
+from ailab.core.text import digest
 from governance.backfill.kinds import KINDS, Kind
 from governance.models import ImportedLine
 

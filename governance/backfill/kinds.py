@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ailab.core.audit import Event, audit, digest
+from ailab.core.audit import Event, audit
 from ailab.core.models import AuditEntry
 from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact, redact_json
 from ailab.core.rest.fields import Form
+from ailab.core.text import digest
 from governance.backfill import forms
 from governance.lifecycle import record
 from governance.models import WAITING, Proposal, Revision, Run, Status

@@ -1,12 +1,13 @@
 """What a person approves, and the sandbox runs."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Self
 
 from pydantic import TypeAdapter
+
+from ailab.core.text import digest
 
 NULL_DEVICE = "/dev/null"
 
@@ -91,7 +92,7 @@ class Plan:
 
     @property
     def hash(self) -> str:
-        return hashlib.sha256(self.to_json().encode()).hexdigest()
+        return digest(self.to_json())
 
     @property
     def writes(self) -> list[str]:

@@ -8,8 +8,8 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
 
-from ailab.core.audit import digest
 from ailab.core.models import AuditEntry, AuditHead
+from ailab.core.text import digest
 from governance import actions
 from governance.followers import follow_mirrors
 from governance.models import Proposal

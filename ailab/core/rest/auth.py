@@ -6,13 +6,14 @@ from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
 from ailab.core.actions import note_use
-from ailab.core.audit import Event, audit, digest
+from ailab.core.audit import Event, audit
 from ailab.core.errors import Unauthenticated
 from ailab.core.models import Token, User
 from ailab.core.permissions import Permission
 from ailab.core.rest.throttle import spend
 from ailab.core.roles import require
 from ailab.core.settled import Settled
+from ailab.core.text import digest
 
 AUTHORITY = {Permission.DECIDE, Permission.SWITCH_MODE}
 
