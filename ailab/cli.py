@@ -10,6 +10,7 @@ CLIENT_COMMANDS = {
     "run": "Propose a command, wait for it, and exit with its code",
     "pending": "List the proposals that wait",
     "approve": "Approve a proposal, and print its result",
+    "allow-reads": "Let an agent's reads run without asking, for some minutes",
     "reject": "Reject a proposal",
     "history": "List past proposals",
     "mode": "Show or switch the mode",

@@ -52,6 +52,7 @@ def main() -> bool:
         from django.test import Client
 
         from ailab.core.actions import ensure_user
+        from ailab.core.audit import SYSTEM
         from ailab.core.database import migrate
         from ailab.core.roles import Role
         from memory.actions import remember
@@ -77,7 +78,11 @@ def main() -> bool:
             add_proposals(first, last)
             add_history(last - first, first_day=last / A_DAY, last_day=first / A_DAY)
             for start in range(first, last, 1000):  # Each proposal is a memory too.
-                remember("incidents", [Item(str(n), f"echo {n % 50}") for n in range(start, start + 1000)])
+                remember(
+                    "incidents",
+                    [Item(str(n), f"echo {n % 50}") for n in range(start, start + 1000)],
+                    actor=SYSTEM,
+                )
             Gist.objects.update(pending_since=None)
             connection.cursor().execute("VACUUM INTO %s", [str(folder / str(last))])
 

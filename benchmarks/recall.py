@@ -42,6 +42,7 @@ QUESTIONS = [f"why has {service} on {node} {fault}?" for node, service, fault, _
 
 
 def fill(size: int) -> None:
+    from ailab.core.audit import SYSTEM
     from ailab.core.database import migrate
     from memory.actions import remember
     from memory.models import Memory
@@ -56,7 +57,9 @@ def fill(size: int) -> None:
     ]
     for start in range(Memory.objects.count(), size, 1000):
         remember(
-            Collection.ROUTING if start % 5000 == 0 else Collection.INCIDENTS, items[start : start + 1000]
+            Collection.ROUTING if start % 5000 == 0 else Collection.INCIDENTS,
+            items[start : start + 1000],
+            actor=SYSTEM,
         )
     runtime.catch_up()
     while runtime.step() or runtime.engine.index.optimization:

@@ -1,7 +1,9 @@
 """What people and agents can do to a proposal. REST and the admin are thin callers of these."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 
 from django.conf import settings
 from django.dispatch import Signal
@@ -18,11 +20,20 @@ from ailab.core.text import digest, shorten
 from governance import node, standing
 from governance.admission import Draft, check, readmit, vouch
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
-from governance.models import UNFINISHED, WAITING, IdempotencyKey, Proposal, Status
+from governance.models import (
+    UNFINISHED,
+    WAITING,
+    IdempotencyKey,
+    Proposal,
+    ProposalQuerySet,
+    StandingApproval,
+    Status,
+)
 from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
 from governance.policy.verdict import Refusal, Verdict
 from governance.queries import pending
+from incidents.models import Incident
 from incidents.queries import incident_by_id
 from modes.actions import write_mode
 from modes.queries import guard, read_mode
@@ -58,17 +69,21 @@ def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Propos
     guard(Capability.PROPOSE)
     if draft.incident:
         incident_by_id(draft.incident)
-    own = pending().filter(proposer=actor)
-    same = own.filter(incident=draft.incident) if draft.incident else own
-    twin = verdict.plan and (
-        same.filter(revision__plan_hash=verdict.plan.hash).first() or just_rejected(verdict.plan, actor)
-    )
-    if verdict.allowed and twin is None and own.count() >= MOST_PENDING:
-        raise TooMany(f"{actor} has {MOST_PENDING} pending proposals. Cancel some, or wait for decisions.")
-    proposal = twin or route(store(draft, verdict, actor))
+    own = Proposal.objects.whole().filter(proposer=actor)
+    twin = verdict.plan and (_pending_twin(own, draft, verdict) or just_rejected(verdict.plan, actor))
+    if verdict.allowed and twin is None and own.in_status(*WAITING).count() >= MOST_PENDING:
+        raise TooMany(f"{actor} has {MOST_PENDING} proposals that wait. Cancel some, or let them end.")
+    proposal = (_use_standing(twin) or twin) if twin else route(store(draft, verdict, actor))
     if key:
         IdempotencyKey.objects.create(user=actor, key=key, request_digest=request_digest, proposal=proposal)
     return proposal, twin is None
+
+
+def _pending_twin(own: ProposalQuerySet, draft: Draft, verdict: Verdict) -> Proposal | None:
+    assert verdict.plan
+    same = own.in_status(Status.PENDING).filter(revision__plan_hash=verdict.plan.hash)
+    same = same.filter(incident=draft.incident) if draft.incident else same
+    return next((each for each in same if each.latest.effects in (None, verdict.effects)), None)
 
 
 def just_rejected(plan: Plan, actor: User) -> Proposal | None:
@@ -82,15 +97,20 @@ def just_rejected(plan: Plan, actor: User) -> Proposal | None:
 
 def route(proposal: Proposal) -> Proposal:
     """To a person, unless one has approved it in advance."""
-    if proposal.status != Status.PENDING:
-        return proposal
-    if covering := standing.use(proposal):
-        proposal = decide(
-            proposal, covering.granted_by, f"By {covering}", approves=True, standing=covering.pk
-        )
-        dispatch(proposal)
-    else:
+    if approved := _use_standing(proposal):
+        return approved
+    if proposal.status == Status.PENDING:
         needs_a_person.send(None, proposal=proposal)
+    return proposal
+
+
+def _use_standing(proposal: Proposal) -> Proposal | None:
+    """An edited proposal is between its approvers, so no standing approval decides it."""
+    if proposal.status != Status.PENDING or proposal.edited_by or not (covering := standing.use(proposal)):
+        return None
+    Proposal.objects.filter(pk=proposal.pk).update(standing=covering)
+    proposal = decide(proposal, covering.granted_by, f"By {covering}", approves=True, standing=covering.pk)
+    dispatch(proposal)
     return proposal
 
 
@@ -118,41 +138,28 @@ def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
     return proposal
 
 
-@audited()
 def approve(
-    proposal: Proposal, *, actor: User, plan_hash: str = "", reason: str = "", execute_for: int | None = None
+    proposal: Proposal,
+    *,
+    actor: User,
+    plan_hash: str = "",
+    reason: str = "",
+    execute_for: int | None = None,
+    allow_reads_minutes: int | None = None,
 ) -> Proposal:
     """Approve and dispatch. A plan that no longer passes its checks comes back refused.
 
-    With `execute_for`, the mode is switched for that many seconds, but only if the approval holds.
+    With `execute_for`, the mode is switched for that many seconds. With `allow_reads_minutes`, the
+    proposer's reads on that node need no approval for that long. Each happens only if the approval holds.
     """
-    require(actor, Permission.DECIDE)
-    proposal = Proposal.objects.whole().get(pk=proposal.pk)
-    if proposal.proposer_id == actor.pk:
-        require(actor, Permission.APPROVE_OWN)
-    if proposal.current_status is not Status.PENDING:
-        raise wrong_status(proposal, Status.PENDING)
-    if (plan_hash or proposal.latest.number > 1) and plan_hash != proposal.latest.plan_hash:
-        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
-    if execute_for is None:
-        guard(Capability.APPROVE)
-    try:
-        if nodes.is_here(proposal.node):
-            node.confinement()
-            readmit(proposal)
-        else:
-            vouch(proposal)
-    except Refusal as refusal:
-        return refuse(proposal, Status.PENDING, actor=actor, reason=str(refusal))
-    if execute_for is not None and not read_mode().allows(Capability.APPROVE):
-        why = f"To run: {shorten(proposal.latest.command, 200)}"
-        write_mode(Mode.EXECUTE, actor=actor, reason=why, ttl=execute_for)
-    proposal = decide(proposal, actor, reason, approves=True)
-    dispatch(proposal)
-    return proposal
+
+    def allow_its_reads(approved: Proposal) -> None:
+        if allow_reads_minutes is not None and approved.proposer:
+            allow_reads(approved.proposer, actor=actor, minutes=allow_reads_minutes, nodes=[approved.node])
+
+    return _approve(proposal, actor, plan_hash, reason, execute_for, then=allow_its_reads)
 
 
-@audited()
 def approve_standing(
     proposal: Proposal,
     *,
@@ -163,19 +170,95 @@ def approve_standing(
     reason: str = "",
 ) -> Proposal:
     """Approve, and allow the same plan from the same proposer for `hours`. Both happen, or neither."""
-    proposal = approve(proposal, actor=actor, plan_hash=plan_hash, reason=reason)
-    if proposal.status == Status.APPROVED:
-        standing.grant(proposal, actor=actor, hours=hours, extend=extend)
+    grant = partial(standing.grant, actor=actor, hours=hours, extend=extend)
+    return _approve(proposal, actor, plan_hash, reason, None, then=grant)
+
+
+def _approve(
+    proposal: Proposal,
+    actor: User,
+    plan_hash: str,
+    reason: str,
+    execute_for: int | None,
+    *,
+    then: Callable[[Proposal], object],
+) -> Proposal:
+    """The files are checked before the lock is taken, or one stale mount would hold up every approval."""
+    proposal = _approvable(proposal, actor, plan_hash, switches=execute_for is not None)
+    refusal = None
+    try:
+        if nodes.is_here(proposal.node):
+            node.confinement()
+            readmit(proposal)
+    except Refusal as found:
+        refusal = found
+    with audited():
+        proposal = _approvable(proposal, actor, proposal.latest.plan_hash, switches=execute_for is not None)
+        try:
+            vouch(proposal)
+        except Refusal as found:
+            refusal = found
+        if refusal:
+            return refuse(proposal, Status.PENDING, actor=actor, reason=str(refusal))
+        if execute_for is not None and not read_mode().allows(Capability.APPROVE):
+            why = f"To run: {shorten(proposal.latest.command, 200)}"
+            write_mode(Mode.EXECUTE, actor=actor, reason=why, ttl=execute_for)
+        proposal = decide(proposal, actor, reason, approves=True)
+        dispatch(proposal)
+        then(proposal)
     return proposal
 
 
-@audited()
-def reject(proposal: Proposal, *, actor: User, reason: str = "") -> Proposal:
+def _approvable(proposal: Proposal, actor: User, plan_hash: str, *, switches: bool) -> Proposal:
+    """The proposal as it is now, if the actor can approve it."""
+    proposal = Proposal.objects.whole().get(pk=proposal.pk)
+    _require_approver(actor, proposal)
+    if proposal.current_status is not Status.PENDING:
+        raise wrong_status(proposal, Status.PENDING)
+    if (plan_hash or proposal.latest.number > 1) and plan_hash != proposal.latest.plan_hash:
+        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
+    if not switches:
+        guard(Capability.APPROVE)
+    return proposal
+
+
+def _require_approver(actor: User, proposal: Proposal) -> None:
     require(actor, Permission.DECIDE)
+    if proposal.proposer_id == actor.pk:
+        require(actor, Permission.APPROVE_OWN)
+
+
+@audited()
+def allow_reads(
+    proposer: User,
+    *,
+    actor: User,
+    minutes: int,
+    nodes: Sequence[str] = (),
+    incident: Incident | None = None,
+    execute_for: int | None = None,
+) -> StandingApproval:
+    """Approve a proposer's reads for a while, those that already wait included."""
+    if execute_for is not None and not read_mode().allows(Capability.APPROVE):
+        write_mode(Mode.EXECUTE, actor=actor, reason=f"To let {proposer} read", ttl=execute_for)
+    granted = standing.grant_reads(proposer, actor=actor, minutes=minutes, nodes=nodes, incident=incident)
+    for proposal in pending().filter(proposer=proposer).reverse():
+        _use_standing(proposal)
+    granted.refresh_from_db()
+    return granted
+
+
+def reject(proposal: Proposal, *, actor: User, reason: str = "") -> Proposal:
     return decide(proposal, actor, reason, approves=False)
 
 
+@audited()
 def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool, **details: int) -> Proposal:
+    """Record a decision. To approve, call `approve`, which also checks the plan and dispatches it."""
+    require(actor, Permission.DECIDE)
+    if approves:
+        _require_approver(actor, proposal)
+        guard(Capability.APPROVE)
     status = Status.APPROVED if approves else Status.REJECTED
     decided = {f"{status}_at": timezone.now(), "decided_by": actor.username, "decision_reason": reason}
     proposal = advance(proposal, Status.PENDING, to=status, **decided)

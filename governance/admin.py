@@ -29,6 +29,7 @@ from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
 
 EXECUTE_FOR = 30 * 60
+READS_MINUTES = 15
 RESULT_WAIT = 2
 
 
@@ -151,6 +152,10 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
                     wait_for_end(actions.approve(proposal, **approval), RESULT_WAIT)
                 case "switch":
                     wait_for_end(actions.approve(proposal, execute_for=EXECUTE_FOR, **approval), RESULT_WAIT)
+                case "reads" | "switch-reads" as choice:
+                    approval["execute_for"] = EXECUTE_FOR if choice == "switch-reads" else None
+                    approval["allow_reads_minutes"] = READS_MINUTES
+                    wait_for_end(actions.approve(proposal, **approval), RESULT_WAIT)
                 case "standing":
                     approval |= {"hours": form["hours"] or 0, "extend": form["extend"]}
                     wait_for_end(actions.approve_standing(proposal, **approval), RESULT_WAIT)

@@ -10,11 +10,12 @@ from ailab.core.roles import require
 from governance import node
 from governance.models import Proposal
 from governance.planning import plan_on
+from governance.policy._effects import Effects
 from governance.policy.judge import Access, recheck
 from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
-from governance.policy.risk import OVERWRITES, overwritten
-from governance.policy.verdict import Refusal, Risk, Verdict
+from governance.policy.risk import overwritten
+from governance.policy.verdict import Problem, Refusal, Risk, Verdict
 
 DEFAULT_TIMEOUT = 30
 AGAIN = "Propose it again."
@@ -44,8 +45,10 @@ def check(draft: Draft, *, actor: User) -> Verdict:
     try:
         check_profile(profile, verdict.plan)
     except Refusal as refusal:
-        return replace(verdict, reason=str(refusal), plan=None)
-    return verdict
+        verdict = replace(verdict, reason=str(refusal), plan=None, problems=(), suggestion=None)
+    if verdict.allowed or verdict.problems:
+        return verdict
+    return replace(verdict, problems=(Problem(None, verdict.reason),))
 
 
 def check_profile(profile: ExecutionProfile, plan: Plan | None) -> None:
@@ -77,9 +80,13 @@ def vouch(proposal: Proposal) -> Plan:
 
 
 def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
-    """The same, and against today's policy and files, which only the plan's own node can."""
+    """The same, and against today's policy and files, which only the plan's own node can.
+
+    A stale mount can block this for good, so call it outside any transaction.
+    """
     plan = vouch(proposal)
-    if not plan.dry_run and OVERWRITES not in proposal.latest.assessment:
-        for path in (path for stage in plan.stages for path in overwritten(stage)):
+    seen = (proposal.latest.effects or Effects()).overwrites
+    for path in (path for stage in plan.stages for path in overwritten(stage)):
+        if not plan.dry_run and path not in seen:
             raise Refusal(path, "has appeared since the proposal, and would be overwritten", AGAIN)
     return plan, recheck(plan, node.policy())

@@ -19,7 +19,8 @@ from governance.admission import Draft, check
 from governance.editing import edit
 from governance.models import Proposal, Status
 from governance.presence import policy_of
-from governance.queries import proposal_for, proposals_for, wait_for_end
+from governance.queries import proposal_for, proposals_for, proposer_named, wait_for_end
+from incidents.queries import incident_by_id
 
 CANCEL_WAIT = 5
 LONGEST_KEY = 200
@@ -34,6 +35,9 @@ class CommandView(APIView):
 
     def refusal(self, proposal: Proposal) -> Response:
         answer = self.shown(shapes.Proposed, {"success": False, "proposal": proposal})
+        revision = proposal.latest
+        answer["problems"] = revision.problems or [{"stage": None, "message": proposal.decision_reason}]
+        answer["suggestion"] = revision.suggestion or None
         return Response(error_body("refused", proposal.decision_reason) | answer, status=422)
 
     def listing(self, proposals: QuerySet[Proposal], asked: dict[str, Any]) -> Response:
@@ -90,12 +94,16 @@ class Approve(CommandView):
         asked, actor = params(request, shapes.ApproveForm), caller(request)
         proposal = proposal_for(actor, asked["id"])
         decision = {"plan_hash": asked["plan_hash"], "reason": asked["reason"]}
+        if asked["standing_hours"] and asked["allow_reads_minutes"]:
+            raise Invalid("allow_reads_minutes: cannot be combined with standing_hours. Send one of them.")
         if hours := asked["standing_hours"]:
             proposal = actions.approve_standing(
                 proposal, actor=actor, hours=hours, extend=asked["extend_execute"], **decision
             )
         else:
-            proposal = actions.approve(proposal, actor=actor, **decision)
+            proposal = actions.approve(
+                proposal, actor=actor, allow_reads_minutes=asked["allow_reads_minutes"], **decision
+            )
         proposal = wait_for_end(proposal, asked["wait"])
         if proposal.status == Status.REFUSED:
             return self.refusal(proposal)
@@ -132,6 +140,19 @@ class Standing(CommandView):
         """The standing approvals that are in force."""
         approvals = list(standing.in_force())
         return Response(self.shown(shapes.StandingList, {"total": len(approvals), "approvals": approvals}))
+
+    @writes(shapes.GrantForm, {201: shapes.StandingSerializer})
+    def post(self, request: Request) -> Response:
+        """Approve one proposer's reads in advance. `nodes` defaults to the incident's, or to `local`."""
+        asked = params(request, shapes.GrantForm)
+        granted = actions.allow_reads(
+            proposer_named(asked["proposer"]),
+            actor=caller(request),
+            minutes=asked["minutes"],
+            nodes=asked["nodes"],
+            incident=incident_by_id(asked["incident"]) if asked["incident"] else None,
+        )
+        return Response(self.shown(shapes.StandingSerializer, granted), status=201)
 
 
 class RevokeStanding(CommandView):

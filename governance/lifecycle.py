@@ -1,5 +1,6 @@
 """The moves that every change to a proposal is made of."""
 
+from dataclasses import asdict
 from typing import Any
 
 from django.conf import settings
@@ -53,5 +54,8 @@ def add_revision(proposal: Proposal, command: str, verdict: Verdict, *, author: 
         assessed_risk=verdict.risk,
         assessment=verdict.reason,
         policy_version=verdict.policy_version,
+        effects_json=asdict(verdict.effects) if plan and verdict.effects else None,
+        problems=[asdict(problem) for problem in verdict.problems],
+        suggestion=verdict.suggestion or "",
     )
     proposal.save(update_fields=["revision", "original_command"])

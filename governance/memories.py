@@ -92,6 +92,6 @@ def follow() -> bool:
     for proposal in proposals:
         link(proposal)
     with transaction.atomic():
-        remember(Collection.INCIDENTS, map(item_of, proposals))
+        remember(Collection.INCIDENTS, map(item_of, proposals), actor=SYSTEM)
         MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})
     return end < head

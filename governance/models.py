@@ -8,13 +8,16 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from pydantic import TypeAdapter
 
 from ailab.core.nodes import is_away
 from ailab.core.text import digest
+from governance.policy._effects import Effects
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 
 RISKS = [(Risk.LOW.value, _("low")), (Risk.MEDIUM.value, _("medium")), (Risk.HIGH.value, _("high"))]
+_EFFECTS = TypeAdapter(Effects)
 
 
 class Status(models.TextChoices):
@@ -70,6 +73,10 @@ class Proposal(models.Model):
     decision_reason = models.TextField(blank=True)
     cancelled_by = models.CharField(max_length=200, blank=True)
     incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
+    # What approved it in advance. It outlives that row, so that deleting the grantor ends a queued use too.
+    standing = models.ForeignKey(
+        "StandingApproval", models.DO_NOTHING, null=True, db_constraint=False, related_name="proposals"
+    )
     # What the proposer sent, once an approver has edited it.
     original_command = models.TextField(blank=True)
     imported = models.BooleanField(default=False)
@@ -133,6 +140,9 @@ class Revision(models.Model):
     assessed_risk = models.CharField(_("assessed risk"), max_length=8, choices=RISKS)
     assessment = models.TextField()
     policy_version = models.CharField(max_length=64, blank=True)
+    effects_json = models.JSONField(null=True)
+    problems = models.JSONField(default=list)
+    suggestion = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -149,6 +159,10 @@ class Revision(models.Model):
     @cached_property
     def plan(self) -> Plan | None:
         return Plan.from_json(self.plan_json) if self.plan_json else None
+
+    @cached_property
+    def effects(self) -> Effects | None:
+        return None if self.effects_json is None else _EFFECTS.validate_python(self.effects_json)
 
 
 class Decision(models.Model):
@@ -199,10 +213,18 @@ class Run(models.Model):
 
 
 class StandingApproval(models.Model):
+    class Scope(models.TextChoices):
+        PLAN = "plan"
+        READS = "reads"
+
+    scope = models.CharField(max_length=8, choices=Scope, default=Scope.PLAN)
     proposer = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    # These three are empty for reads.
     plan_hash = models.CharField(max_length=64)
     command = models.TextField()
     node = models.CharField(max_length=100)
+    nodes = models.JSONField(default=list)
+    incident = models.ForeignKey("incidents.Incident", models.CASCADE, null=True, related_name="+")
     granted_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(db_index=True)

@@ -1,6 +1,7 @@
 """This machine as a place where commands run: its policy and its confinement, from the settings."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,19 @@ from governance.sandbox import landlock
 from governance.sandbox.confinement import SYSTEM_FILES, Confinement, describe, expand, obstacle
 from governance.sandbox.workspace import Account, prepare_workspace
 
+_last_version: dict[Config, str] = {}
+
 
 def policy() -> Policy:
     """The policy in force. A change to an operator's files counts at once."""
     files = sorted((settings.AILAB.home / "policy").glob("*.toml"))
-    return cached_policy(settings.AILAB, tuple((path, stamp(path)) for path in files))
+    try:
+        loaded = cached_policy(settings.AILAB, tuple((path, stamp(path)) for path in files))
+    except Misconfigured:
+        _last_version[settings.AILAB] = "invalid"
+        raise
+    _last_version[settings.AILAB] = loaded.version
+    return loaded
 
 
 def stamp(path: Path) -> tuple[int, int] | None:
@@ -83,11 +92,11 @@ def confinement() -> Confinement:
 
 
 def describe_rules_in_force(payload: dict[str, Any], **kwargs: Any) -> None:
-    try:
-        version = policy().version
-    except Misconfigured:
-        version = "invalid"
-    payload.setdefault("policy_version", version)
+    """This runs under the audit lock, and loading a policy resolves paths. So it names the last one used."""
+    if settings.AILAB not in _last_version:
+        with suppress(Misconfigured):
+            policy()
+    payload.setdefault("policy_version", _last_version[settings.AILAB])
     payload.setdefault("confinement", describe(abi()))
 
 

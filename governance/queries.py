@@ -5,7 +5,7 @@ from copy import copy
 from django.db import connection
 from django.db.models import QuerySet
 
-from ailab.core.errors import NotFound
+from ailab.core.errors import Invalid, NotFound
 from ailab.core.models import Node, User
 from ailab.core.nodes import LOCAL, is_here
 from ailab.core.permissions import Permission
@@ -26,6 +26,12 @@ def proposal_for(reader: User, proposal_id: str) -> Proposal:
     if proposal := proposals_for(reader).filter(pk=proposal_id).first():
         return proposal
     raise NotFound(f"There is no proposal {proposal_id!r} that {reader} can read.")
+
+
+def proposer_named(name: str) -> User:
+    if user := User.objects.filter(username=name).first():
+        return user
+    raise Invalid(f"proposer: there is no user called {name!r}. `ailab token list` shows the agents.")
 
 
 def pending() -> QuerySet[Proposal]:

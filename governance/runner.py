@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 import time
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,18 +13,18 @@ from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited
 from ailab.core.errors import AppError
-from ailab.core.models import Node
+from ailab.core.models import AuditEntry, Node
 from ailab.core.nodes import is_here
 from ailab.core.text import digest
-from governance import node
+from governance import node, standing
 from governance.actions import dispatch
-from governance.admission import readmit
+from governance.admission import AGAIN, readmit, vouch
 from governance.lifecycle import advance, record, refuse
-from governance.models import UNFINISHED, Proposal, Run, Status, overdue
+from governance.models import UNFINISHED, Proposal, Run, StandingApproval, Status, overdue
 from governance.policy.verdict import Refusal
 from governance.sandbox.execution import Execution
 from modes.queries import guard
-from modes.rules import Capability
+from modes.rules import Capability, Mode
 
 logger = logging.getLogger(__name__)
 
@@ -62,20 +63,36 @@ def run(proposal_id: str) -> None:
                 raise
 
 
-@audited()
 def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
     """Check everything again, and mark the proposal as running before anything starts."""
     proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
     if proposal is None or not is_here(proposal.node):
         return None
+    try:  # Before the lock, since a stale mount could block this for good.
+        execution = Execution(*readmit(proposal), node.confinement())
+    except (Refusal, AppError) as refusal:
+        with audited():
+            if proposal := Proposal.objects.in_status(Status.APPROVED).filter(pk=proposal_id).first():
+                refuse(proposal, Status.APPROVED, actor=SYSTEM, reason=str(refusal))
+        return None
+    return _start(proposal_id, execution)
+
+
+@audited()
+def _start(proposal_id: str, execution: Execution) -> tuple[Proposal, Execution] | None:
+    proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
+    if proposal is None:
+        return None
     try:
         guard(Capability.RUN)
-        if not proposal.decisions.filter(approves=True, revision=proposal.latest).exists():
-            raise Refusal("", "has no approval on record", "Propose it again.")
-        execution = Execution(*readmit(proposal), node.confinement())
+        if vouch(proposal) != execution.plan:
+            raise Refusal("", "has changed since it was checked", AGAIN)
+        covering = _check_approval(proposal)
     except (Refusal, AppError) as refusal:
         refuse(proposal, Status.APPROVED, actor=SYSTEM, reason=str(refusal))
         return None
+    if covering and covering.scope == StandingApproval.Scope.READS:
+        execution.accesses = [replace(access, named_only=True) for access in execution.accesses]
     Run.objects.create(proposal=proposal, host=socket.gethostname(), confinement=str(execution.confinement))
     proposal = advance(proposal, Status.APPROVED, to=Status.RUNNING)
     record(
@@ -86,6 +103,24 @@ def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
         approved_by=proposal.decided_by,
     )
     return proposal, execution
+
+
+def _check_approval(proposal: Proposal) -> StandingApproval | None:
+    """Refuse unless the approval still holds. If it was given in advance, return that."""
+    entries = AuditEntry.objects.order_by("-seq")
+    approval = entries.filter(proposal=proposal.pk, event_type=Event.COMMAND_APPROVED).first()
+    if approval is None or not proposal.decisions.filter(approves=True, revision=proposal.latest).exists():
+        raise Refusal("", "has no approval on record", AGAIN)
+    # By the trail's order, because the machines' clocks may differ.
+    switches = entries.filter(event_type=Event.MODE_SWITCHED, seq__gt=approval.seq)
+    if any(switch.record["payload"]["mode"] != Mode.EXECUTE for switch in switches):
+        raise Refusal("", "was approved in an earlier period of execute mode", AGAIN)
+    if proposal.standing_id is None:
+        return None
+    covering = standing.in_force().filter(pk=proposal.standing_id).first()
+    if covering is None or not standing.covers(covering, proposal):
+        raise Refusal("", f"was approved by standing approval {proposal.standing_id}, which has ended", AGAIN)
+    return covering
 
 
 @audited()

@@ -9,10 +9,10 @@ from ailab.core.models import LONGEST_TIMEOUT
 from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
 from ailab.core.text import digest
-from governance.models import Status
+from governance.models import StandingApproval, Status
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
-from governance.standing import LONGEST_HOURS
+from governance.standing import LONGEST_HOURS, LONGEST_READS_MINUTES
 
 LONGEST_REASON = 4000
 LONGEST_WAIT = 55
@@ -61,6 +61,9 @@ class ApproveForm(RejectForm):
         default=None, allow_null=True, min_value=1, max_value=LONGEST_HOURS
     )
     extend_execute = serializers.BooleanField(default=False)
+    allow_reads_minutes = serializers.IntegerField(
+        default=None, allow_null=True, min_value=1, max_value=LONGEST_READS_MINUTES
+    )
 
 
 class EditForm(IdForm):
@@ -71,8 +74,21 @@ class StandingForm(Form):
     id = serializers.IntegerField(min_value=1, max_value=10**15)
 
 
+class GrantForm(Form):
+    scope = Choice(
+        [StandingApproval.Scope.READS], help_text="To allow one plan, approve it with `standing_hours`."
+    )
+    proposer = Text(max_length=150)
+    minutes = serializers.IntegerField(min_value=1, max_value=LONGEST_READS_MINUTES)
+    nodes = serializers.ListField(child=Text(max_length=100), default=list, max_length=100)
+    incident = serializers.IntegerField(default=None, allow_null=True, min_value=1)
+
+
 class StandingSerializer(Form):
     id = serializers.IntegerField()
+    scope = Choice(StandingApproval.Scope.values)
+    nodes = serializers.ListField(child=Text())
+    incident = serializers.IntegerField(source="incident_id", allow_null=True)
     command = Text()
     node = Text()
     plan_hash = Text()
@@ -120,11 +136,21 @@ class PlanField(serializers.Field[Plan, Any, dict[str, Any], Any]):
         return shown
 
 
+class ProblemSerializer(Form):
+    stage = serializers.IntegerField(allow_null=True, help_text="Null if the whole line is at fault.")
+    message = Text()
+
+
 class VerdictSerializer(Form):
     allowed = serializers.BooleanField()
     reason = Text()
     risk = Choice(Risk)
     plan = PlanField(allow_null=True)
+    problems = ProblemSerializer(many=True)
+    suggestion = Text(allow_null=True, help_text="A line like the refused one, which would pass.")
+    only_reads = serializers.BooleanField(
+        source="effects.only_reads", default=False, help_text="An approval for reads would cover it."
+    )
 
 
 class ResultSerializer(Form):
@@ -163,6 +189,9 @@ class ProposalSerializer(Form):
     edited_by = Text()
     original_command = Text(help_text="What was proposed, if an approver has changed `command`.")
     incident = serializers.IntegerField(source="incident_id", allow_null=True)
+    standing = serializers.IntegerField(
+        source="standing_id", allow_null=True, help_text="The standing approval that approved it."
+    )
     imported = serializers.BooleanField()
     result = ResultSerializer(allow_null=True)
     review_url = Text()

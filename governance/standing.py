@@ -1,22 +1,27 @@
-"""Standing approvals: one person's yes to one exact plan, from one proposer, for some hours."""
+"""Standing approvals: one person's yes, in advance, to one exact plan or to one proposer's reads."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from ailab.core import nodes as known_nodes
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Invalid, NotFound
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
-from governance.models import Proposal, Revision, StandingApproval
+from governance.models import Proposal, Revision, StandingApproval, Status
 from governance.policy.verdict import Risk
+from governance.queries import worker_for
+from incidents.models import Incident
 from modes.actions import write_mode
 from modes.queries import guard, read_mode
 from modes.rules import Capability, Mode
 
 LONGEST_HOURS = 168
+LONGEST_READS_MINUTES = 24 * 60
 
 
 def only_reads(revision: Revision) -> bool:
@@ -25,9 +30,8 @@ def only_reads(revision: Revision) -> bool:
 
 
 def in_force() -> QuerySet[StandingApproval]:
-    return StandingApproval.objects.filter(revoked_at=None, expires_at__gt=timezone.now()).select_related(
-        "proposer", "granted_by"
-    )
+    current = StandingApproval.objects.filter(revoked_at=None, expires_at__gt=timezone.now())
+    return current.filter(incident__closed_at=None).select_related("proposer", "granted_by")
 
 
 @audited()
@@ -42,22 +46,61 @@ def grant(proposal: Proposal, *, actor: User, hours: int, extend: bool = False) 
             "Only a plan that just reads, and is not of high risk, can stand approved.", code="not_read_only"
         )
     revision, until = proposal.latest, timezone.now() + timedelta(hours=hours)
-    # A new grant replaces the one before, so that one revocation ends them all.
-    in_force().filter(proposer=proposal.proposer, plan_hash=revision.plan_hash).update(
-        expires_at=timezone.now()
-    )
-    granted = StandingApproval.objects.create(
+    granted = StandingApproval(
         proposer=proposal.proposer,
         plan_hash=revision.plan_hash,
         command=revision.command,
         node=proposal.node,
+        nodes=[proposal.node],
         granted_by=actor,
         expires_at=until,
     )
-    record(Event.STANDING_GRANTED, granted, actor)
+    _put_in_force(granted)
     if extend and (ends := read_mode().expires_at) and ends < until:
         write_mode(Mode.EXECUTE, actor=actor, ttl=hours * 3600)
     return granted
+
+
+@audited()
+def grant_reads(
+    proposer: User, *, actor: User, minutes: int, nodes: Sequence[str] = (), incident: Incident | None = None
+) -> StandingApproval:
+    """With `incident`, it covers only proposals for that one, and ends with it at the latest."""
+    require(actor, Permission.DECIDE)
+    guard(Capability.APPROVE)
+    if not 1 <= minutes <= LONGEST_READS_MINUTES:
+        raise Invalid(f"minutes: must be from 1 to {LONGEST_READS_MINUTES}.")
+    if not proposer.may(Permission.PROPOSE):
+        raise Invalid(f"proposer: {proposer} may not propose commands.")
+    known = known_nodes.names()
+    if unknown := set(nodes) - set(known):
+        raise Invalid(f"nodes: there is no node called {min(unknown)!r}. The nodes are: {', '.join(known)}.")
+    if incident and incident.closed_at:
+        raise Conflict(f"Incident {incident.pk} has ended. Leave `incident` out.", code="wrong_status")
+    granted = StandingApproval(
+        scope=StandingApproval.Scope.READS,
+        proposer=proposer,
+        nodes=sorted(set(nodes)) or [(incident and worker_for(incident.node)) or known_nodes.LOCAL],
+        incident=incident,
+        granted_by=actor,
+        expires_at=timezone.now() + timedelta(minutes=minutes),
+    )
+    _put_in_force(granted)
+    return granted
+
+
+def _put_in_force(granted: StandingApproval) -> None:
+    """It replaces an equal one, and takes over its queued uses, so that one revocation ends them all."""
+    if granted.proposer == granted.granted_by:
+        require(granted.granted_by, Permission.APPROVE_OWN)
+    alike = in_force().filter(
+        proposer=granted.proposer, plan_hash=granted.plan_hash, incident=granted.incident
+    )
+    replaced = [each.pk for each in alike if each.nodes == granted.nodes]
+    granted.save()
+    StandingApproval.objects.filter(pk__in=replaced).update(expires_at=timezone.now())
+    Proposal.objects.filter(standing__in=replaced, status=Status.APPROVED).update(standing=granted)
+    record(Event.STANDING_GRANTED, granted, granted.granted_by)
 
 
 @audited()
@@ -70,15 +113,28 @@ def revoke(standing_id: int, *, actor: User) -> StandingApproval:
     return revoked
 
 
+def covers(standing: StandingApproval, proposal: Proposal) -> bool:
+    """Asked when a proposal is made, and again when its run is claimed."""
+    grantor, revision = standing.granted_by, proposal.latest
+    if standing.proposer_id != proposal.proposer_id or not grantor.may(Permission.DECIDE):
+        return False
+    if grantor == standing.proposer and not grantor.may(Permission.APPROVE_OWN):
+        return False
+    if standing.scope == StandingApproval.Scope.PLAN:
+        return standing.plan_hash == revision.plan_hash and only_reads(revision)
+    return (
+        revision.effects is not None
+        and revision.effects.only_reads
+        and proposal.node in standing.nodes
+        and standing.incident_id in (None, proposal.incident_id)
+    )
+
+
 def use(proposal: Proposal) -> StandingApproval | None:
-    """The standing approval that covers a new proposal now, if there is one."""
-    found = in_force().filter(proposer=proposal.proposer, plan_hash=proposal.latest.plan_hash).first()
-    if (
-        found
-        and found.granted_by.may(Permission.DECIDE)
-        and only_reads(proposal.latest)
-        and read_mode().allows(Capability.APPROVE)
-    ):
+    """The standing approval that covers a pending proposal now, if there is one."""
+    candidates = in_force().filter(proposer=proposal.proposer, plan_hash__in=["", proposal.latest.plan_hash])
+    found = next((each for each in candidates.order_by("-expires_at") if covers(each, proposal)), None)
+    if found and read_mode().allows(Capability.APPROVE):
         StandingApproval.objects.filter(pk=found.pk).update(uses=F("uses") + 1)
         return found
     return None
@@ -86,8 +142,11 @@ def use(proposal: Proposal) -> StandingApproval | None:
 
 def record(event: Event, standing: StandingApproval, actor: User) -> None:
     about = {
+        "scope": standing.scope,
         "command": standing.command,
         "plan_hash": standing.plan_hash,
         "proposer": standing.proposer.username,
+        "nodes": standing.nodes,
+        "incident": standing.incident_id,
     }
     audit(event, actor=actor, standing=standing.pk, expires_at=standing.expires_at.timestamp(), **about)

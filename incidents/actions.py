@@ -12,7 +12,7 @@ from ailab.core.errors import Conflict
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact
-from ailab.core.roles import require
+from ailab.core.roles import require, require_unless_system
 from ailab.core.text import digest
 from incidents import episodes, outages
 from incidents.memories import remember_incidents
@@ -30,10 +30,11 @@ failed = Signal()
 recovered = Signal()
 
 
-def report(reports: Iterable[Report], *, actor: User | None = None, imported: bool = False) -> list[Incident]:
-    """Record events, as `actor` or as AI-LAB itself, and return the incidents that they changed."""
-    if actor:
-        require(actor, Permission.REPORT)
+def report(
+    reports: Iterable[Report], *, actor: User | str | None = None, imported: bool = False
+) -> list[Incident]:
+    """Record events, as a user or as `SYSTEM`, and return the incidents that they changed."""
+    require_unless_system(actor, Permission.REPORT)
     waiting = iter(reports)
     affected: dict[int, Incident] = {}
     while chunk := list(islice(waiting, CHUNK)):

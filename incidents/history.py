@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 from django.forms.models import model_to_dict
 from django.utils import timezone
 
+from ailab.core.audit import SYSTEM
 from ailab.core.database import serialized
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact
-from ailab.core.roles import require
+from ailab.core.roles import require_unless_system
 from incidents.actions import LOCK, report
 from incidents.models import CognitiveRecord, Incident, RoutingRecord, Severity
 from incidents.models.episodes import LONGEST_NAME
@@ -30,7 +31,7 @@ CLIENTS_FAULT = {400, 413, 422}
 
 @serialized(LOCK)
 def add_routing(
-    records: Sequence[RoutingRecord], *, actor: User | None = None, imported: bool = False
+    records: Sequence[RoutingRecord], *, actor: User | str | None = None, imported: bool = False
 ) -> list[Incident]:
     aliases = Aliases()
     for record in records:
@@ -41,16 +42,20 @@ def add_routing(
         record.host = redact(record.host)[:LONGEST_NAME]
         record.error = redact(record.error)[:LONGEST_MESSAGE]
     stored = store(RoutingRecord, records, actor)
-    remember(Collection.ROUTING, [item(record, describe_routing(record)) for record in stored])
-    return report((each for record in stored for each in routing_events(record)), imported=imported)
+    remember(Collection.ROUTING, [item(record, describe_routing(record)) for record in stored], actor=SYSTEM)
+    return report(
+        (each for record in stored for each in routing_events(record)), imported=imported, actor=SYSTEM
+    )
 
 
 @serialized(LOCK)
 def add_cognitive(
-    records: Sequence[CognitiveRecord], *, actor: User | None = None, imported: bool = False
+    records: Sequence[CognitiveRecord], *, actor: User | str | None = None, imported: bool = False
 ) -> list[Incident]:
     stored = store(CognitiveRecord, records, actor)
-    remember(Collection.COGNITIVE, [item(record, describe_cognitive(record)) for record in stored])
+    remember(
+        Collection.COGNITIVE, [item(record, describe_cognitive(record)) for record in stored], actor=SYSTEM
+    )
     overflows = [
         Report(
             EventType.CONTEXT_OVERFLOW,
@@ -64,12 +69,11 @@ def add_cognitive(
         for record in stored
         if record.budget_used > FULL_BUDGET
     ]
-    return report(overflows, imported=imported)
+    return report(overflows, imported=imported, actor=SYSTEM)
 
 
-def store(model: type[Record], records: Sequence[Record], actor: User | None) -> list[Record]:
-    if actor:
-        require(actor, Permission.REPORT)
+def store(model: type[Record], records: Sequence[Record], actor: User | str | None) -> list[Record]:
+    require_unless_system(actor, Permission.REPORT)
     now = timezone.now()
     for record in records:
         record.timestamp = min(record.timestamp or now, now)

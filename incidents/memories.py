@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ailab.core.audit import SYSTEM
 from ailab.core.text import shorten
 from ailab.core.times import span
 from incidents.models import Incident
@@ -52,4 +53,4 @@ def item_of(incident: Incident) -> Item:
 
 def remember_incidents(incidents: Iterable[Incident]) -> None:
     if items := [item_of(incident) for incident in incidents]:
-        remember(Collection.INCIDENTS, items)
+        remember(Collection.INCIDENTS, items, actor=SYSTEM)

@@ -14,7 +14,7 @@ from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact, redact_json
-from ailab.core.roles import require
+from ailab.core.roles import require, require_unless_system
 from ailab.core.text import digest, fold, storable
 from memory.models import Gist, IndexState, Memory, RecallProfile
 from memory.values import LIFETIMES, Item
@@ -38,11 +38,10 @@ def tags_of(memory: Memory) -> list[str]:
 
 
 @transaction.atomic
-def remember(collection: str, items: Iterable[Item], *, actor: User | None = None) -> int:
-    """Store items as `actor`, or as AI-LAB itself, and return how many were new or changed."""
-    if actor:
-        require(actor, Permission.REPORT)
-    writer, now = actor.username if actor else SYSTEM, timezone.now()
+def remember(collection: str, items: Iterable[Item], *, actor: User | str | None = None) -> int:
+    """Store items as a user or as `SYSTEM`, and return how many were new or changed."""
+    require_unless_system(actor, Permission.REPORT)
+    writer, now = str(actor or SYSTEM), timezone.now()
     wanted = {item.key: item for item in items}
     own = Memory.objects.filter(collection=collection, writer=writer, key__in=wanted)
     stored = {memory.key: memory for memory in own.select_for_update()}

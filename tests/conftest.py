@@ -13,6 +13,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from ailab.core.actions import create_first_users, create_token, ensure_user
+from ailab.core.audit import SYSTEM
 from ailab.core.config import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry, User
@@ -219,7 +220,7 @@ def engine(embedder, db, own_folders, kept_calibration):
 @pytest.fixture
 def store(engine):
     def remember_and_index(*items, collection="incidents", **texts):
-        remember(collection, [*items, *(Item(key, text) for key, text in texts.items())])
+        remember(collection, [*items, *(Item(key, text) for key, text in texts.items())], actor=SYSTEM)
         engine.catch_up()
 
     return remember_and_index

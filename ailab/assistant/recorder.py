@@ -13,6 +13,7 @@ from django.db import InterfaceError, OperationalError
 from ailab.assistant.exchange import Exchange
 from ailab.assistant.messages import estimate_tokens
 from ailab.assistant.models import Turn
+from ailab.core.audit import SYSTEM
 from ailab.core.database import serialized
 from ailab.core.redaction import MASK, redact_json
 from incidents import history
@@ -66,8 +67,8 @@ def store(batch: Sequence[Exchange]) -> None:
     budgets = [budget_of(exchange) for exchange in batch if exchange.calls]
     with serialized(LOCK):
         Turn.objects.bulk_create(turns)
-        history.add_routing([call for exchange in batch for call in exchange.calls])
-        history.add_cognitive(budgets)
+        history.add_routing([call for exchange in batch for call in exchange.calls], actor=SYSTEM)
+        history.add_cognitive(budgets, actor=SYSTEM)
 
 
 def trace_of(exchange: Exchange) -> Turn:

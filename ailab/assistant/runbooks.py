@@ -42,7 +42,7 @@ def index() -> None:
         )
         for item in items()
     ]
-    remember(COLLECTION, current)
+    remember(COLLECTION, current, actor=SYSTEM)
     discard(Memory.objects.filter(collection=COLLECTION).exclude(key__in=[item.key for item in current]))
 
 

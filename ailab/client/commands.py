@@ -75,6 +75,7 @@ def approve(server: Server, options: Namespace) -> int:
         "plan_hash": options.plan_hash,
         "standing_hours": options.standing_hours,
         "extend_execute": options.extend_execute,
+        "allow_reads_minutes": getattr(options, "allow_reads", None),
         "wait": 0,
     }
     try:
@@ -91,6 +92,9 @@ def approve(server: Server, options: Namespace) -> int:
         terminal.say(f"$ {proposal['command']}", sys.stderr)
     if options.standing_hours and proposal["status"] != "refused":
         terminal.say(describe_standing(server, options), sys.stderr)
+    if (minutes := fields["allow_reads_minutes"]) and proposal["status"] != "refused":
+        allowed = f"{proposal['proposed_by']} can read on {proposal['node']} for {minutes} minutes"
+        terminal.say(f"ailab: {allowed}, while the mode is execute.", sys.stderr)
     return running.follow(server, proposal, as_json=options.json)
 
 
@@ -101,6 +105,14 @@ def describe_standing(server: Server, options: Namespace) -> str:
     ends_sooner = ends < time.time() + options.standing_hours * 3600 and not options.extend_execute
     offer = " --extend-execute would make it last as long." if ends_sooner else ""
     return f"{granted} Execute ends at {terminal.when(ends)}.{offer}"
+
+
+def allow_reads(server: Server, options: Namespace) -> int:
+    fields = {"proposer": options.proposer, "minutes": options.minutes, "incident": options.incident}
+    answer = server.call("POST", "/api/commands/standing", scope="reads", nodes=options.node, **fields)
+    where, until = ", ".join(answer["nodes"]), terminal.when(answer["expires_at"])
+    granted = f"{answer['proposer']} can read on {where} until {until}, while the mode is execute."
+    return show(options, answer, lambda: terminal.say(granted))
 
 
 def reject(server: Server, options: Namespace) -> int:

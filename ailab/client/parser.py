@@ -47,6 +47,17 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
                 help="also allow this plan from this agent for N hours",
             )
             add("--extend-execute", action="store_true", help="make execute last those hours too")
+            add(
+                "--allow-reads",
+                type=int,
+                metavar="MINUTES",
+                help="also allow this agent's reads on this node",
+            )
+        case "allow-reads":
+            add("proposer", help="the agent's name")
+            add("--minutes", type=int, default=15, help="default: %(default)s")
+            add("--node", action="append", help="may be repeated (default: local, or the incident's)")
+            add("--incident", type=int, help="only for this incident, and until it ends")
         case "history":
             add("--status", action="append")
         case "mode":
@@ -70,7 +81,9 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
 
 def main(name: str, summary: str, arguments: Sequence[str]) -> int:
     options = parser_for(name, summary).parse_args(arguments)
-    command = {"run": running.run, "connect": connect.connect}.get(name) or getattr(commands, name)
+    command = {"run": running.run, "connect": connect.connect}.get(name) or getattr(
+        commands, name.replace("-", "_")
+    )
     try:
         code: int = command(Server.from_environment(needs_token=name != "connect"), options)
         sys.stdout.flush()

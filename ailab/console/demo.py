@@ -81,7 +81,8 @@ def furnish(port: int, **kwargs: Any) -> None:
                 [
                     Report(event, severity, *about, message, "sample", start),
                     Report("recovered", "info", *about, "", "sample", end),
-                ]
+                ],
+                actor=SYSTEM,
             )
             if note:
                 write_note(incident, actor=approver, note=note)
@@ -96,9 +97,10 @@ def furnish(port: int, **kwargs: Any) -> None:
                 "sample",
                 now - timedelta(minutes=12),
             )
-        ]
+        ],
+        actor=SYSTEM,
     )
-    history.add_routing(list(calls(chance, now)), imported=True)
+    history.add_routing(list(calls(chance, now)), actor=SYSTEM, imported=True)
     budgets = [
         CognitiveRecord(
             timestamp=now - timedelta(days=day),
@@ -108,7 +110,7 @@ def furnish(port: int, **kwargs: Any) -> None:
         )
         for day in range(1, DAYS, 3)
     ]
-    history.add_cognitive(budgets, imported=True)
+    history.add_cognitive(budgets, actor=SYSTEM, imported=True)
     store_proposals(list(past_proposals(now)))
     for command, reason in PENDING:
         propose(Draft(command, f"Sample: {reason}"), actor=agent)

@@ -1,5 +1,6 @@
 """The four roles, as Django groups, and the check that every action makes."""
 
+import warnings
 from enum import StrEnum
 from typing import Any
 
@@ -9,6 +10,7 @@ from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.management import create_permissions
 from django.db import connection
 
+from ailab.core.audit import SYSTEM
 from ailab.core.errors import Forbidden
 from ailab.core.models import AuditHead, ExecutionProfile, User
 from ailab.core.permissions import Permission
@@ -80,6 +82,16 @@ def require(actor: User, permission: Permission) -> None:
         roles = [role for role, granted in GRANTS.items() if permission in granted]
         fix = f"That takes the role {' or '.join(roles)}." if roles else "That takes a separate permission."
         raise Forbidden(f"{actor} may not {permission}. {fix}")
+
+
+def require_unless_system(actor: User | str | None, permission: Permission) -> None:
+    """For what AI-LAB also does by itself, as `SYSTEM`. Released callers may leave the actor out for that."""
+    if isinstance(actor, User):
+        require(actor, permission)
+    elif actor is None:
+        warnings.warn("Pass `actor`: a user, or SYSTEM for AI-LAB itself.", DeprecationWarning, stacklevel=2)
+    elif actor != SYSTEM:
+        raise Forbidden(f"{actor} is not a user, and may not {permission}.")
 
 
 def install(app_config: AppConfig, **kwargs: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ailab.core.audit import Event, audit
+from ailab.core.audit import SYSTEM, Event, audit
 from ailab.core.models import AuditEntry
 from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact, redact_json
@@ -34,11 +34,11 @@ class Kind:
 
 
 def store_routing(lines: Lines) -> None:
-    history.add_routing([RoutingRecord(**line) for line in lines], imported=True)
+    history.add_routing([RoutingRecord(**line) for line in lines], actor=SYSTEM, imported=True)
 
 
 def store_cognitive(lines: Lines) -> None:
-    history.add_cognitive([CognitiveRecord(**line) for line in lines], imported=True)
+    history.add_cognitive([CognitiveRecord(**line) for line in lines], actor=SYSTEM, imported=True)
 
 
 def offline_nodes(state: dict[str, Any]) -> Iterator[Report]:
@@ -65,7 +65,7 @@ def offline_nodes(state: dict[str, Any]) -> Iterator[Report]:
 
 
 def store_cluster(lines: Lines) -> None:
-    report((each for state in lines for each in offline_nodes(state)), imported=True)
+    report((each for state in lines for each in offline_nodes(state)), imported=True, actor=SYSTEM)
 
 
 def store_audit(lines: Lines) -> None:

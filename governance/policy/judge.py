@@ -37,6 +37,8 @@ class Access:
     grants: Grants = field(default_factory=Grants)
     ports: tuple[int, ...] = ()
     writes_workspace: bool = False
+    # Of the files in the roots, it can open only those that its stage names.
+    named_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """What a person approves, and the sandbox runs."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
@@ -88,7 +88,7 @@ class Plan:
         return plan
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        return json.dumps(_stored(self), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
     @property
     def hash(self) -> str:
@@ -110,3 +110,23 @@ class Plan:
 
 
 READER = TypeAdapter(Plan)
+
+# People have approved hashes of these, so the list never changes.
+_VERSION_1: dict[type, str] = {
+    Plan: "stages node dry_run timeout version",
+    Stage: "program argv directory link environment redirects reads writes script",
+    Redirect: "descriptor flow target",
+    Script: "name text arguments from_disk",
+}
+
+
+def _stored(value: Any) -> Any:
+    """A field that version 1 lacks is written only where it is used, so adding one changes no hash."""
+    if not is_dataclass(value):
+        return [_stored(each) for each in value] if isinstance(value, tuple) else value
+    always = _VERSION_1.get(type(value), "").split()
+    return {
+        field.name: _stored(getattr(value, field.name))
+        for field in fields(value)
+        if field.name in always or getattr(value, field.name) != field.default
+    }

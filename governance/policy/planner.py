@@ -9,7 +9,7 @@ from governance.policy.judge import Judgement, Policy, judge
 from governance.policy.lexer import Word
 from governance.policy.parser import Command, parse
 from governance.policy.plan import Flow, Link, Plan, Redirect, Stage
-from governance.policy.risk import assess
+from governance.policy.risk import assess, effects_of
 from governance.policy.scripts import freeze_script, literal_write
 from governance.policy.verdict import Refusal, Verdict, in_stage
 
@@ -25,7 +25,7 @@ def make_plan(
     except Refusal as refusal:
         return Verdict(str(refusal), policy_version=policy.version)
     risk, reason = assess(planner.judgements, dry_run)
-    return Verdict(reason, risk, plan, policy.version)
+    return Verdict(reason, risk, plan, policy.version, effects_of(planner.judgements))
 
 
 class Planner:

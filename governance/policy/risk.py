@@ -2,6 +2,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from governance.policy._effects import Effects
 from governance.policy.judge import Judgement
 from governance.policy.plan import Flow, Stage
 from governance.policy.verdict import Risk
@@ -43,3 +44,12 @@ def assess(judgements: Sequence[Judgement], dry_run: bool) -> tuple[Risk, str]:
         return Risk.LOW, "It only reads."
     reasons = dict.fromkeys(reason for _, reason in found)
     return max((risk for risk, _ in found), key=lambda risk: risk.rank), f"It {' and '.join(reasons)}."
+
+
+def effects_of(judgements: Sequence[Judgement]) -> Effects:
+    stages = [judgement.stage for judgement in judgements]
+    return Effects(
+        writes=tuple(path for stage in stages for path in stage.writes),
+        overwrites=tuple(path for stage in stages for path in overwritten(stage)),
+        scripts=tuple(stage.script.name for stage in stages if stage.script),
+    )

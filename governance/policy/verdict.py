@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ailab.core.text import shorten, storable, visible
+from governance.policy._effects import Effects
 from governance.policy.plan import Plan
 
 
@@ -18,6 +19,14 @@ class Risk(StrEnum):
 
 
 @dataclass(frozen=True)
+class Problem:
+    """One reason for a refusal. `stage` is None if the whole line is at fault."""
+
+    stage: int | None
+    message: str
+
+
+@dataclass(frozen=True)
 class Verdict:
     """`reason` explains a refusal, or else the assessed risk."""
 
@@ -25,6 +34,10 @@ class Verdict:
     risk: Risk = Risk.HIGH
     plan: Plan | None = None
     policy_version: str = ""
+    effects: Effects | None = None
+    problems: tuple[Problem, ...] = ()
+    # A line like the refused one, which would pass.
+    suggestion: str | None = None
 
     @property
     def allowed(self) -> bool:

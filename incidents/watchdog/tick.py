@@ -9,6 +9,7 @@ import httpx
 from django.conf import settings
 from django.utils import timezone
 
+from ailab.core.audit import SYSTEM
 from ailab.core.database import serialized
 from ailab.core.followers import take_lease
 from ailab.core.http import cause_of, tls_context
@@ -93,7 +94,7 @@ def probe_due(node: str) -> None:
         ]
         for check in due:
             Check.objects.filter(pk=check.pk).update(**{name: getattr(check, name) for name in STATE_FIELDS})
-        report(reports)
+        report(reports, actor=SYSTEM)
 
 
 def excuse(

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from typing import Any
 
@@ -25,6 +26,9 @@ TABS = {
 def commands(request: HttpRequest) -> dict[str, Any]:
     status, query = chosen(request, "status", ["", *Status.values]), request.GET.get("q", "").strip()[:200]
     found = Proposal.objects.all()
+    standing = request.GET.get("standing", "")
+    if standing := (standing if re.fullmatch(r"[0-9]{1,15}", standing) else ""):
+        found = found.filter(standing=int(standing))
     if query:
         found = found.filter(
             Q(revision__command__icontains=query)
@@ -47,6 +51,7 @@ def commands(request: HttpRequest) -> dict[str, Any]:
         "title": _("Commands"),
         "status": status,
         "query": query,
+        "standing": standing,
         "tabs": [(value, label, counts[value]) for value, label in TABS.items()],
         "summary": [(each.value, each.label, counts[each]) for each in Status if counts[each]],
         "total": counts[""],

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.paginator import Paginator
+from django.db.models import F, Max
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
@@ -13,12 +14,15 @@ from ailab.console.charts import stacked
 from ailab.console.views.base import action, chosen, page
 from ailab.core.admin_base import visitor
 from ailab.core.errors import AppError, Invalid
+from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.rest.params import validated_form
+from ailab.core.roles import Role
 from governance import actions as commands
+from governance import standing
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
 from governance.models import Proposal, Status
-from governance.queries import host_of, wait_for_end
+from governance.queries import host_of, proposer_named, wait_for_end
 from incidents import actions, analytics, patterns
 from incidents.queries import incident_by_id, similar_incidents
 from incidents.serializers import NoteForm
@@ -27,6 +31,7 @@ from modes.rules import Capability, Mode, can_transition
 
 WINDOWS = ["7", "1", "30", "90"]
 PER_PAGE, MOST_COMMANDS = 20, 50
+READS_MINUTES = 30
 
 
 @page("incidents", Permission.READ_MEMORY)
@@ -68,9 +73,18 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "hosts": {node: host_of(each) for node, each in {each.node: each for each in waiting}.items()},
         "triage": Triage.objects.filter(incident=found).first(),
         "similar": similar_incidents(found),
+        "agents": [] if found.closed_at else _agents(),
+        "allowed": standing.in_force().filter(incident=found),
         "can_approve": mode.allows(Capability.APPROVE),
         "can_switch": can_transition(mode.mode, Mode.EXECUTE),
     }
+
+
+def _agents() -> list[str]:
+    """Those whose token was used last come first."""
+    agents = User.objects.filter(is_active=True, groups__name=Role.AGENT, tokens__revoked_at=None)
+    used = agents.filter(tokens__isnull=False).annotate(used=Max("tokens__last_used_at"))
+    return list(used.order_by(F("used").desc(nulls_last=True), "username").values_list("username", flat=True))
 
 
 def incident_page(pk: str) -> str:
@@ -109,3 +123,15 @@ def approve(request: HttpRequest, pk: str) -> str:
     for proposal in approved[-1:]:
         wait_for_end(proposal, RESULT_WAIT)
     return _("Commands approved: %d.") % sum(each.status != Status.REFUSED for each in approved)
+
+
+@action(incident_page)
+def allow_reads(request: HttpRequest, pk: str) -> str:
+    commands.allow_reads(
+        proposer_named(request.POST.get("proposer", "")),
+        actor=visitor(request),
+        minutes=READS_MINUTES,
+        incident=incident_by_id(pk),
+        execute_for=EXECUTE_FOR if "switch" in request.POST else None,
+    )
+    return _("Reads are allowed.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from ailab.core.audit import SYSTEM
 from ailab.core.database import migrate
 from ailab.core.errors import Unavailable
 from ailab.core.followers import anyone_leads
@@ -71,7 +72,7 @@ class Command(AppCommand):
         migrate()
         profile = profile_named(options["profile"])
         for start in range(0, len(documents), 1000):
-            remember(Collection.INCIDENTS, documents[start : start + 1000])
+            remember(Collection.INCIDENTS, documents[start : start + 1000], actor=SYSTEM)
         self.index(here=True)
         with self.progress() as bar:
             useful = sum(
