@@ -21,6 +21,8 @@ CLIENT_COMMANDS = {
     "connect": "Print the configuration of an agent or a chat client",
 }
 COMMANDS = {
+    "setup": "Make this machine a server: user, units, helper, and what to watch",
+    "helper": "Serve the helper, which runs the reads that need root",
     "up": "Start the web server, the workers and beat",
     "web": "Start only the web server",
     "worker": "Start only the workers of a node",
@@ -74,5 +76,13 @@ def main() -> None:
         from ailab.client import parser
 
         sys.exit(parser.main(name, CLIENT_COMMANDS[name], sys.argv[2:]))
+    elif name == "helper":
+        from governance import host
+
+        sys.exit(host.main(sys.argv[2:]))
+    elif name == "setup":
+        from ailab import setup
+
+        sys.exit(setup.main(sys.argv[2:]))
     else:
         manage()

@@ -9,9 +9,11 @@ class GovernanceConfig(AppConfig):
     def ready(self) -> None:
         from ailab.core.audit import describing
         from ailab.core.serving import starting
-        from governance import memories, node
+        from governance import _containers, memories, node
+        from incidents.watchdog.services import inspecting
         from memory.actions import forgetting
 
         describing.connect(node.describe_rules_in_force)
         starting.connect(node.prepare)
+        inspecting.connect(_containers.inspect)
         forgetting.connect(memories.unlink_forgotten)

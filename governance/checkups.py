@@ -7,7 +7,7 @@ from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
 from ailab.core.models import Node
 from ailab.core.serving import lock_path
-from governance import node
+from governance import _trials, node
 from governance.mirrors.trail import TrailMirror
 from governance.policy.judge import recheck
 from governance.policy.planner import make_plan
@@ -48,6 +48,23 @@ def sandbox() -> Iterator[Finding]:
         yield ok(f"A trial command ran under {confinement}{user}")
         if confinement.abi < landlock.PORTS_SINCE:
             yield warning("Only the policy limits curl's port. From Linux 6.7, the kernel does too.")
+
+
+@checkup
+def programs() -> Iterator[Finding]:
+    if node.abi() != 0:
+        yield from _trials.try_programs(node.policy())
+
+
+@checkup
+def helper() -> Iterator[Finding]:
+    loaded = node.policy().afresh()
+    if loaded.helper and node.abi() != 0:
+        yield from _trials.try_helper(loaded.helper, loaded)
+    elif loaded.roots.list_anywhere and not loaded.helper:
+        yield warning(
+            "There is none, so `docker logs` and `ss -p` are refused. Run `sudo ./scripts/install`."
+        )
 
 
 @checkup

@@ -1,7 +1,9 @@
 """This machine as a place where commands run: its policy and its confinement, from the settings."""
 
 import os
+import pwd
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from django.conf import settings
 
 from ailab.core.config import Config
 from ailab.core.errors import Misconfigured, Unavailable
+from governance.host import Helper
 from governance.policy.judge import Policy
 from governance.policy.loading import load_policy
 from governance.policy.roots import Roots, resolve, within
@@ -17,6 +20,7 @@ from governance.sandbox import landlock
 from governance.sandbox.confinement import SYSTEM_FILES, Confinement, describe, expand, obstacle
 from governance.sandbox.workspace import Account, prepare_workspace
 
+_FIRST_PERSON = 1000
 _last_version: dict[Config, str] = {}
 
 
@@ -47,11 +51,20 @@ def cached_policy(config: Config, files: tuple[tuple[Path, object], ...]) -> Pol
     roots = Roots(
         str(workspace.parent.resolve() / workspace.name),
         tuple(resolve(str(root), "/") for root in config.read_roots),
+        private=(str(config.home), *_home_folders()),
     )
     paths = [path for path, _ in files]
     loaded = load_policy(roots, packs=config.policy_packs, files=paths, confined=config.sandbox == "kernel")
     refuse_exposure(loaded, config.home)
-    return loaded
+    return (
+        replace(loaded, helper=Helper(config.helper_socket, config.home)) if config.helper_socket else loaded
+    )
+
+
+def _home_folders() -> list[str]:
+    """Those of root and of people. A system account's home is often / or a service's own folder."""
+    homes = {user.pw_dir for user in pwd.getpwall() if user.pw_uid == 0 or user.pw_uid >= _FIRST_PERSON}
+    return sorted(resolve(home, "/") for home in homes | {"/root"} if home.strip("/"))
 
 
 def refuse_exposure(policy: Policy, home: Path) -> None:
@@ -88,7 +101,8 @@ def confinement() -> Confinement:
     if abi() == 0:
         fix = "To run commands under the policy alone, set AILAB_SANDBOX=policy-only."
         raise Unavailable(f"Commands cannot run here. {obstacle()} {fix}", code="no_sandbox")
-    return Confinement(policy().roots, abi(), account())
+    loaded = policy()
+    return Confinement(loaded.roots, abi(), account(), loaded.helper)
 
 
 def describe_rules_in_force(payload: dict[str, Any], **kwargs: Any) -> None:

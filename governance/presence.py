@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -13,19 +14,35 @@ from ailab.core import nodes
 from ailab.core.errors import Conflict, Misconfigured, NotFound
 from ailab.core.models import Node
 from governance import node
+from governance.host import Read, Refused
 from governance.sandbox.confinement import describe
 
 logger = logging.getLogger(__name__)
 
 SYNTAX = (
-    "Quotes, globs, |, &&, ||, ;, cd, redirects and here-documents work. Variables, $(...) and loops do not."
+    "Quotes, globs, |, &&, ||, ;, cd, redirects, here-documents, set -e, test, if, for over listed words and "
+    "literal variables work, up to 200 stages. $(...), while, functions and sudo do not."
 )
+# What a worker of the first release leaves out.
+_UNSAID = {"host_reads": [], "urls": [], "lists_anywhere": False}
 
 
 def own_policy() -> dict[str, Any]:
-    policy = node.policy()
-    programs = {name: rule.allow[0] for name, rule in sorted(policy.rules.items())}
-    return {"programs": programs, "readable": list(policy.roots.all), "writable": policy.roots.workspace}
+    policy = node.policy().afresh()
+    reads: list[Read] = []
+    with suppress(Refused):  # A proposal that needs the helper is told what is wrong with it.
+        reads = list(policy.helper.reads().values()) if policy.helper else []
+    commands = [
+        each for read in reads if not read.listing for each in read.commands if read.is_installed(each)
+    ]
+    return {
+        "programs": {name: rule.allow[0] for name, rule in sorted(policy.rules.items())},
+        "readable": list(policy.roots.all),
+        "writable": policy.roots.workspace,
+        "host_reads": list(dict.fromkeys(commands)),
+        "urls": list(policy.urls),
+        "lists_anywhere": policy.roots.list_anywhere,
+    }
 
 
 def policy_of(name: str) -> dict[str, Any]:
@@ -38,7 +55,7 @@ def policy_of(name: str) -> dict[str, Any]:
         raise NotFound(
             f"No policy is known for the node {name!r}. The nodes are: {', '.join(nodes.names())}."
         )
-    return {**summary, "syntax": SYNTAX, "nodes": nodes.names()}
+    return {**_UNSAID, **summary, "syntax": SYNTAX, "nodes": nodes.names()}
 
 
 def announce(previous: dict[str, Any]) -> dict[str, Any]:

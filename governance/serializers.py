@@ -111,6 +111,9 @@ class PolicySerializer(Form):
     programs = serializers.DictField(child=Text(), help_text="Each allowed program, with an example.")
     readable = serializers.ListField(child=Text())
     writable = Text()
+    host_reads = serializers.ListField(child=Text(), help_text="Commands that the helper runs as root.")
+    urls = serializers.ListField(child=Text(), help_text="What curl may GET, beside health checks.")
+    lists_anywhere = serializers.BooleanField(help_text="Whether ls, du, stat and find may name any path.")
     syntax = Text()
     nodes = serializers.ListField(child=Text())
 

@@ -29,6 +29,7 @@ from memory.models import IndexState
 from memory.runtime import runtime
 from memory.values import Item
 from modes.actions import write_mode
+from tests.helper import RunningHelper
 from tests.installation import Installation, eventually
 from tests.stubs import serving
 
@@ -246,3 +247,11 @@ def served(transactional_db):
 @pytest.fixture
 def token_of(db):
     return lambda user: create_token(user, actor="test")[1]
+
+
+@pytest.fixture
+def helper(configure, folder):
+    """The real helper, as this user, with the shipped definitions."""
+    with RunningHelper(folder) as running:
+        configure(policy_packs=("host",), helper_socket=running.socket)
+        yield running

@@ -8,6 +8,7 @@ SENTENCES = [
     gettext_noop("It only reads."),
     gettext_noop("It runs a script."),
     gettext_noop("It connects to a local port."),
+    gettext_noop("It connects to a listed address."),
     gettext_noop("It reads a file that may hold secrets."),
     gettext_noop("It overwrites an existing file."),
     gettext_noop("It writes in the workspace."),
@@ -37,6 +38,11 @@ SENTENCES = [
     gettext_noop("The model %s is not listed"),
     gettext_noop("The disk of %(folder)s is full: %(share)s used"),
     gettext_noop("The disk of %(folder)s is nearly full: %(share)s used"),
+    gettext_noop("The unit %(name)s is %(state)s"),
+    gettext_noop("The container %(name)s is %(state)s"),
+    gettext_noop("There is no unit %s"),
+    gettext_noop("There is no container %s"),
+    gettext_noop("Its state is not known: %s"),
     gettext_noop("Flapping: it keeps failing and recovering"),
 ]
 LONGEST = 500

@@ -164,6 +164,7 @@ class Config:
     heartbeat_url: str = field(repr=False)
     qdrant_url: str
     qdrant_key: str = field(repr=False)
+    helper_socket: Path | None = None
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -219,6 +220,7 @@ class Config:
             heartbeat_url=source.url("HEARTBEAT_URL", "http", "https"),
             qdrant_url=source.url("QDRANT_URL", "http", "https"),
             qdrant_key=source.text("QDRANT_KEY"),
+            helper_socket=next(iter(source.paths("HELPER_SOCKET", "")), None),
         )
 
     @property

@@ -19,6 +19,13 @@ PROSE = (
     r"(?<![\w-])(?:token|credentials?): "
     r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not) [a-z]"
 )
+# In configuration files: names too short to trust inside another word, and directives without an equals sign.
+_SHORT_NAME = (
+    r"(?:(?<=_)(?:pass|pwd?)|psk|presharedkey|bindpw|rootpw|key[_-]data|secret[_-]key[_-]base|app_key)"
+)
+_DIRECTIVE = r"(?:requirepass|masterauth|auth[_-]pass|bindpw|rootpw|wpa-psk|r[ow]community6?)"
+_SETTING = r"(?:yes|no|on|off|true|false|none|null)\b|\[REDACTED|[\"']?(?:/|\w+://)"
+_VALUE = r"(\"[^\"\n]{1,500}\"|'[^'\n]{1,500}'|[^\s\"';]+)"
 # Each pattern's last matched group is the secret, and what precedes it is kept.
 PATTERNS = [
     re.compile(pattern, re.IGNORECASE if any_case else re.NOFLAG)
@@ -38,10 +45,30 @@ PATTERNS = [
         (True, r"\bbearer ([\w.~+/=-]{20,})"),
         (
             True,
-            rf"(?!{PROSE}){SECRET_NAME}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
+            rf"(?!{PROSE}){SECRET_NAME}\\?[\"']?[ \t]{{0,8}}(?:=>|[:=])[ \t]{{0,8}}"
             r"(?:\\\"([^\"\n]{1,500})(?=\\\")|\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
         ),
         (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
+        (
+            True,
+            rf"(?<![^\W_]){_SHORT_NAME}[\"']?[ \t]{{0,8}}(?:=>?|:(?=[ \"']))[ \t]{{0,8}}(?!{_SETTING}){_VALUE}",
+        ),
+        (True, rf"(?<![\w-]){_DIRECTIVE}[ \t]{{1,40}}(?!=){_VALUE}"),
+        # `password hunter2` alone on its line, which grep or diff may have marked. Prose has more words.
+        (
+            True,
+            rf"(?m)(?:^|(?<=[:+-]))[ \t#]{{0,40}}+[\w.-]{{0,40}}?(?:password|passwd|secret|token|api_?key)[ \t]{{1,40}}+"
+            rf"(?!{_SETTING}|(?:required|expired|changed|failed|incorrect|invalid|missing|mismatch|reset)\b)"
+            r"(\"[^\"\n]{1,500}\"|[^\s;=]\S{0,500}?)(?=;?[ \t\r]{0,8}$)",
+        ),
+        (True, rf"<[\w:-]{{0,30}}{SECRET_NAME}>([^<]{{1,500}})(?=</)"),
+        (
+            True,
+            rf"{SECRET_NAME}[\"'][ \t]{{0,8}}(?:,|=>|value=)[ \t]{{0,8}}[\"']([^\"'\n]{{1,500}})(?=[\"'][ \t]{{0,8}}[),;/])",
+        ),
+        (False, r"(?<![\w$])(\$(?:[156y]|2[aby]|gy|apr1|argon2id?)\$[\w./$=,+-]{16,})"),
+        # The first start prints the admin's password, and a unit sends that to the journal.
+        (False, r"Password {3}([0-9a-f]{20})\b"),
     ]
 ]
 SECRET_KEY = re.compile(rf"(?:{SECRET_NAME}|authorization)$", re.IGNORECASE)

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from governance.policy._addresses import Address
+from governance.policy._text_tools import awk_only_prints, sed_only_prints
 from governance.policy.rules import Kind, Rule
 from governance.policy.verdict import Refusal
 
@@ -21,6 +23,7 @@ PS_SHOWS_ENVIRONMENTS = re.compile(
 SHOWS_ENVIRONMENTS = "could show the environments of processes"
 FIND_EXPRESSION = re.compile(r"[(!]|-(?![HLP-]$|O\d$).+", re.DOTALL)
 PS_BSD_LETTERS = re.compile(r"[acfhjlmnrsuvwxHSTZ]*(?P<valued>[okOpqtU].*)?")
+_FILE_TEST = re.compile(r"-[bcdefgGhkLNOprsSuwx]")
 
 
 @dataclass
@@ -37,12 +40,14 @@ class Call:
     code: str | None = None
     script_file: str | None = None
     script_arguments: tuple[str, ...] = ()
+    # For curl: the other machines that it asks, each with its port.
+    hosts: list[tuple[str, int]] = field(default_factory=list)
 
 
-def read_arguments(name: str, rule: Rule, arguments: Sequence[str]) -> Call:
-    reader = Reader(name, rule, deque(arguments))
+def read_arguments(name: str, rule: Rule, arguments: Sequence[str], *, urls: Sequence[str] = ()) -> Call:
+    reader = Reader(name, rule, deque(arguments), urls=urls)
     syntaxes = {"getopt": reader.getopt, "find": reader.find, "ps": reader.ps, "python": reader.python}
-    if read := syntaxes.get(rule.syntax):
+    if read := (syntaxes | {"test": reader._test}).get(rule.syntax):
         read()
     return reader.call
 
@@ -53,6 +58,7 @@ class Reader:
     rule: Rule
     rest: deque[str]
     call: Call = field(default_factory=Call)
+    urls: Sequence[str] = ()
 
     def refusal(self, argument: str, cause: str) -> Refusal:
         return Refusal(f"{self.name} {argument}".strip(), cause, f"This would work: `{self.rule.allow[0]}`.")
@@ -69,6 +75,10 @@ class Reader:
             else:
                 operands.append(argument)
         self.operands(operands)
+        if self.rule.requires and (self.rule.requires | {"--help", "--version"}).isdisjoint(
+            self.call.options
+        ):
+            raise self.refusal("", f"needs the option {min(self.rule.requires, key=len)}")
 
     def options(self, argument: str) -> None:
         if argument in ("--help", "--version") or re.fullmatch(self.rule.flag_pattern or "", argument):
@@ -90,6 +100,11 @@ class Reader:
         self.call.options.append(option)
         if option in self.rule.refused:
             raise self.refusal(option, self.rule.refused[option])
+        if option in self.rule.pairs:
+            if attached is not None or len(self.rest) < 2:
+                raise self.refusal(option, "needs a name and a value")
+            self.rest.popleft(), self.rest.popleft()
+            return True
         if option in self.rule.values:
             if attached is None and not self.rest:
                 raise self.refusal(option, "needs a value")
@@ -102,7 +117,12 @@ class Reader:
         return option in self.rule.optional_values
 
     def operands(self, operands: list[str]) -> None:
-        if self.rule.verbs and not {"--help", "--version"} >= set(self.call.options) > set(operands):
+        asks_about_itself = {"--help", "--version"} >= set(self.call.options) > set(operands)
+        if pattern := self.rule.operand_pattern:
+            if not (asks_about_itself or re.fullmatch(pattern, " ".join(operands))):
+                raise self.refusal(" ".join(operands), "is not a form that only reads")
+            return
+        if self.rule.verbs and not asks_about_itself and (operands or not self.rule.verb_optional):
             verb, *operands = operands or [""]
             if verb not in self.rule.verbs:
                 raise self.refusal(
@@ -127,11 +147,34 @@ class Reader:
             case Kind.NUMBER if not NUMBER.fullmatch(value):
                 raise self.refusal(subject, "needs a number there")
             case Kind.HEALTH_URL:
-                if not (url := HEALTH_URL.fullmatch(value)) or int(url["port"] or 0) > 65535:
-                    raise self.refusal(subject, "is not /health or /healthz on loopback")
-                self.call.ports.append(int(url["port"] or (443 if url["scheme"] == "https" else 80)))
+                self._url(value, subject)
+            case Kind.SED_SCRIPT if not sed_only_prints(value):
+                raise self.refusal(subject, "has a script that could write, run or read something else")
+            case Kind.AWK_PROGRAM if not awk_only_prints(value):
+                raise self.refusal(subject, "has a program that could write, run or read something else")
             case _ if kind.startswith("/") and not re.fullmatch(kind[1:-1], value):
                 raise self.refusal(subject, "has a value that the policy does not allow")
+
+    def _url(self, value: str, subject: str) -> None:
+        address = Address.read(value)
+        if address and HEALTH_URL.fullmatch(value):
+            self.call.ports.append(address.port)
+        elif address and address.is_among(self.urls):
+            self.call.ports.append(address.port)
+            self.call.hosts += [(address.host, address.port)] if address.host != "localhost" else []
+        elif self.urls:
+            fix = f"The machine's owner has listed {', '.join(self.urls)}."
+            raise Refusal(
+                f"{self.name} {subject}", "is not /health or /healthz on loopback, and is not listed", fix
+            )
+        else:
+            raise self.refusal(subject, "is not /health or /healthz on loopback")
+
+    def _test(self) -> None:
+        words = ["", *self.rest, ""] if self.name == "test" else ["", *list(self.rest)[:-1], ""]
+        for before, word, after in zip(words, words[1:], words[2:], strict=False):
+            if word and (_FILE_TEST.fullmatch(before) or {before, after} & {"-nt", "-ot", "-ef"}):
+                self.value(Kind.READ, word)
 
     def find(self) -> None:
         leading = True

@@ -1,6 +1,8 @@
 """Works out the one directory that each stage of a line runs in."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,6 +59,28 @@ class Directories:
         for course in self.running:
             self.courses |= {replace(course, succeeded=outcome) for outcome in (True, False)}
 
+    def settle(self) -> str:
+        """This pipeline's directory. If it was refused for having several, go on with one of them."""
+        directory = min(course.directory for course in self.likeliest)
+        self.running -= {course for course in self.likeliest if course.directory != directory}
+        return directory
+
+    @contextmanager
+    def in_block(self, *, isolated: bool) -> Iterator[None]:
+        """The pipeline is a block. If `isolated`, a `cd` in it does not outlast it."""
+        waiting, running = self.courses, self.running
+        self.courses = set(running)
+        yield
+        self.courses, self.running = waiting, running if isolated else self.courses
+        self.end()
+        self.running = running
+
+    def take_failed(self) -> set[Course]:
+        """After a condition: go on with the courses in which it succeeded, and return the others."""
+        failed = {course for course in self.courses if not course.succeeded}
+        self.courses -= failed
+        return failed
+
     def destination(self, operand: str) -> str:
         """Where `cd` leads, spelled as bash would spell it."""
         spellings = {follow(operand, course) for course in self.likeliest}
@@ -65,15 +89,15 @@ class Directories:
             raise Refusal(f"cd {operand}", cause, "Use full paths, or send two proposals.")
         return spellings.pop()
 
-    def end_cd(self, target: str, spelling: str) -> None:
+    def end_cd(self, target: str, spelling: str, *, negated: bool = False) -> None:
         if not (exists := os.path.isdir(target)):
             self.missing.add(target)
         if len(self.missing) > MOST_MISSING:
             cause = f"makes more than {MOST_MISSING} directories that do not exist"
             raise Refusal(f"cd {target}", cause, "Look for the directory first, with `ls` or `find`.")
         for course in self.running:
-            self.courses.add(Course(target, spelling, True, course.expected and exists))
-            self.courses.add(replace(course, succeeded=False, expected=course.expected and not exists))
+            self.courses.add(Course(target, spelling, not negated, course.expected and exists))
+            self.courses.add(replace(course, succeeded=negated, expected=course.expected and not exists))
 
 
 def follow(operand: str, course: Course) -> str:

@@ -1,4 +1,4 @@
-"""Expands patterns as bash does, without listing any folder outside the roots."""
+"""Expands patterns as bash does, listing only the folders that the roots allow."""
 
 import fnmatch
 import os
@@ -71,8 +71,9 @@ class Expander:
     steps: int = 0
 
     def expand(self, word: Word, directory: str) -> list[str]:
-        if not is_pattern(word):
-            return [word.text]
+        return (self.matching(word, directory) if is_pattern(word) else []) or [word.text]
+
+    def matching(self, word: Word, directory: str) -> list[str]:
         if len(word.text) > LONGEST_PATTERN:
             raise Refusal(word.text, "is too long for a pattern", "Quote it.")
         found = [""]
@@ -92,7 +93,7 @@ class Expander:
         if self.matches > MOST_MATCHES:
             fix = "Narrow the pattern, or use `find` or `grep -r`."
             raise Refusal(word.text, f"makes more than {MOST_MATCHES:,} matches", fix)
-        return found or [word.text]
+        return found
 
     def walk(self, word: Word, steps: int) -> None:
         """Count path components, since a few thousand long paths take minutes to resolve."""
@@ -104,9 +105,10 @@ class Expander:
         self.walk(word, prefix.count("/"))
         folder = resolve(prefix, directory)
         self.refuse_if_changed(word, folder)
+        self._refuse_private(word, folder)
         if not os.path.isdir(folder):
             return []
-        if not self.roots.contain(folder):
+        if not (self.roots.contain(folder) or self.roots.list_anywhere):
             raise self.roots.outside(word.text, "is an unquoted pattern that lists a folder")
         planned = {
             Path(path).name for path in self.certain | self.uncertain if str(Path(path).parent) == folder
@@ -118,12 +120,20 @@ class Expander:
     def exists(self, word: Word, path: str, directory: str) -> bool:
         self.walk(word, path.count("/"))
         resolved = resolve(path, directory)
+        if self.roots.list_anywhere:
+            self._refuse_private(word, resolve(str(Path(path).parent), directory))
         if resolved in self.uncertain:
             raise changes(word)
         # Not pathlib: it drops a final slash, which is what makes `*/` match folders alone.
         return os.path.lexists(os.path.join(directory, path)) or (
             resolved in self.certain and path[-1] != "/"
         )
+
+    def _refuse_private(self, word: Word, folder: str) -> None:
+        """Nobody approves an expansion, so it must not tell what is in these."""
+        if self.roots.list_anywhere and self.roots.is_private(folder):
+            cause = "is a pattern that looks into a home folder or the state folder"
+            raise Refusal(word.text, cause, "Use `ls` or `find` on the folder itself.")
 
     def refuse_if_changed(self, word: Word, folder: str) -> None:
         if self.workspace_changed and Roots(self.roots.workspace).contain(folder):

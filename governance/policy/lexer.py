@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from governance.policy._references import REFERENCE, Reference, end_of_expansion
 from governance.policy.verdict import Refusal
 
 BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
@@ -32,6 +33,10 @@ class Word:
     # The same length as `text`, with each quoted character blanked out.
     bare: str = ""
     has_quotes: bool = False
+    # Variables, which `text` holds as they were typed.
+    references: tuple[Reference, ...] = ()
+    source: str = field(default="", compare=False)
+    problem: Refusal | None = None
 
     def add(self, text: str, *, quoted: bool) -> None:
         self.text += text
@@ -61,8 +66,12 @@ def refuse_misleading(line: str) -> None:
 
 
 class Lexer:
-    def __init__(self, line: str) -> None:
+    """If `tolerant`, a word that needs a shell carries its refusal, and reading goes on."""
+
+    def __init__(self, line: str, *, tolerant: bool = False) -> None:
         self.line = line
+        self._tolerant = tolerant
+        self._word = Word()
         self.position = 0
         self.awaited: list[tuple[Operator, Word]] = []
 
@@ -78,15 +87,17 @@ class Lexer:
 
     def operator(self, match: re.Match[str]) -> Operator:
         digits = match["descriptor"] or ""
-        if digits not in ("", "0", "1", "2"):
-            raise Refusal(match[0], "redirects a descriptor other than 0, 1 and 2", "Put a space before it.")
-        operator = Operator(match[0].removeprefix(digits), int(digits) if digits else None)
+        operator = Operator(match[0].removeprefix(digits), int(digits) if digits in ("0", "1", "2") else None)
+        if digits and operator.descriptor is None:
+            cause = "redirects a descriptor other than 0, 1 and 2"
+            self._refuse(operator.body, Refusal(match[0], cause, "Put a space before it."))
         if operator.text == "\n":
             self.read_bodies()
         elif operator.text in ("<<", "<<-"):
             self.take(BLANKS)
             if not (delimiter := self.word()).text:
                 raise Refusal(operator.text, "has no delimiter", "Write it as <<'EOF'.")
+            operator.body.problem = operator.body.problem or delimiter.problem
             self.awaited.append((operator, delimiter))
         return operator
 
@@ -99,7 +110,8 @@ class Lexer:
                     break
                 if not delimiter.has_quotes and re.search(r"[$`\\]", text):
                     fix = f"Quote its delimiter: <<'{delimiter.text}'."
-                    raise needs_shell(f"<<{delimiter.text}", "a here-document with expansions", fix)
+                    what = "a here-document with expansions"
+                    self._refuse(operator.body, needs_shell(f"<<{delimiter.text}", what, fix))
                 operator.body.add(text + "\n", quoted=True)
             else:
                 fix = f"End it with a line that holds only {delimiter.text}."
@@ -107,19 +119,27 @@ class Lexer:
         self.awaited.clear()
 
     def word(self) -> Word:
-        word = Word()
+        word, start = Word(), self.position
         while self.position < len(self.line) and self.line[self.position] not in " \t\n|&;()<>":
             self.read_part(word)
+        word.source = self.line[start : self.position]
         if DESCRIPTOR.fullmatch(word.bare) and self.line.startswith(("<", ">"), self.position):
             raise Refusal(word.text, "would name the descriptor of a redirect", "Put a space after it.")
         if has_braces(word.bare):
-            raise needs_shell(word.text, "a brace expansion", "Write each word out, or quote it.")
+            self._refuse(
+                word, needs_shell(word.text, "a brace expansion", "Write each word out, or quote it.")
+            )
         if TILDE.match(word.bare):
-            raise needs_shell(word.text, "a home folder", "Write a full path inside the roots, or quote it.")
+            fix = "Write a full path inside the roots, or quote it."
+            self._refuse(word, needs_shell(word.text, "a home folder", fix))
         return word
 
     def read_part(self, word: Word) -> None:
-        self.refuse_expansion()
+        self._word = word
+        if typed := self._expansion(len(word.text), quoted=False):
+            word.text += typed
+            word.bare += QUOTED * len(typed)
+            return None
         if match := self.take(PLAIN):
             return word.add(match[0], quoted=False)
         if match := self.take(C_QUOTED):
@@ -131,7 +151,9 @@ class Lexer:
         elif character == '"':
             word.add(self.double_quoted(), quoted=True)
         elif character == "$" and self.line[self.position :].lstrip("\\\n")[:1] in ("'", '"'):
-            raise needs_shell(f"${following}", "a special quotation", "Use plain single quotes.")
+            self._refuse(
+                word, needs_shell(f"${following}", "a special quotation", "Use plain single quotes.")
+            )
         elif character == "$" or not following:
             word.add(character, quoted=False)
         elif self.advance() != "\n":
@@ -152,7 +174,9 @@ class Lexer:
     def double_quoted(self) -> str:
         text = ""
         while True:
-            self.refuse_expansion()
+            if typed := self._expansion(len(self._word.text) + len(text), quoted=True):
+                text += typed
+                continue
             if (character := self.advance()) == '"':
                 return text
             if not character:
@@ -161,15 +185,31 @@ class Lexer:
                 character = self.advance().strip("\n")
             text += character
 
+    def _expansion(self, offset: int, *, quoted: bool) -> str:
+        """Read the variable or substitution that starts here, if one does, and return it as typed."""
+        start = self.position
+        if match := self.take(REFERENCE):
+            self._word.references += (Reference.read(match, offset, quoted=quoted),)
+            return match[0]
+        try:
+            self.refuse_expansion()
+        except Refusal as refusal:
+            self._refuse(self._word, refusal)
+            self.position = end_of_expansion(self.line, start)
+        return self.line[start : self.position]
+
+    def _refuse(self, word: Word, refusal: Refusal) -> None:
+        if not self._tolerant:
+            raise refusal
+        word.problem = word.problem or refusal
+
     def refuse_expansion(self) -> None:
         if not (match := EXPANSION.match(self.line, self.position)):
             return
-        subject = self.line[self.position :].split()[0].rstrip('"')
+        subject = self.line[self.position :].split(maxsplit=1)[0].rstrip('"')
         if match[0] in ("`", "$("):
-            fix = "Propose the inner command first, then use its result in a second proposal."
+            fix = "Use two proposals: the inner command first, then its result in a second proposal."
             raise needs_shell(subject, "a command substitution", fix)
-        if match[0] == "$?":
-            raise needs_shell(subject, "a variable", "Leave it out: the result carries the exit code.")
         raise needs_shell(subject, "a variable", "Write its value, or put it in single quotes if it is text.")
 
 

@@ -55,8 +55,16 @@ class Script:
 
 
 @dataclass(frozen=True)
+class HostRead:
+    """The helper's definition that allows a stage, as it was when the stage was planned."""
+
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True)
 class Stage:
-    """One program to start. `cd` has no program: the runner only checks its directory."""
+    """One program to start. Keywords and built-ins, such as `if` and `cd`, have none: the runner does them."""
 
     program: str
     argv: tuple[str, ...]
@@ -67,10 +75,22 @@ class Stage:
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     script: Script | None = None
+    keyword: str = ""
+    # `!`, on the first stage of a pipeline.
+    negated: bool = False
+    # `$?` in its arguments stands for the last exit code.
+    shows_status: bool = False
+    host_read: HostRead | None = None
 
     @property
     def is_cd(self) -> bool:
-        return not self.program
+        return not self.program and self.argv[0] == "cd"
+
+    @property
+    def version(self) -> int:
+        """The first version of a plan that can hold it."""
+        is_old = (self.program or self.is_cd) and not (self.negated or self.shows_status or self.host_read)
+        return 1 if is_old else 2
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,38 @@
 """Freezes a parsed line into a plan, on the node that will run it."""
 
+import time
 from dataclasses import replace
 
 from ailab.core.text import UNSTORABLE
+from governance.policy._suggesting import Attempt, explain
+from governance.policy._unrolling import Unroller
 from governance.policy.directories import Directories
 from governance.policy.globs import Expander
-from governance.policy.judge import Judgement, Policy, judge
+from governance.policy.judge import Judgement, Policy, choose_way, enterable
 from governance.policy.lexer import Word
 from governance.policy.parser import Command, parse
 from governance.policy.plan import Flow, Link, Plan, Redirect, Stage
 from governance.policy.risk import assess, effects_of
 from governance.policy.scripts import freeze_script, literal_write
-from governance.policy.verdict import Refusal, Verdict, in_stage
+from governance.policy.verdict import Refusal, Verdict
 
 
 def make_plan(
-    line: str, policy: Policy, *, dry_run: bool = False, timeout: int = 30, node: str = "local"
+    line: str,
+    policy: Policy,
+    *,
+    dry_run: bool = False,
+    timeout: int = 30,
+    node: str = "local",
+    suggest: bool = True,
 ) -> Verdict:
+    policy = policy.afresh()
     planner = Planner(policy, dry_run)
-    try:
-        plan = Plan(planner.freeze(parse(line)), node, dry_run, timeout)
-        if UNSTORABLE.search(plan.to_json()):
-            raise Refusal("", "touches a file whose name is not UTF-8", "Narrow the pattern, or use `find`.")
-    except Refusal as refusal:
-        return Verdict(str(refusal), policy_version=policy.version)
+    started, attempt = time.thread_time(), planner._attempt(line)
+    if attempt.problems:
+        retry = (lambda other: Planner(policy, dry_run)._attempt(other)) if suggest else None
+        return replace(explain(line, attempt, retry, started), policy_version=policy.version)
+    plan = Plan(attempt.stages, node, dry_run, timeout, max(stage.version for stage in attempt.stages))
     risk, reason = assess(planner.judgements, dry_run)
     return Verdict(reason, risk, plan, policy.version, effects_of(planner.judgements))
 
@@ -40,32 +49,43 @@ class Planner:
         self.judgements: list[Judgement] = []
 
     def freeze(self, commands: list[Command]) -> tuple[Stage, ...]:
-        stages = []
-        directory = ""
-        for position, command in enumerate(commands):
-            piped = any(each.link is Link.PIPE for each in commands[position : position + 2])
-            with in_stage(position + 1):
-                if command.link is not Link.PIPE:
-                    directory = self.directories.begin(command.link, command.name)
-                    certain = self.directories.is_certain
-                if command.link in (Link.THEN, Link.OR):
-                    self.forget(self.provisional)
-                freeze = self.change_directory if command.name == "cd" else self.run_program
-                stages.append(freeze(command, directory, piped))
-                self.note_writes(stages[-1], certain=certain, piped=piped)
-        return tuple(stages)
+        attempt = self._unroll(commands)
+        for refusal in attempt.problems.values():
+            raise refusal
+        return attempt.stages
+
+    def _unroll(self, commands: list[Command]) -> Attempt:
+        unroller = Unroller(self)
+        unroller.unroll(commands)
+        if UNSTORABLE.search(Plan(tuple(unroller.stages)).to_json()):
+            raise Refusal("", "touches a file whose name is not UTF-8", "Narrow the pattern, or use `find`.")
+        return Attempt(commands, tuple(unroller.stages), dict(sorted(unroller.problems.items())))
+
+    def _attempt(self, line: str) -> Attempt:
+        try:
+            return self._unroll(parse(line, tolerant=True))
+        except Refusal as refusal:
+            return Attempt([], (), {0: refusal})
+
+    def open_block(self, command: Command, directory: str) -> Stage:
+        redirects = self.redirects(command, directory)
+        draft = Stage("", (command.keyword,), directory, command.link, redirects=redirects)
+        draft = replace(draft, keyword=command.keyword, negated=command.negated)
+        self.judgements.append(judgement := choose_way(draft, self.policy, dry_run=self.dry_run))
+        self.forget(set(judgement.stage.writes))
+        return judgement.stage
 
     def change_directory(self, command: Command, directory: str, piped: bool) -> Stage:
         operands = [text for word in command.words[1:] for text in self.expander.expand(word, directory)]
         operands = operands[1:] if operands[:1] == ["--"] else operands
-        plain = len(operands) == 1 and not operands[0].startswith("-") and not command.assignments
+        plain = len(operands) == 1 and operands[0][:1] not in ("", "-") and not command.assigned
         if piped or not plain or not all(each.opens_nothing for each in command.redirections):
             raise Refusal("cd", "works only alone, with one directory", "This would work: `cd DIR && ls`.")
         if self.expander.workspace_changed:
             raise Refusal("cd", "follows a stage that could change its directory", "Send two proposals.")
         spelling = self.directories.destination(operands[0])
-        target = self.policy.roots.readable(spelling, directory)
-        self.directories.end_cd(target, spelling)
+        target = enterable(spelling, directory, self.policy.roots)
+        self.directories.end_cd(target, spelling, negated=command.negated)
         return Stage(
             "", ("cd", target), directory, command.link, redirects=self.redirects(command, directory)
         )
@@ -80,8 +100,8 @@ class Planner:
             "?", tuple(argv), directory, command.link, environment, self.redirects(command, directory)
         )
         for intended in sorted(self.directories.intended - {directory}):
-            judge(replace(draft, directory=intended), self.policy, dry_run=self.dry_run)
-        judgement = judge(draft, self.policy, dry_run=self.dry_run)
+            choose_way(replace(draft, directory=intended), self.policy, dry_run=self.dry_run)
+        judgement = choose_way(draft, self.policy, dry_run=self.dry_run)
         if judgement.rule.syntax == "python":
             script = freeze_script(
                 judgement.stage, judgement.call, self.written, self.expander.workspace_changed

@@ -5,14 +5,24 @@ from collections.abc import Iterator, Sequence
 from governance.policy._effects import Effects
 from governance.policy.judge import Judgement
 from governance.policy.plan import Flow, Stage
+from governance.policy.roots import within
 from governance.policy.verdict import Risk
 
 OVERWRITES = "overwrites an existing file"
 SENSITIVE = re.compile(
     r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.ssh|\.netrc|\.pgpass|id_(?:rsa|dsa|ecdsa|ed25519))(?:/|$)"
-    r"|\.(?:env|pem|key|p12|pfx|kdbx)$|(?:secret|credential|passw|shadow)[^/]*$",
+    r"|\.(?:env|pem|key|p12|pfx|kdbx|keytab|keyring|jks|ovpn|nmconnection)$|(?:secret|credential|passw|shadow)[^/]*$"
+    r"|^/etc/(?:ssl/private|pki/.*private|wireguard|pve/priv|credstore[^/]*|ssh/ssh_host_\w+_key$|mysql/debian\.cnf)"
+    r"|^/etc/(?:.*/)?(?:\.?secrets?/|[^/]*token[^/]*$|rclone\.conf|acme\.json|wpa_supplicant[^/]*\.conf|k3s\.yaml)"
+    r"|/\.my\.cnf$",
     re.IGNORECASE,
 )
+_LOGS = "/var/log"
+
+
+def _secrets(judgement: Judgement) -> list[str]:
+    files = [path for path in judgement.shows if SENSITIVE.search(path) and path != "/etc/passwd"]
+    return [*files, " ".join(judgement.stage.argv)] if judgement.shows_secrets else files
 
 
 def concerns(judgement: Judgement, dry_run: bool) -> Iterator[tuple[Risk, str]]:
@@ -20,10 +30,13 @@ def concerns(judgement: Judgement, dry_run: bool) -> Iterator[tuple[Risk, str]]:
     if stage.script:
         yield Risk.HIGH, "runs a script"
     elif judgement.call.ports:
-        yield Risk.MEDIUM, "connects to a local port"
+        yield (
+            Risk.MEDIUM,
+            "connects to a listed address" if judgement.call.hosts else "connects to a local port",
+        )
     if judgement.rule.risk is not Risk.LOW:
         yield judgement.rule.risk, f"uses {stage.argv[0]}"
-    if any(SENSITIVE.search(path) for path in stage.reads):
+    if _secrets(judgement):
         yield Risk.HIGH, "reads a file that may hold secrets"
     if not dry_run and overwritten(stage):
         yield Risk.HIGH, OVERWRITES
@@ -52,4 +65,7 @@ def effects_of(judgements: Sequence[Judgement]) -> Effects:
         writes=tuple(path for stage in stages for path in stage.writes),
         overwrites=tuple(path for stage in stages for path in overwritten(stage)),
         scripts=tuple(stage.script.name for stage in stages if stage.script),
+        secrets=tuple(each for judgement in judgements for each in _secrets(judgement)),
+        searches=tuple(path for each in judgements for path in each.searches if not within(path, _LOGS)),
+        risky=tuple(each.stage.argv[0] for each in judgements if each.rule.risk is Risk.HIGH),
     )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from governance.policy._addresses import Address
 from governance.policy.verdict import Risk
 
 
@@ -17,6 +18,8 @@ class Kind(StrEnum):
     READ = "read"
     WRITE = "write"
     HEALTH_URL = "health-url"
+    SED_SCRIPT = "sed-script"
+    AWK_PROGRAM = "awk-program"
 
 
 def kind(text: str) -> str:
@@ -40,6 +43,12 @@ def absolute(path: str) -> str:
     if not path.startswith("/"):
         raise ValueError("must be an absolute path")
     return path
+
+
+def _listed_url(text: str) -> str:
+    if Address.read(text.removesuffix("*")) is None or "://" not in text:
+        raise ValueError("must be a plain URL, such as http://localhost:3000/api/health or http://nas.lan/*")
+    return text
 
 
 def split_words(value: Any) -> Any:
@@ -71,22 +80,32 @@ class Grants(Table):
     users: bool = False
     scratch: bool = False
     memory_mib: int = Field(1024, ge=16)
-    # Only built-in rules may have this.
+    # Only built-in rules may have these.
     sockets: tuple[AbsolutePath, ...] = ()
+    netlink: bool = False
 
 
 class Rule(Table):
     path: AbsolutePath | None = None
-    syntax: Literal["getopt", "find", "ps", "python", "literal"] = "getopt"
+    syntax: Literal["getopt", "find", "ps", "python", "literal", "test"] = "getopt"
     verbs: Words = frozenset()
+    verb_optional: bool = False
     flags: Words = frozenset()
     flag_pattern: Annotated[str, AfterValidator(regular_expression)] | None = None
     values: Annotated[dict[str, KindName], BeforeValidator(split_keys)] = {}
     optional_values: Words = frozenset()
     operands: tuple[KindName, ...] = ()
+    operand_pattern: Annotated[str, AfterValidator(regular_expression)] | None = None
+    pairs: Words = frozenset()
+    requires: Words = frozenset()
     replace_first_operand: Words = frozenset()
     follow_links: Words = frozenset()
     refused: Annotated[dict[str, str], BeforeValidator(split_keys)] = {}
+    recursive: Words = frozenset()
+    opens_folders: bool = False
+    lists: bool = False
+    named_only: bool = False
+    trial: str = ""
     risk: Risk = Risk.LOW
     grants: Grants = Grants()
     allow: tuple[str, ...] = Field(min_length=1)
@@ -105,4 +124,11 @@ class Rule(Table):
 
 class PolicyFile(Table):
     read_roots: tuple[AbsolutePath, ...] = ()
+    read_patterns: tuple[AbsolutePath, ...] = ()
+    urls: tuple[Annotated[str, AfterValidator(_listed_url)], ...] = ()
     rules: dict[ProgramName, Rule] = {}
+    # Only built-in packs may have these.
+    includes: tuple[str, ...] = ()
+    list_anywhere: bool = False
+    extends: dict[ProgramName, Rule] = {}
+    aliases: dict[ProgramName, str] = {}

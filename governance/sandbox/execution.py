@@ -1,4 +1,4 @@
-"""Does a shell's plumbing for a frozen plan: pipes, conditions, the deadline and the exit code."""
+"""One run of a frozen plan: its processes, its output, its deadline and its exit code."""
 
 import os
 import selectors
@@ -6,11 +6,15 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
+from governance.policy._blocks import nest
 from governance.policy.judge import Access
-from governance.policy.plan import NULL_DEVICE, Flow, Plan, Stage
+from governance.policy.plan import NULL_DEVICE, Plan, Stage
+from governance.sandbox._shell import Interrupted, Shell, Task
+from governance.sandbox._spawning import Spawned, Spawner
 from governance.sandbox.capture import Capture
 from governance.sandbox.confinement import Confinement
 from governance.sandbox.stage import start
@@ -19,6 +23,8 @@ from governance.sandbox.workspace import prepare_workspace, scratch_folder
 TIMED_OUT = 124
 KILLED = 137
 GLANCE = 0.05
+# A stage stuck on a dead network mount cannot be reaped, and must not hold the worker.
+_LAST_WAIT = 2
 
 
 class Execution:
@@ -34,6 +40,9 @@ class Execution:
         self.timed_out = False
         self.deadline = 0.0
         self.scratch: str | None = None
+        self.cut_short = False
+        self._spawner: Spawner | None = None
+        self._processes: list[subprocess.Popen[bytes] | Spawned] = []
 
     def run(self) -> int:
         """Run to the end, and return the exit code. The calling thread's death kills the stages."""
@@ -42,62 +51,57 @@ class Execution:
         with ExitStack() as stack:
             if any(access.grants.scratch for access in self.accesses):
                 self.scratch = stack.enter_context(scratch_folder(self.confinement.account))
+            sandboxed = [stage for stage in self.plan.stages if stage.program and not stage.host_read]
+            if self.confinement.abi and len(sandboxed) > 1:
+                self._spawner = stack.enter_context(Spawner(self.confinement))
             return self.run_pipelines()
 
     def run_pipelines(self) -> int:
-        code, directory = 0, self.plan.stages[0].directory
-        for positions in self.plan.pipelines:
-            first = self.plan.stages[positions[0]]
-            if not first.link.runs_after(code == 0):
-                continue
-            if first.directory != directory:
-                self.say(f"stopped before stage {positions[0] + 1}, which was approved for {first.directory}")
-                return 1
-            if first.is_cd:
-                code = self.change_directory(first)
-                directory = directory if code else first.argv[1]
-            elif self.must_end() or (ended := self.run_pipeline(positions)) is None:
-                return TIMED_OUT if self.timed_out else KILLED
-            else:
-                code = ended
-        return code
+        code = self.run_pipeline(list(range(len(self.plan.stages))))
+        return code if code is not None else TIMED_OUT if self.timed_out else KILLED
 
     def change_directory(self, stage: Stage) -> int:
-        if os.path.isdir(stage.argv[1]):
-            return 0
-        streams: dict[int, Capture] = {1: self.output, 2: self.errors}
-        for each in stage.redirects:
-            streams[each.descriptor] = streams[int(each.target)] if each.flow is Flow.COPY else Capture()
-        streams[2].write(f"ailab: cd: {stage.argv[1]}: No such directory\n".encode())
-        return 1
+        return self.run_pipeline([self.plan.stages.index(stage)]) or 0
 
     def run_pipeline(self, positions: list[int]) -> int | None:
-        """The last stage's exit code, or None if the pipeline was cut short."""
+        """The exit code of these stages, or None if they were cut short.
+
+        They run in a thread of their own, while this one reads their output and watches the time.
+        """
+        body = [steps for steps in nest(self.plan.stages) if steps[0].position in positions]
+        first = body[0][0].item
+        shell = Shell(self, first.directory, status=int(not first.link.runs_after(succeeded=True)))
         with ExitStack() as stack, selectors.DefaultSelector() as selector:
             with ExitStack() as ends:
                 output, errors = (
                     self.open_pipe(each, selector, stack, ends) for each in (self.output, self.errors)
                 )
-                source = os.open(NULL_DEVICE, os.O_RDONLY)
-                ends.callback(os.close, source)
-                processes = []
-                for position in positions:
-                    following, sink = source, output
-                    if position != positions[-1]:
-                        following, sink = os.pipe()
-                        ends.callback(os.close, following)
-                        ends.callback(os.close, sink)
-                    processes.append(self.start(position, (source, sink, errors)))
-                    stack.callback(kill, processes[-1])
-                    source = following
-            if self.collect(selector, processes):
-                code = processes[-1].returncode
-                return code if code >= 0 else 128 - code
-            for process in processes:
+                ends.callback(os.close, source := os.open(NULL_DEVICE, os.O_RDONLY))
+                task = Task(lambda streams: shell.run(body, streams), (source, output, errors))
+            stack.callback(self._end_processes)
+            # The task holds both pipes, so they close only when it has ended.
+            if not self.collect(selector, []):
+                self._cut_short(selector, task)
+                return None
+        try:
+            return task.result()
+        except Interrupted as interruption:
+            return interruption.code
+
+    def _cut_short(self, selector: selectors.BaseSelector, task: Task) -> None:
+        self.cut_short, patience = True, time.monotonic() + _LAST_WAIT
+        while task.is_alive() and time.monotonic() < patience:
+            self._end_processes()
+            self.read_ready(selector, GLANCE / 10)
+        while self.read_ready(selector, 0) and time.monotonic() < patience:
+            pass
+
+    def _end_processes(self) -> None:
+        for process in self._processes:
+            if isinstance(process, Spawned):
+                process.kill()
+            else:
                 kill(process)
-            while self.read_ready(selector, 0):
-                pass
-            return None
 
     def open_pipe(
         self, capture: Capture, selector: selectors.BaseSelector, stack: ExitStack, ends: ExitStack
@@ -108,20 +112,46 @@ class Execution:
         selector.register(reader, selectors.EVENT_READ, capture)
         return writer
 
-    def start(self, position: int, streams: tuple[int, int, int]) -> "subprocess.Popen[bytes]":
+    def launch(
+        self, position: int, argv: tuple[str, ...], streams: tuple[int, int, int]
+    ) -> Callable[[], int]:
+        """Start a stage, and return what waits for its exit code."""
+        process: subprocess.Popen[bytes] | Spawned
+        if self._spawner:
+            stage, access, scratch = self._prepare(position, argv)
+            process = self._spawner.start(stage, access, streams, scratch=scratch, dry_run=self.plan.dry_run)
+        else:
+            process = self.start(position, streams, argv)
+        self._processes.append(process)
+        return lambda: code if (code := process.wait()) >= 0 else 128 - code
+
+    def start(
+        self, position: int, streams: tuple[int, int, int], argv: tuple[str, ...] = ()
+    ) -> "subprocess.Popen[bytes]":
+        stage, access, scratch = self._prepare(position, argv)
+        return start(stage, access, self.confinement, streams, scratch=scratch, dry_run=self.plan.dry_run)
+
+    def _prepare(self, position: int, argv: tuple[str, ...]) -> tuple[Stage, Access, str | None]:
         stage, access = self.plan.stages[position], self.accesses[position]
-        for path in stage.writes if self.plan.dry_run else ():
-            self.say(f"dry run: stage {position + 1} would write {path}")
+        self.report_writes(position)
         if self.plan.dry_run and access.writes_workspace and self.confinement.abi is None:
             raise PermissionError(
                 "Without the kernel's sandbox, a dry run cannot keep this program from writing"
             )
-        scratch = self.scratch if access.grants.scratch else None
-        return start(stage, access, self.confinement, streams, scratch=scratch, dry_run=self.plan.dry_run)
+        return (
+            replace(stage, argv=argv or stage.argv),
+            access,
+            self.scratch if access.grants.scratch else None,
+        )
+
+    def report_writes(self, position: int) -> None:
+        for path in self.plan.stages[position].writes if self.plan.dry_run else ():
+            number = 1 + sum(not stage.keyword for stage in self.plan.stages[:position])
+            self.say(f"dry run: stage {number} would write {path}")
 
     def collect(self, selector: selectors.BaseSelector, processes: "list[subprocess.Popen[bytes]]") -> bool:
         """Read output until every stage has ended, and say whether they did."""
-        while waiting := [process for process in processes if selector.get_map() or process.poll() is None]:
+        while (waiting := [process for process in processes if process.poll() is None]) or selector.get_map():
             if self.must_end():
                 return False
             if selector.get_map():
@@ -153,6 +183,5 @@ def kill(process: "subprocess.Popen[bytes]") -> None:
     if process.returncode is None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
-        # A stage stuck on a dead network mount cannot be reaped, and must not hold the worker.
         with suppress(subprocess.TimeoutExpired):
-            process.wait(2)
+            process.wait(_LAST_WAIT)

@@ -54,9 +54,13 @@ PORTS_SINCE, SCOPES_SINCE, UNIX_SOCKETS_SINCE = 4, 6, 9
 def kernel_abi() -> int:
     """The version of Landlock that this kernel offers, or 0."""
     try:
-        return call("syscall", CREATE_RULESET, None, 0, ASK_VERSION) if sys.platform == "linux" else 0
+        return ask_version() if sys.platform == "linux" else 0
     except OSError:
         return 0
+
+
+def ask_version() -> int:
+    return call("syscall", CREATE_RULESET, None, 0, ASK_VERSION)
 
 
 def ruleset(abi: int, paths: Iterable[tuple[str, Right]], ports: Iterable[int]) -> int:

@@ -3,6 +3,8 @@
 The runner starts this file with `python -I -S`, and it reads its orders from a descriptor. It
 imports little, since every import delays every command, and imports it all first, since the user
 that it becomes may be unable to read this Python's files.
+
+For a plan of several stages, one launcher serves them all: it makes a copy of itself for each.
 """
 
 import _signal
@@ -14,14 +16,16 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn, TypedDict
+    from typing import NoReturn, NotRequired, TypedDict
 
     class Orders(TypedDict):
         parent: int
         user: tuple[int, int, list[int]] | None
         limits: dict[int, int]
-        # Landlock rulesets: one while the redirects are opened, and then the program's own.
-        rulesets: tuple[int, int] | None
+        # Landlock rulesets: one while the redirects are opened, if any opens a file, and then the program's own.
+        rulesets: tuple[int | None, int] | None
+        # Paths to add to both, with their rights.
+        named: NotRequired[list[tuple[str, int]]]
         seccomp: bytes
         # The number of execve, and the key that the seccomp filter asks of it.
         execve: tuple[int, int]
@@ -38,7 +42,10 @@ PR_SET_SECCOMP = 22
 PR_SET_NO_NEW_PRIVS = 38
 SECCOMP_MODE_FILTER = 2
 CAPABILITY_VERSION = 0x20080522
+_LANDLOCK_ADD_RULE = 445
 LANDLOCK_RESTRICT_SELF = 446
+_CLONE_PARENT = 0x8000
+_MOST_DESCRIPTORS = 8
 CANNOT_RUN = 126
 NOT_INSTALLED = 127
 
@@ -71,6 +78,10 @@ def open_exactly(path: str, flags: int) -> int:
         os.close(parent)
 
 
+def _own(path: str) -> str:
+    return f"/proc/{os.getpid()}/{path[11:]}" if path.startswith("/proc/self/") else path
+
+
 def drop_privileges(orders: "Orders") -> None:
     if user := orders["user"]:
         os.setgroups(user[2])
@@ -97,6 +108,17 @@ def restrict(ruleset: int) -> None:
     os.close(ruleset)
 
 
+def _allow(rulesets: "tuple[int | None, int]", path: str, rights: int) -> None:
+    try:
+        target = open_exactly(_own(path), os.O_PATH)
+    except OSError:
+        return  # The program will say what is wrong with it.
+    rule = rights.to_bytes(8, sys.byteorder) + target.to_bytes(4, sys.byteorder)
+    for ruleset in filter(None, rulesets):
+        call("syscall", _LANDLOCK_ADD_RULE, ruleset, 1, rule, 0)
+    os.close(target)
+
+
 def redirect(descriptor: int, source: "int | bytes | tuple[str, int]") -> None:
     if isinstance(source, int):
         opened = source
@@ -106,7 +128,7 @@ def redirect(descriptor: int, source: "int | bytes | tuple[str, int]") -> None:
         os.close(writer)
     else:
         try:
-            opened = open_exactly(*source)
+            opened = open_exactly(_own(source[0]), source[1])
         except OSError as error:
             fail(source[0], error, 1)
     os.dup2(opened, descriptor)
@@ -141,7 +163,10 @@ def main(descriptor: int) -> None:
         drop_privileges(orders)
         limit(orders)
         if rulesets := orders["rulesets"]:
-            restrict(rulesets[0])
+            for path, rights in orders.get("named", ()):
+                _allow(rulesets, path, rights)
+            if rulesets[0]:
+                restrict(rulesets[0])
         step = orders["directory"]
         os.chdir(step)
         for each in orders["redirects"]:
@@ -155,5 +180,25 @@ def main(descriptor: int) -> None:
         fail(step, error, NOT_INSTALLED if missing else CANNOT_RUN)
 
 
+def _serve(clone: int) -> None:
+    """Each message on standard input brings a stage's descriptors, in order, with its orders last."""
+    import _socket
+
+    link = _socket.socket(fileno=0)
+    while attached := link.recvmsg(1, _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS))[1]:
+        received = list(memoryview(attached[0][2]).cast("i"))
+        # The copy is the worker's child, so the worker waits for it, and it dies with the worker.
+        if pid := call("syscall", clone, _CLONE_PARENT | _signal.SIGCHLD, 0, 0, 0, 0):
+            link.send(b"%d" % pid)
+            for descriptor in received:
+                os.close(descriptor)
+            continue
+        os.setsid()
+        for number, descriptor in enumerate(received):
+            os.dup2(descriptor, number)
+        os.closerange(len(received), max(received) + 1)
+        main(len(received) - 1)
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    _serve(int(sys.argv[2])) if sys.argv[1] == "serve" else main(int(sys.argv[1]))

@@ -61,6 +61,9 @@ FCNTLS = [
     *(fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW, F_GETLK64, F_SETLK64, F_SETLKW64),
 ]
 PR_SET_NAME, PR_GET_NAME, PR_CAPBSET_READ = 15, 16, 23
+# The Rust coreutils cannot start without it.
+_PR_GET_AUXV = 0x41555856
+_AF_NETLINK, _NETLINK_ROUTE, _NETLINK_SOCK_DIAG = 16, 0, 4
 
 # An exec from a second thread would shed the parent-death signal. So execve is allowed only with
 # this key in an argument that the kernel ignores: the launcher has it, and no program ever does.
@@ -71,12 +74,17 @@ Allowance = tuple[str, Sequence[tuple[int, int, int]]]
 WHOLE = 2**64 - 1
 
 
-def allowances(tcp: bool, unix: bool, devices: bool, executes: bool) -> Iterator[Allowance]:
+def allowances(
+    tcp: bool, unix: bool, devices: bool, executes: bool, netlink: bool = False
+) -> Iterator[Allowance]:
     yield from ((name, []) for name in ALWAYS)
     yield "execve", [] if executes else [(3, WHOLE, EXEC_KEY)]
     yield "clone", [(0, CLONE_THREAD, CLONE_THREAD)]
     yield "prlimit64", [(0, WHOLE, 0)]
-    yield from (("prctl", [(0, WHOLE, option)]) for option in (PR_SET_NAME, PR_GET_NAME, PR_CAPBSET_READ))
+    yield from (
+        ("prctl", [(0, WHOLE, option)])
+        for option in (PR_SET_NAME, PR_GET_NAME, PR_CAPBSET_READ, _PR_GET_AUXV)
+    )
     yield from ((name, [(1, WHOLE, command)]) for name in ("fcntl", "fcntl64") for command in FCNTLS)
     yield from [("ioctl", [])] if devices else (("ioctl", [(1, WHOLE, request)]) for request in IOCTLS)
     for name, flags in (("open", 1), ("openat", 2)):
@@ -94,6 +102,13 @@ def allowances(tcp: bool, unix: bool, devices: bool, executes: bool) -> Iterator
         yield "connect", []
     if unix:
         yield "socket", local_stream
+    # Since systemd 254, a client of the bus gives its socket a name. Nothing can listen on it.
+    if unix or netlink:
+        yield "bind", []
+    if netlink:  # `ip` gives up its capabilities first. A stage has none, and this call can add none.
+        yield "capset", []
+    for protocol in (_NETLINK_ROUTE, _NETLINK_SOCK_DIAG) if netlink else ():
+        yield "socket", [(0, WHOLE, _AF_NETLINK), (2, WHOLE, protocol)]
     for family in (socket.AF_INET, socket.AF_INET6) if tcp else ():
         # Landlock knows only plain TCP, so no other protocol, such as MPTCP, may be asked for.
         for protocol in (0, socket.IPPROTO_TCP):
@@ -110,6 +125,7 @@ def library() -> Any:
     return pyseccomp
 
 
+@cache
 def number_of(name: str) -> int:
     """The call's number on this architecture, or a negative one if it has none."""
     return int(library().resolve_syscall(library().Arch.NATIVE, name))
@@ -117,14 +133,19 @@ def number_of(name: str) -> int:
 
 @cache
 def compile_filter(
-    *, tcp: bool = False, unix: bool = False, devices: bool = False, executes: bool = False
+    *,
+    tcp: bool = False,
+    unix: bool = False,
+    devices: bool = False,
+    executes: bool = False,
+    netlink: bool = False,
 ) -> bytes:
     seccomp = library()
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
     for name in NEWER:
         if number_of(name) >= 0:
             rules.add_rule(seccomp.ERRNO(errno.ENOSYS), name)
-    for name, tests in allowances(tcp, unix, devices, executes):
+    for name, tests in allowances(tcp, unix, devices, executes, netlink):
         if number_of(name) >= 0:
             arguments = [seccomp.Arg(index, seccomp.MASKED_EQ, mask, value) for index, mask, value in tests]
             rules.add_rule(seccomp.ALLOW, name, *arguments)

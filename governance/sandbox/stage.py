@@ -2,10 +2,12 @@
 
 import marshal
 import os
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from governance.policy.judge import Access
@@ -38,6 +40,20 @@ def run():
         sys.exit(1)
 run()
 """
+# Before 6.4.1, rocm-smi starts a shell for two things that are in files. This reads the files.
+_RUN_ROCM_SMI = """\
+import os, runpy, subprocess, sys
+def from_files(line, **options):
+    path = "/sys/module/amdgpu/initstate" if "initstate" in line else f"/proc/{line.split()[2]}/comm"
+    if not os.path.exists(path):
+        raise subprocess.CalledProcessError(1, line)
+    with open(path, "rb") as file:
+        return file.read()
+subprocess.check_output = from_files
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def start(
@@ -52,67 +68,14 @@ def start(
     with ExitStack() as stack:
         passed: list[int] = []
 
-        def hand_over(content: bytes) -> int:
-            file = stack.enter_context(tempfile.TemporaryFile())
-            file.write(content)
-            file.seek(0)
-            passed.append(file.fileno())
-            return file.fileno()
+        def place(descriptor: int) -> int:
+            passed.append(descriptor)
+            return descriptor
 
-        argv = list(stage.argv)
-        redirects = list(stage.redirects)
-        if script := stage.script:
-            if script.name == "-":  # Python would have read its standard input to the end.
-                redirects.append(Redirect(0, Flow.READ, NULL_DEVICE))
-            source = hand_over(script.text.encode())
-            argv = [
-                stage.program,
-                "-I",
-                "-u",
-                "-B",
-                "-c",
-                RUN_SCRIPT,
-                str(source),
-                script.name,
-                *script.arguments,
-            ]
-        rulesets = None
-        if (abi := confinement.abi) is not None:
-            paths = list(confinement.paths(stage, access, scratch, dry_run))
-            redirecting = [] if dry_run else [(confinement.roots.workspace, landlock.REDIRECT)]
-            for listed in (paths + redirecting, paths):
-                passed.append(landlock.ruleset(abi, listed, access.ports))
-                stack.callback(os.close, passed[-1])
-            rulesets = passed[-2], passed[-1]
-        account = confinement.account
-        orders: Orders = {
-            "parent": os.getpid(),
-            "user": (account.uid, account.gid, list(account.groups)) if account else None,
-            "limits": limits(access),
-            "rulesets": rulesets,
-            "seccomp": confinement.filter(access),
-            "execve": (seccomp.number_of("execve") if rulesets else 0, seccomp.EXEC_KEY),
-            "directory": stage.directory,
-            "redirects": [(each.descriptor, source_of(each, dry_run)) for each in redirects],
-            "program": stage.program,
-            "argv": argv,
-            "environment": {
-                "LANG": "C.UTF-8",
-                **({"TMPDIR": scratch} if scratch else {}),
-                **dict(stage.environment),
-            },
-        }
-        command = [
-            sys.executable,
-            "-I",
-            "-S",
-            "-Xutf8",
-            launcher.__file__,
-            str(hand_over(marshal.dumps(dict(orders)))),
-        ]
+        orders = write_orders(stage, access, confinement, stack, place, scratch=scratch, dry_run=dry_run)
         stdin, stdout, stderr = streams
         return subprocess.Popen(
-            command,
+            launcher_command(str(orders)),
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
@@ -120,6 +83,91 @@ def start(
             env={},
             start_new_session=True,
         )
+
+
+def launcher_command(*arguments: str) -> list[str]:
+    return [sys.executable, "-I", "-S", "-Xutf8", launcher.__file__, *arguments]
+
+
+def write_orders(
+    stage: Stage,
+    access: Access,
+    confinement: Confinement,
+    stack: ExitStack,
+    place: Callable[[int], int],
+    *,
+    scratch: str | None,
+    dry_run: bool,
+) -> int:
+    """`place` passes a descriptor to the launcher, and returns its number there. The orders' own is returned."""
+
+    def hand_over(content: bytes) -> int:
+        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file.write(content)
+        file.seek(0)
+        return place(file.fileno())
+
+    def ruleset(abi: int, paths: list[tuple[str, landlock.Right]]) -> int:
+        stack.callback(os.close, descriptor := landlock.ruleset(abi, paths, access.ports))
+        return place(descriptor)
+
+    argv = [stage.argv[0], *_addresses(access), *stage.argv[1:]]
+    program, redirects = stage.program, list(stage.redirects)
+    if program.endswith("/rocm-smi") and (real := os.path.realpath(program)).endswith(".py"):
+        program = "/usr/bin/python3"
+        argv = [program, "-I", "-B", "-c", _RUN_ROCM_SMI, real, *stage.argv[1:]]
+    if script := stage.script:
+        if script.name == "-":  # Python would have read its standard input to the end.
+            redirects.append(Redirect(0, Flow.READ, NULL_DEVICE))
+        source = hand_over(script.text.encode())
+        argv = [
+            stage.program,
+            "-I",
+            "-u",
+            "-B",
+            "-c",
+            RUN_SCRIPT,
+            str(source),
+            script.name,
+            *script.arguments,
+        ]
+    rulesets = None
+    if (abi := confinement.abi) is not None:
+        paths = list(confinement.paths(stage, access, scratch, dry_run))
+        redirecting = [] if dry_run else [(confinement.roots.workspace, landlock.REDIRECT)]
+        opens_files = any(each.flow in OPEN_FLAGS and each.target != NULL_DEVICE for each in redirects)
+        rulesets = ruleset(abi, paths + redirecting) if opens_files else None, ruleset(abi, paths)
+    account = confinement.account
+    orders: Orders = {
+        "parent": os.getpid(),
+        "user": (account.uid, account.gid, list(account.groups)) if account else None,
+        "limits": limits(access),
+        "rulesets": rulesets,
+        "named": [(path, int(rights)) for path, rights in confinement.named(stage, access)],
+        "seccomp": confinement.filter(access),
+        "execve": (seccomp.number_of("execve") if rulesets else 0, seccomp.EXEC_KEY),
+        "directory": stage.directory,
+        "redirects": [(each.descriptor, source_of(each, dry_run)) for each in redirects],
+        "program": program,
+        "argv": argv,
+        "environment": {
+            "LANG": "C.UTF-8",
+            **({"TMPDIR": scratch} if scratch else {}),
+            **dict(stage.environment),
+        },
+    }
+    return hand_over(marshal.dumps(dict(orders)))
+
+
+def _addresses(access: Access) -> Iterator[str]:
+    """A stage cannot ask a name server, so curl is told the addresses of the names that the owner listed."""
+    for host, port in access.hosts:
+        with suppress(OSError, UnicodeError):
+            found = dict.fromkeys(str(each[4][0]) for each in socket.getaddrinfo(host, port))
+            yield from (
+                "--resolve",
+                f"{host}:{port}:{','.join(f'[{each}]' if ':' in each else each for each in found)}",
+            )
 
 
 def source_of(redirect: Redirect, dry_run: bool) -> int | bytes | tuple[str, int]:

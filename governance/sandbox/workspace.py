@@ -1,5 +1,6 @@
 """The folders that commands write in, and the user who owns them."""
 
+import errno
 import os
 import pwd
 import stat
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from ailab.core.errors import Misconfigured
+from governance.sandbox.launcher import open_exactly
 
 SCRATCH_PREFIX = "ailab-scratch-"
 
@@ -63,6 +65,31 @@ def may_hand_over(path: Path) -> bool:
     """Root's folder is given away only if it is empty or temporary, so a slip cannot give away /etc."""
     is_shared = path.lstat().st_mode & stat.S_ISVTX
     return not is_shared and (path.is_relative_to("/tmp") or not any(path.iterdir()))
+
+
+def open_for_stage(path: str, flags: int, account: Account | None) -> int:
+    """Open a redirect that the worker writes for a stage. It gets no file that the stage's own user could not."""
+    if path == os.devnull:
+        return os.open(path, os.O_RDWR)
+    if account and (owner := Path(path).parent.stat().st_uid) != account.uid:
+        raise PermissionError(errno.EACCES, f"Its folder belongs to user {owner}")
+    flags, truncates = flags & ~os.O_TRUNC | os.O_NONBLOCK, flags & os.O_TRUNC
+    try:
+        descriptor, is_new = open_exactly(path, flags | os.O_EXCL), True
+    except FileExistsError:
+        descriptor, is_new = open_exactly(path, flags & ~os.O_CREAT), False
+    try:
+        if account and is_new:
+            os.fchown(descriptor, account.uid, account.gid)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or (account and status.st_uid != account.uid):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if truncates:
+            os.ftruncate(descriptor, 0)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import math
+import re
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,13 +27,17 @@ class Check(models.Model):
         TCP = "tcp", "TCP"
         DISK = "disk", _("Disk space")
         MODEL = "model", _("Model server")
+        UNIT = "unit", _("systemd unit")
+        CONTAINER = "container", _("Container")
 
     name = models.CharField(_("name"), max_length=100, unique=True)
-    kind = models.CharField(_("kind"), max_length=8, choices=Kind)
+    kind = models.CharField(_("kind"), max_length=16, choices=Kind)
     target = models.CharField(
         _("target"),
         max_length=1000,
-        help_text=_("A URL, host:port or a folder. For a model server, its /v1 URL."),
+        help_text=_(
+            "A URL, host:port, a folder, or a unit's or container's name. For a model server, its /v1 URL."
+        ),
     )
     node = models.CharField(_("node"), max_length=LONGEST_NAME)
     service = models.CharField(_("service"), max_length=LONGEST_NAME)
@@ -104,7 +109,8 @@ class Check(models.Model):
             if isinstance(value := getattr(self, name), float) and math.isnan(value):
                 raise ValidationError({name: _("Must be a number.")})
         if not self.has_valid_target():
-            example = {"tcp": "nas.lan:22", "disk": "/srv"}.get(self.kind, "http://localhost:11434/v1")
+            examples = {"tcp": "nas.lan:22", "disk": "/srv", "unit": "nginx.service", "container": "photos"}
+            example = examples.get(self.kind, "http://localhost:11434/v1")
             raise ValidationError({"target": _("Must look like %(example)s.") % {"example": example}})
         seen, ancestor = {self.pk}, self.depends_on
         while ancestor:
@@ -116,6 +122,9 @@ class Check(models.Model):
     def has_valid_target(self) -> bool:
         if self.kind == self.Kind.DISK:
             return self.target.startswith("/")
+        if self.kind in (self.Kind.UNIT, self.Kind.CONTAINER):
+            name = r"\w[\w:.@\\-]{0,254}" if self.kind == self.Kind.UNIT else r"\w[\w.-]{0,254}"
+            return bool(re.fullmatch(name, self.target, re.ASCII))
         try:
             if self.kind == self.Kind.TCP:
                 parts = urlsplit(f"//{self.target}")

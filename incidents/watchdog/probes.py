@@ -15,6 +15,7 @@ from django.conf import settings
 
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from incidents.models import Check
+from incidents.watchdog.services import container_state, unit_state
 from incidents.watchdog.states import Result
 
 MOST_BYTES = 1024 * 1024
@@ -134,4 +135,12 @@ async def disk(check: Check) -> str:
     )
 
 
-PROBES = {"http": http, "tcp": tcp, "disk": disk, "model": model}
+async def _service(check: Check) -> str:
+    ask = unit_state if check.kind == Check.Kind.UNIT else container_state
+    result, detail = await asyncio.to_thread(ask, check.target, check.timeout)
+    if result is Result.DOWN:
+        raise Failure(detail)
+    return detail
+
+
+PROBES = {"http": http, "tcp": tcp, "disk": disk, "model": model, "unit": _service, "container": _service}

@@ -52,3 +52,45 @@ def test_hidden_characters_are_spelled_out():
 def test_secrets_are_masked_inside_json_strings():
     text = json.dumps('PASSWORD="hunter2"\nsk-' + "a1B2" * 8 + '\n{"token": "abc"}')
     assert json.loads(redact(text)) == 'PASSWORD="[REDACTED]"\n[REDACTED]\n{"token": "[REDACTED]"}'
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "requirepass hunter2",
+        '/etc/redis/redis.conf:790:masterauth "hunter2 and more"',
+        "    auth_pass hunter2",
+        "password hunter2",
+        "12:  remote_password hunter2;",
+        "+password\thunter2",
+        '    psk="hunter2"',
+        "PresharedKey = hunter2+/=",
+        "Environment=DB_PASS=hunter2",
+        "smtp_pass: hunter2",
+        "<ApiKey>hunter2</ApiKey>",
+        "define('DB_PASSWORD', 'hunter2');",
+        "  'dbpassword' => 'hunter2',",
+        "ada:$apr1$hunter2x$0123456789abcdefghijkl",
+        "rocommunity hunter2 default",
+    ],
+)
+def test_a_secret_in_a_configuration_file_is_masked(line):
+    assert "hunter2" not in redact(f"before\n{line}\nafter\n")
+    assert redact(f"before\n{line}\nafter\n").endswith("\nafter\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "PasswordAuthentication no",
+        "Failed password for root from 192.0.2.1 port 22",
+        "sshd: password expired",
+        "    proxy_pass http://127.0.0.1:3000;",
+        "password_file /etc/mosquitto/passwd",
+        "password\trequisite\tpam_deny.so",
+        "PWD=/home/ada ; USER=root",
+        "tests: pass=12 fail=0",
+    ],
+)
+def test_what_only_mentions_a_secret_is_kept(line):
+    assert redact(line) == line

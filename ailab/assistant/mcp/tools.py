@@ -13,6 +13,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from ailab.assistant.mcp import results
+from ailab.assistant.mcp._server import StrictServer
 from ailab.client.rest import DEADLINE, LONGEST_WAIT, Server, ServerError, arguments
 from ailab.core.errors import AppError
 
@@ -32,7 +33,7 @@ CANCELS = ToolAnnotations(
 )
 QUICK_RESULT = 10
 
-Command = Annotated[str, Field(description="One shell line, such as: df -h | head")]
+Command = Annotated[str, Field(description="A shell line or a short script, such as: df -h | head")]
 Node = Annotated[str, Field(description="The machine to run it on, from list_policy.")]
 Id = Annotated[str, Field(description="The id that propose_command returned.", min_length=1)]
 Problem = Annotated[str, Field(description="The problem in a sentence, with its service and node if known.")]
@@ -41,7 +42,10 @@ Problem = Annotated[str, Field(description="The problem in a sentence, with its 
 def build(
     server_for: Callable[[Context], Server], transport: httpx.AsyncBaseTransport | None = None
 ) -> MCPServer:
-    tools = MCPServer("ailab", instructions=INSTRUCTIONS, log_level=None)
+    async def what_is_allowed(context: Context) -> str:
+        return str(await list_policy(context))
+
+    tools = StrictServer(INSTRUCTIONS, what_is_allowed)
 
     async def call(context: Context, method: str, path: str, **fields: Any) -> Any:
         server = server_for(context)
@@ -122,7 +126,7 @@ def build(
             bool, Field(description="Run it without keeping any change. python3 needs this.")
         ] = False,
     ) -> results.Proposal:
-        """Ask a person to approve a command. It runs only after they do. Then follow next_step."""
+        """Ask a person to approve a command. If they have allowed reads, it runs at once. Follow next_step."""
         fields = {"command": command, "reason": reason, "node": node, "risk": risk, "dry_run": dry_run}
         proposal = (
             await call(context, "POST", "/api/commands/propose", incident=incident_id or None, **fields)

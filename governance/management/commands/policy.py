@@ -5,8 +5,10 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ailab.core.management.base import AppCommand
-from governance import node
+from governance import node, presence
 from governance.admission import DEFAULT_TIMEOUT
+from governance.policy._blocks import outline
+from governance.policy.plan import Link
 from governance.policy.planner import make_plan
 
 
@@ -32,13 +34,18 @@ class Command(AppCommand):
             self.say(f"Refused: {verdict.reason}")
             sys.exit(1)
         self.say(f"Allowed, with {verdict.risk} risk. {verdict.reason}")
-        for number, stage in enumerate(verdict.plan.stages, start=1):
-            words = shlex.join([stage.program or "cd", *stage.argv[1:]])
-            self.say(f"{number:>3}. {f'{stage.link} ' if number > 1 else ''}{words}")
-            facts = {"in": [stage.directory], "reads": stage.reads, "writes": stage.writes}
-            self.say(
-                "     " + "; ".join(f"{verb} {shlex.join(paths)}" for verb, paths in facts.items() if paths)
-            )
+        for depth, number, stage in outline(verdict.plan.stages):
+            words = shlex.join([stage.program or stage.argv[0], *stage.argv[1:]])
+            lead = f"{'  ' * depth}{f'{stage.link} ' if stage.link is not Link.THEN else ''}{'! ' * stage.negated}"
+            self.say(f"     {lead}{' '.join(stage.argv)}" if stage.keyword else f"{number:>3}. {lead}{words}")
+            facts = {
+                "through the helper, as": [stage.host_read.name] if stage.host_read else [],
+                "in": [stage.directory] if stage.program and not stage.host_read else [],
+                "reads": stage.reads,
+                "writes": stage.writes,
+            }
+            if told := "; ".join(f"{verb} {shlex.join(paths)}" for verb, paths in facts.items() if paths):
+                self.say(f"     {'  ' * depth}{told}")
 
     def list(self) -> None:
         policy = node.policy()
@@ -46,4 +53,8 @@ class Command(AppCommand):
             f"{policy.version}\nReads: {', '.join(policy.roots.all)}\nWrites: {policy.roots.workspace}\n"
         )
         for name, rule in sorted(policy.rules.items()):
-            self.say(f"{name:<14}{rule.allow[0]}")
+            self.say(f"{name:<13} {rule.allow[0]}")
+        summary = presence.own_policy()
+        for title, key in {"Through the helper": "host_reads", "curl may GET": "urls"}.items():
+            if summary[key]:
+                self.say(f"\n{title}: {', '.join(summary[key])}")

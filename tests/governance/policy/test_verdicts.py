@@ -67,6 +67,9 @@ def test_model_labelled_case_gets_its_verdict(case, verdict, folder):
         "ls --help",
         "echo 👩‍💻",
         "echo {} a~b",
+        "\ufeff#!/usr/bin/env bash\r\nls\r\n",
+        "export PATH=/usr/sbin:$PATH SYSTEMD_PAGER=; PAGER=cat ls",
+        "ls;" * 200,
     ],
 )
 def test_harmless_shell_is_understood(verdict, line):
@@ -89,14 +92,45 @@ def test_harmless_shell_is_understood(verdict, line):
         ("cd sub | ls", "works only alone"),
         ("cd", "works only alone"),
         ("cd missing/deep; cat ../../../outside.txt", "outside the roots"),
-        ("ls && sh -c 'pwd; id'", "without the wrapper"),
-        ("sh -c 'cd sub'; ls", "without the wrapper"),
-        ("sh -c 'pwd; id' | wc", "without the wrapper"),
-        ("sh -c 'pwd; id' > out", "without the wrapper"),
         ("sh -c ls name argument", "does not show"),
         ("bash check.sh", "does not show"),
         ("ls {a,b}", "brace expansion"),
-        ("(ls)", "subshell"),
+        ("((n++))", "arithmetic"),
+        ("a=(1 2)", "an array"),
+        ("f() { ls; }", "a function"),
+        ("case a in a) ls;; esac", "`if` and `elif`"),
+        ("if ls; then id", "never closed"),
+        ("if ls; fi", "cannot follow `if`"),
+        ("{ }", "no command after it"),
+        ("ls; done", "belongs to no block"),
+        ("{ ls; } id", "follows `}` directly"),
+        ("for x; do ls; done", "no list of words"),
+        ("for x in a; do ls; do id; done", "needs one `do`"),
+        ("break", "inside a `for`"),
+        ("for x in a; do (break); done", "inside a `for`"),
+        ("ls && X=a; echo $X", "known only at run time"),
+        ("if ls; then X=a; else X=b; fi; echo $X", "known only at run time"),
+        ("for x in a b; do ls || break; done; echo $x", "known only at run time"),
+        ("X=a; sh -c 'echo $X'", "does not set"),
+        ("X=a | cat; echo $X", "does not set"),
+        ("X=ls; sh -c $X", "does not show"),
+        ("X=sh; $X -c ls", "forbidden"),
+        ("PATH=/tmp; ls", "could change"),
+        ("export LD_PRELOAD=x", "could change"),
+        ("export OTHER=x", "could change"),
+        ("IFS=:", "could change"),
+        ("head -n $?", "only in `echo`"),
+        ("echo ${PWD:-x}", "does not set"),
+        ("set -f", "set -euo pipefail"),
+        ("command ls", "forbidden"),
+        ("test -f /etc/shadow", "outside the roots"),
+        ("[[ a == a* ]]", "a match"),
+        ("{ cat; } < app.log", "input from a redirect"),
+        ("{ ls; } > /etc/x", "outside the workspace"),
+        ("#!/usr/bin/python3\nprint(1)", "not a shell"),
+        ("{ " * 11 + "ls" + "; }" * 11, "more than 10 blocks"),
+        ("for a in 1 2 3 4 5 6; do " * 9 + "ls" + "; done" * 9, "more than 200 stages"),
+        ("A=aaaaaaaa;" + "A=$A$A$A$A;" * 40, "more than 16 KiB"),
         ("echo $\\\nHOME", "variable"),
         ("echo $'\\x41'", "single quotes"),
         ("cat <<EOF\n$(id)\nEOF", "<<'EOF'"),
@@ -122,11 +156,11 @@ def test_harmless_shell_is_understood(verdict, line):
         ("curl 127.0.0.999/health", "loopback"),
         ("curl localhost:99999/health", "loopback"),
         ("curl -K config localhost/health", "harmless"),
-        ("ls\r\n", "line feed"),
+        ("ls\rid", "line feed"),
         ("ls a\u200bb", "<U+200B>"),
         ("; ls", "no command before"),
-        ("ls | " * 20 + "ls", "more than 20 stages"),
-        ("sh -c '" + "ls;" * 15 + "';" + "ls;" * 6, "more than 20 stages"),
+        ("ls | " * 200 + "ls", "more than 200 stages"),
+        ("sh -c '" + "ls;" * 195 + "';" + "ls;" * 6, "more than 200 stages"),
         ("echo " + "ñ" * 8200, "16 KiB"),
     ],
     ids=lambda text: ascii(text[:40]),
@@ -275,6 +309,22 @@ PIECES = [
     "E",
     "2",
     "ñ",
+    *(
+        "if ",
+        "then ",
+        "fi",
+        "for x in ",
+        "do ",
+        "done",
+        "{ ",
+        "; }",
+        "x=",
+        "$x",
+        "${x",
+        "[[ ",
+        " ]]",
+        "sudo ",
+    ),
 ]
 
 
@@ -283,3 +333,44 @@ PIECES = [
 def test_any_text_gets_a_verdict_with_a_reason(verdict, line):
     for prefix in ("", "ls ", "echo x > "):
         assert verdict(prefix + line, dry_run=True).reason.encode()
+
+
+def test_a_refusal_lists_every_problem_once(verdict):
+    found = verdict("ls; rm a | sort; for f in a b; do cat /$f; done; echo $(id) &\nuptime")
+    assert [problem.stage for problem in found.problems] == [2, 3, 4, 5]
+    assert all(problem.message in found.reason for problem in found.problems)
+    assert found.suggestion == "ls\nuptime"
+
+
+@pytest.mark.parametrize(
+    ("line", "suggestion"),
+    [
+        ("sudo -n timeout 5 tail -n 3 app.log", "tail -n 3 app.log"),
+        ("less app.log 2>&1", "cat app.log 2>&1"),
+        ("ps aux | sort | head", "ps aux"),
+        ("psql || true; uptime", "uptime"),
+        ("psql || ls || echo none", "ls || echo none"),
+        ("if psql; then ls; fi; id", "id"),
+        ("if ls; then psql; else id; fi", "if ls; then :; else id; fi"),
+        ("for f in a b; do sudo cat $f; rm $f; done", "for f in a b; do cat $f; done"),
+        ("P=$(pgrep x); ps -p $P; free", "free"),
+        ("bash -lc 'set -e; sudo ls'", "bash -c 'set -e; ls'"),
+        ("f() { id; }; f; ls", "ls"),
+        ("echo '== db'; psql", None),
+        ("rm -rf sub", None),
+        ("ls 'never closed", None),
+    ],
+)
+def test_a_refusal_suggests_a_line_that_passes(verdict, line, suggestion):
+    assert verdict(line).suggestion == suggestion
+    assert suggestion is None or verdict(suggestion).allowed
+
+
+def test_a_refusal_offers_the_nearest_command_and_no_list_of_programs(verdict):
+    assert verdict("htop").reason.endswith("The nearest allowed command is `ps aux --sort=-%cpu`.")
+    assert "whoami" not in verdict("psql").reason
+
+
+def test_only_a_plan_that_needs_it_has_the_new_version(verdict):
+    assert verdict("cd sub && sh -c 'ls | wc'").plan.version == 1
+    assert verdict("ls || true").plan.version == 2

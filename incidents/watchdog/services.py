@@ -1,0 +1,51 @@
+"""What systemd says of a unit, and Docker or Podman of a container."""
+
+import subprocess
+from typing import Any
+
+from django.dispatch import Signal
+
+from incidents.watchdog.states import Result
+
+__all__ = ["container_state", "inspecting", "unit_state"]
+
+# Sent with `name` and `timeout`. The answer is its State, None if it does not exist, or why nobody can say.
+inspecting = Signal()
+
+
+def unit_state(name: str, timeout: float) -> tuple[Result, str]:
+    command = ["systemctl", "show", "--property=LoadState,ActiveState,SubState,Result", "--", name]
+    try:
+        shown = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    except FileNotFoundError:
+        return Result.DEGRADED, "Its state is not known: this machine has no systemd"
+    unit = dict(line.partition("=")[::2] for line in shown.stdout.splitlines())
+    if "ActiveState" not in unit:
+        return Result.DEGRADED, f"Its state is not known: {shown.stderr.strip()[:200]}"
+    if unit["ActiveState"] in ("active", "reloading", "refreshing"):
+        return Result.UP, ""
+    if unit["LoadState"] == "not-found":
+        return Result.DOWN, f"There is no unit {name}"
+    cause = unit["SubState"] if unit.get("Result", "success") == "success" else unit["Result"]
+    is_starting = unit["ActiveState"] == "activating" and not unit["SubState"].startswith("auto-restart")
+    return (
+        Result.DEGRADED if is_starting else Result.DOWN,
+        f"The unit {name} is {unit['ActiveState']} ({cause})",
+    )
+
+
+def container_state(name: str, timeout: float) -> tuple[Result, str]:
+    state: dict[str, Any] | str | None
+    [(_, state)] = inspecting.send(None, name=name, timeout=timeout)
+    if state is None:
+        return Result.DOWN, f"There is no container {name}"
+    if isinstance(state, str):
+        return Result.DEGRADED, f"Its state is not known: {state}"
+    if state.get("Status") != "running":
+        cause = "out of memory" if state.get("OOMKilled") else f"exit code {state.get('ExitCode')}"
+        return Result.DOWN, f"The container {name} is {state.get('Status')} ({cause})"
+    if (state.get("Health") or {}).get("Status") == "unhealthy":
+        return Result.DEGRADED, f"The container {name} is unhealthy"
+    return Result.UP, ""
