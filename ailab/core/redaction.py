@@ -51,7 +51,8 @@ PATTERNS = [
         (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
         (
             True,
-            rf"(?<![^\W_]){_SHORT_NAME}[\"']?[ \t]{{0,8}}(?:=>?|:(?=[ \"']))[ \t]{{0,8}}(?!{_SETTING}){_VALUE}",
+            rf"(?<![^\W_]){_SHORT_NAME}[\"']?[ \t]{{0,8}}(?:=>?|:(?=[ \"']))"
+            rf"[ \t]{{0,8}}(?!{_SETTING}){_VALUE}",
         ),
         (True, rf"(?<![\w-]){_DIRECTIVE}[ \t]{{1,40}}(?!=){_VALUE}"),
         # `password hunter2` alone on its line, which grep or diff may have marked. Prose has more words.
@@ -64,7 +65,8 @@ PATTERNS = [
         (True, rf"<[\w:-]{{0,30}}{SECRET_NAME}>([^<]{{1,500}})(?=</)"),
         (
             True,
-            rf"{SECRET_NAME}[\"'][ \t]{{0,8}}(?:,|=>|value=)[ \t]{{0,8}}[\"']([^\"'\n]{{1,500}})(?=[\"'][ \t]{{0,8}}[),;/])",
+            rf"{SECRET_NAME}[\"'][ \t]{{0,8}}(?:,|=>|value=)[ \t]{{0,8}}"
+            rf"[\"']([^\"'\n]{{1,500}})(?=[\"'][ \t]{{0,8}}[),;/])",
         ),
         (False, r"(?<![\w$])(\$(?:[156y]|2[aby]|gy|apr1|argon2id?)\$[\w./$=,+-]{16,})"),
         # The first start prints the admin's password, and a unit sends that to the journal.

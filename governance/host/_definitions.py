@@ -172,9 +172,9 @@ def choose(reads: Iterable[Read], argv: Sequence[str]) -> Read | None:
     return None
 
 
-def load_reads(folder: Path) -> Mapping[str, Read]:
+def load_reads(folder: Path, pattern: str = "*.toml") -> Mapping[str, Read]:
     reads: dict[str, Read] = {}
-    for path in sorted(folder.glob("*.toml")):
+    for path in sorted(folder.glob(pattern)):
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             tables = document.pop("reads", {})

@@ -1,0 +1,157 @@
+import argparse
+import http.client
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict
+from typing import Any
+
+from ailab.core.errors import Misconfigured
+from ailab.core.text import visible
+from ailab.setup import _changes
+from ailab.setup._changes import Change
+from ailab.setup._offers import PACK, Offer, Record, offers
+from ailab.setup._system import CODE, DEFINITIONS, HOME, SOCKET, USER, do
+
+_SECONDS_TO_START = 120
+_WELCOME = """
+  Admin      {username}
+  Password   {password}
+  Token      {agent_token}
+
+The password and the agent's token are shown this once. To connect an agent: ailab connect --help"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "ailab setup",
+        description="Make this machine a server: user, groups, units and helper, and what to watch and allow.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("-y", "--yes", action="store_true", help="accept everything without asking")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
+    parser.add_argument("--again", action="store_true", help="also offer what was left out or removed before")
+    parser.add_argument(
+        "--remove", action="store_true", help="remove the units and the code, and keep the data"
+    )
+    options = parser.parse_args(arguments)
+    try:
+        if os.geteuid() != 0:
+            raise Misconfigured("This needs root: sudo ailab setup")
+        os.umask(0o022)
+        (_remove if options.remove else _install)(options)
+    except (Misconfigured, OSError) as error:
+        print(f"ailab: {visible(str(error))}", file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, EOFError):
+        print("\nailab: stopped without an answer. With --yes, it asks nothing.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _remove(options: argparse.Namespace) -> None:
+    changes = list(_changes.to_remove())
+    _show(changes, [])
+    if changes and not options.dry_run and _agrees(options):
+        for change in changes:
+            change.make()
+        print(
+            f"Removed. Kept: the data in {HOME}, the definitions in {DEFINITIONS.parent} and the user {USER}."
+        )
+
+
+def _install(options: argparse.Namespace) -> None:
+    if not options.dry_run and not (CODE / ".installed").exists():
+        raise Misconfigured(f"There is no installation in {CODE}. In a clone, run: sudo ./scripts/install")
+    record, changes = Record.load(), list(_changes.to_install())
+    offered = [offer for offer in offers() if options.again or offer.key not in record.offered]
+    if changes or offered or record.release != _release() or not _changes.is_running():
+        units = ", ".join([_changes.HELPER, *_changes.servers()])
+        starting = [Change(f"Start or restart {units}", _changes.restart)]
+    else:
+        starting = []
+    _show(changes + starting, offered)
+    if options.dry_run or not starting:
+        return
+    accepted = offered if options.yes else _choose(offered)
+    if not _agrees(options):
+        return
+    for change in changes:
+        change.make()
+    answer = _accept(accepted)
+    # Before anything else can fail, since they are not kept.
+    if answer["credentials"]:
+        print(visible(_WELCOME.format(**answer["credentials"])))
+    starting[0].make()
+    Record(sorted({*record.offered, *(offer.key for offer in offered)}), _release()).save()
+    if {"ailab.service", "ailab-web.service"}.intersection(_changes.servers()):
+        _wait_for(answer["host"], answer["port"])
+        print(visible(f"\nAI-LAB is at {answer['address']}/ops"))
+    print(f"Its settings are in {HOME}/ailab.env. Check it with: sudo ailab doctor")
+
+
+def _release() -> str:
+    stamp = CODE / ".installed"
+    return f"{CODE.resolve()} {stamp.read_text().strip()}" if stamp.exists() else ""
+
+
+def _show(changes: list[Change], offered: list[Offer]) -> None:
+    print("\nChange" if changes else "Nothing to change.")
+    for change in changes:
+        print(f"     {change.description}")
+    for number, offer in enumerate(offered, start=1):
+        if number == 1 or offer.heading != offered[number - 2].heading:
+            print(f"\n{offer.heading}")
+        print(f"{number:>3}  {visible(offer.description)}")
+
+
+def _choose(offered: list[Offer]) -> list[Offer]:
+    numbers = {str(number): offer for number, offer in enumerate(offered, start=1)}
+    while numbers:
+        unwanted = set(re.findall(r"[^\s,]+", input("\nNumbers to leave out, or Enter to keep them all: ")))
+        if unwanted <= numbers.keys():
+            return [offer for number, offer in numbers.items() if number not in unwanted]
+        print(f"{visible(min(unwanted - numbers.keys()))} is not a number from 1 to {len(numbers)}.")
+    return []
+
+
+def _agrees(options: argparse.Namespace) -> bool:
+    if options.yes or input("Go ahead? [y/N] ").strip().lower() in ("y", "yes", "s", "si", "sí"):
+        return True
+    print("Setup has changed nothing.")
+    return False
+
+
+def _accept(accepted: list[Offer]) -> dict[str, Any]:
+    DEFINITIONS.mkdir(parents=True, exist_ok=True)
+    for path in filter(None, (offer.definitions for offer in accepted)):
+        _changes.write(DEFINITIONS / path.name, path.read_text())
+    workers = [name for unit in _changes.servers() for name in re.findall(r"@(.+)\.service", unit)]
+    wishes = {
+        "node": workers[0] if workers and "ailab.service" not in _changes.servers() else "local",
+        "socket": str(SOCKET),
+        "pack": any(offer.key == PACK for offer in accepted),
+        "checks": [{"name": offer.watch.name, **asdict(offer.watch)} for offer in accepted if offer.watch],
+        "urls": [offer.url for offer in accepted if offer.url],
+    }
+    as_worker = ["runuser", "-u", USER, "--", "env", f"AILAB_HOME={HOME}"]
+    printed = do(*as_worker, f"{CODE}/bin/ailab", "apply_setup", given=json.dumps(wishes))
+    return dict(json.loads(printed.splitlines()[-1]))
+
+
+def _wait_for(host: str, port: int) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while time.monotonic() < deadline:
+        with (
+            suppress(OSError, http.client.HTTPException),
+            closing(http.client.HTTPConnection(host, port, 10)) as link,
+        ):
+            link.request("GET", "/health", headers={"Host": "localhost"})
+            if link.getresponse().status == 200 and _changes.is_running():
+                return
+        time.sleep(0.3)
+    raise Misconfigured("The server has not started. `journalctl -u ailab -u ailab-helper` says why.")

@@ -1,0 +1,68 @@
+"""What setup proposes to watch and to allow. Each is offered once, so what the owner removes stays removed."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from ailab.core.errors import Misconfigured
+from ailab.setup._changes import write
+from ailab.setup._discovery import Watch, discover
+from ailab.setup._system import DEFINITIONS, HOME
+from governance.host import SHIPPED, load_reads
+
+RECORD = Path("/etc/ailab/setup.json")
+PACK = "pack"
+
+
+@dataclass(frozen=True)
+class Offer:
+    key: str
+    heading: str
+    description: str
+    watch: Watch | None = None
+    url: str | None = None
+    definitions: Path | None = None
+
+
+@dataclass
+class Record:
+    """What was offered, and which release was last started."""
+
+    offered: list[str] = field(default_factory=list)
+    release: str = ""
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls(**json.loads(RECORD.read_text())) if RECORD.exists() and HOME.is_dir() else cls()
+        except (ValueError, TypeError) as error:
+            raise Misconfigured(
+                f"{RECORD} is damaged ({error}). Delete it, and all is offered again."
+            ) from error
+
+    def save(self) -> None:
+        write(RECORD, json.dumps(asdict(self), indent=2) + "\n")
+
+
+def offers() -> Iterator[Offer]:
+    found, allow = discover(), "Allow, each time that a person approves"
+    for watch in found:
+        yield Offer(f"{watch.kind} {watch.target}", "Watch", watch.name, watch=watch)
+    yield Offer(PACK, allow, "the host pack: read /etc, /var/log and the journal, and list any folder")
+    for path in sorted(SHIPPED.glob("*.toml")):
+        if not (DEFINITIONS / path.name).exists():
+            yield Offer(
+                f"reads {path.stem}", allow, f"as root, {path.stem}: {_programs_of(path)}", definitions=path
+            )
+    for url in filter(None, (watch.url for watch in found)):
+        yield Offer(f"url {url}", allow, f"curl may GET {url}", url=url)
+
+
+def _programs_of(path: Path) -> str:
+    reads = load_reads(path.parent, path.name).values()
+    installed = {each.split()[0]: read.is_installed(each) for read in reads for each in read.commands}
+    here = ", ".join(name for name in installed if installed[name])
+    absent = ", ".join(name for name in installed if not installed[name])
+    return " ".join(filter(None, [here, f"(once installed: {absent})" if absent else ""]))

@@ -1,0 +1,83 @@
+import json
+import os
+import sys
+import tempfile
+import tomllib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from dotenv import set_key
+
+from ailab.core.actions import create_first_users
+from ailab.core.config import DEFAULT_PORT, Source
+from ailab.core.database import migrate
+from ailab.core.files import replace
+from ailab.core.management.base import AppCommand
+from ailab.core.management.commands.up import EVERYWHERE
+from ailab.core.nodes import LOCAL
+from incidents.models import Check
+from incidents.watchdog.definitions import apply
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Command(AppCommand):
+    help = "The part of `ailab setup` that runs as the server's user. It reads and writes JSON."
+
+    def handle(self, **options: Any) -> None:
+        wishes, source = json.load(sys.stdin), Source.load(os.environ)
+        migrate()
+        self.configure(wishes["socket"], pack=wishes["pack"])
+        self.list_urls(wishes["urls"])
+        self.watch(wishes["checks"], wishes["node"])
+        credentials = create_first_users() if wishes["node"] == LOCAL else None
+        host, port = source.text("HOST", "127.0.0.1"), source.number("PORT", DEFAULT_PORT, most=65535)
+        host = EVERYWHERE.get(host, host)
+        address = settings.AILAB.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        answer = {
+            "host": host,
+            "port": port,
+            "address": address,
+            "credentials": credentials and asdict(credentials),
+        }
+        self.stdout.write(json.dumps(answer))
+
+    def configure(self, socket: str, *, pack: bool) -> None:
+        config, changes = settings.AILAB, {}
+        if config.helper_socket is None:
+            changes["AILAB_HELPER_SOCKET"] = socket
+        if pack and "host" not in config.policy_packs:
+            changes["AILAB_POLICY_PACKS"] = ",".join([*config.policy_packs, "host"])
+        # Left by a trial with ./scripts/start, as another user.
+        if os.path.lexists(config.workspace) and config.workspace.lstat().st_uid != os.geteuid():
+            changes["AILAB_WORKSPACE"] = "/tmp/ai-lab-server"
+        for name, value in changes.items():
+            set_key(config.home / "ailab.env", name, value, quote_mode="never")
+
+    def list_urls(self, urls: list[str]) -> None:
+        path = settings.AILAB.home / "policy/setup.toml"
+        listed = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("urls", []) if path.exists() else []
+        if new := [url for url in urls if url not in listed]:
+            path.parent.mkdir(exist_ok=True)
+            heading = (
+                "# What curl may GET. `ailab setup` rewrites this file, so keep your own rules in another."
+            )
+            replace(path, [f"{heading}\nurls = {_toml([*listed, *new])}\n".encode()])
+
+    def watch(self, checks: list[dict[str, str]], node: str) -> None:
+        """A check that the owner has already, by its name or by its target, is left as it is."""
+        names = set(Check.objects.values_list("name", flat=True))
+        targets = set(Check.objects.filter(runs_on=node).values_list("kind", "target"))
+        tables = []
+        for check in checks:
+            name = check["name"] if node == LOCAL else f"{check['name']} on {node}"[-100:]
+            if name not in names and (check["kind"], check["target"]) not in targets:
+                values = {**check, "name": name, "node": node, "runs_on": node, "interval": 30}
+                tables += ["[[check]]", *(f"{key} = {_toml(value)}" for key, value in values.items())]
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as file:
+            print(*tables, sep="\n", file=file, flush=True)
+            apply(Path(file.name), actor="setup")
