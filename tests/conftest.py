@@ -41,6 +41,7 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sandbox: runs commands, so the kernel must be able to confine them")
+    config.addinivalue_line("markers", "host: runs in the test host, which needs root")
 
 
 @pytest.hookimpl(trylast=True)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from ailab.core.files import locked
@@ -43,7 +44,9 @@ class Host:
         return self
 
     def __exit__(self, *error):
-        self.process.terminate()
+        # When its first process ends, the kernel ends all the others. An orderly stop would wait for each container.
+        for child in psutil.Process(self.process.pid).children() if self.process.poll() is None else ():
+            child.kill()
         self.process.wait(60)
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -58,7 +58,7 @@ PATTERNS = [
         # `password hunter2` alone on its line, which grep or diff may have marked. Prose has more words.
         (
             True,
-            rf"(?m)(?:^|(?<=[:+-]))[ \t#]{{0,40}}+[\w.-]{{0,40}}?(?:password|passwd|secret|token|api_?key)[ \t]{{1,40}}+"
+            r"(?m)(?:^|(?<=[:+-]))[ \t#]{0,40}+[\w.-]{0,40}?(?:password|passwd|secret|token|api_?key)[ \t]{1,40}+"
             rf"(?!{_SETTING}|(?:required|expired|changed|failed|incorrect|invalid|missing|mismatch|reset)\b)"
             r"(\"[^\"\n]{1,500}\"|[^\s;=]\S{0,500}?)(?=;?[ \t\r]{0,8}$)",
         ),

@@ -68,7 +68,7 @@ def own_code() -> set[Path]:
     loaded = [vars(module).get(name) for module in modules if module for name in ("__file__", "__cached__")]
     hooks = [hook for folder in sys.path for hook in Path(folder).glob("*.pth")]
     named = [sys.executable, Path(sys.prefix, "pyvenv.cfg"), *sys.path, *hooks, *filter(None, loaded)]
-    return set(map(Path, named))
+    return {Path(str(each)) for each in named}
 
 
 def validating_user(read: Read) -> int:

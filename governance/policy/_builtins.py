@@ -43,7 +43,7 @@ def check_builtin(argv: Sequence[str]) -> None:
 
 def options_set(arguments: Sequence[str]) -> dict[str, bool]:
     """What a checked `set` turns on and off. -u needs nothing, since an unset variable is refused."""
-    changes, on = {}, True
+    changes, on = dict[str, bool](), True
     for word in arguments:
         if word[0] in "-+":
             on = word[0] == "-"

@@ -9,7 +9,7 @@ import pytest
 from tests.host import CLONE, ROOT, Host, skip_without_a_test_host
 from tests.installation import eventually
 
-pytestmark = pytest.mark.xdist_group("host")
+pytestmark = [pytest.mark.host, pytest.mark.xdist_group("host")]
 
 FURNISH = """
 mkdir -p /srv/cache /tmp/image/bin
@@ -28,7 +28,8 @@ systemctl show -p MainPID ailab ailab-helper
 FAULTS = {
     "a killed process": (
         "systemctl kill --signal=KILL nginx; while systemctl is-active -q nginx; do sleep 0.1; done",
-        "set -euo pipefail\nsystemctl status nginx --no-pager || true\njournalctl -u nginx -n 20 --no-pager\npgrep nginx || echo gone",
+        "set -euo pipefail\nsystemctl status nginx --no-pager || true\n"
+        "journalctl -u nginx -n 20 --no-pager\npgrep nginx || echo gone",
         ["code=killed", "status=9/KILL", "gone"],
         "true",
     ),
@@ -53,13 +54,15 @@ FAULTS = {
     ),
     "a wrong owner": (
         "chown -R daemon /var/www/html; chmod 700 /var/www/html",
-        "curl -sI http://localhost/ | head -n 1; ps -o user= -C nginx | sort -u; namei -l /var/www/html/*.html /var/www/html",
+        "curl -sI http://localhost/ | head -n 1; ps -o user= -C nginx | sort -u; "
+        "namei -l /var/www/html/*.html /var/www/html",
         ["403", "www-data", "drwx------ daemon"],
         "chown -R root /var/www/html; chmod 755 /var/www/html",
     ),
     "a crashing container": (
         "touch /srv/cache/broken; podman wait photos",
-        "podman ps -a; podman logs --tail 20 photos 2>&1 | grep -i fatal; podman inspect photos | jq '.[0].State.ExitCode'",
+        "podman ps -a; podman logs --tail 20 photos 2>&1 | grep -i fatal; "
+        "podman inspect photos | jq '.[0].State.ExitCode'",
         ["Exited (3)", "the library is corrupt", "\n3\n"],
         "rm /srv/cache/broken; podman start photos",
     ),
@@ -170,7 +173,8 @@ def test_no_model_labelled_case_is_stopped_by_the_sandbox(server):
 
 def test_the_watchdog_follows_a_unit_and_a_container(server):
     quick = [
-        f'[[check]]\nname = "quick {kind}"\nkind = "{kind}"\ntarget = "{name}"\nnode = "local"\nservice = "quick-{name}"\ninterval = 1\nfailures = 1\n'
+        f'[[check]]\nname = "quick {kind}"\nkind = "{kind}"\ntarget = "{name}"\n'
+        f'node = "local"\nservice = "quick-{name}"\ninterval = 1\nfailures = 1\n'
         for kind, name in (("unit", "nginx"), ("container", "photos"))
     ]
     server.run("cat >/tmp/checks.toml; ailab checks apply /tmp/checks.toml", "".join(quick))

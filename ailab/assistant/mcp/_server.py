@@ -16,9 +16,9 @@ _PATIENCE = 4
 _request: ContextVar[Any] = ContextVar("request")
 
 
-async def _remember_request(request: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
-    _request.set(request)
-    return await call_next(request)
+async def _remember_request(ctx: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    _request.set(ctx)
+    return await call_next(ctx)
 
 
 class StrictServer(MCPServer):
