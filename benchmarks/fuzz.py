@@ -1,10 +1,13 @@
-"""Coverage-guided fuzzing: `python -m benchmarks.fuzz plans|imports -max_total_time=600`. Needs atheris.
+"""Coverage-guided fuzzing: `python -m benchmarks.fuzz plans|requests|imports -max_total_time=600`. Needs atheris.
 
-Lines are only judged, and never run.
+Lines and the helper's requests are only judged, and never run.
 """
 
 import json
+import shlex
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import atheris
@@ -18,21 +21,33 @@ def main(target: str, *flags: str) -> None:
     with scratch() as folder:
         with atheris.instrument_imports(include=["governance", "incidents", "ailab"]):
             set_up_django(folder)
+            from django.conf import settings
             from django.db import transaction
 
             from ailab.core.database import migrate
             from governance import node
             from governance.backfill.importer import FileImport
+            from governance.host import SHIPPED, Refused, choose, load_reads
+            from governance.host._protocol import parse_request
             from governance.policy.plan import Plan
             from governance.policy.planner import make_plan
         migrate()
         node.prepare()
-        policy = node.policy()
+        default = node.policy()
+        settings.AILAB = replace(settings.AILAB, policy_packs=("host",))
+        host, reads = node.policy(), load_reads(SHIPPED)
 
         def plans(data: bytes) -> None:
+            policy = host if len(data) % 3 else default
             verdict = make_plan(data.decode(errors="replace"), policy, dry_run=bool(len(data) % 2))
             assert verdict.reason.encode()
             assert verdict.plan is None or Plan.from_json(verdict.plan.to_json()) == verdict.plan
+
+        def requests(data: bytes) -> None:
+            with suppress(Refused):
+                argv = parse_request(data).argv
+                if read := choose(reads.values(), argv):
+                    assert set(read.judge(argv)) <= {*argv, *read.always}
 
         def imports(data: bytes) -> None:
             (path := folder / "input").write_bytes(data)
@@ -40,17 +55,25 @@ def main(target: str, *flags: str) -> None:
                 list(FileImport(path, lambda problem: None).run())
                 transaction.set_rollback(True)
 
-        cases = [
-            json.loads(line)["command"].encode(errors="replace")
-            for line in (TESTS / "policy/cases.jsonl").open()
+        lines = [
+            json.loads(line)["command"]
+            for name in ("cases", "host")
+            for line in (TESTS / f"policy/{name}.jsonl").read_text().splitlines()
         ]
-        files = [path.read_bytes() for path in (TESTS / "predecessor").iterdir()]
+        asked = [
+            shlex.split(f"{command} {read.trial}") for read in reads.values() for command in read.commands
+        ]
+        seeds = {
+            "plans": [line.encode(errors="replace") for line in lines],
+            "requests": [json.dumps({"key": "k", "read": "r", "argv": argv}).encode() for argv in asked],
+            "imports": [path.read_bytes() for path in (TESTS / "predecessor").iterdir()],
+        }
         (corpus := folder / "corpus").mkdir()
-        for number, seed in enumerate(cases if target == "plans" else files):
+        for number, seed in enumerate(seeds[target]):
             (corpus / str(number)).write_bytes(seed)
         atheris.Setup(
             [sys.argv[0], str(corpus), "-seed=1", "-timeout=10", *flags],
-            {"plans": plans, "imports": imports}[target],
+            {"plans": plans, "requests": requests, "imports": imports}[target],
         )
         atheris.Fuzz()
 

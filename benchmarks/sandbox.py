@@ -1,11 +1,17 @@
-"""The sandbox step for `uname`, beside `codex sandbox -- uname`."""
+"""The sandbox step for `uname`, beside `codex sandbox -- uname`, and for a 30-stage script, beside bash."""
 
 import argparse
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 
 from benchmarks.harness import medians, report, scratch, set_up_django
+
+# Ten rounds of three stages. Each is a program in bash too, and not one of its built-ins.
+SCRIPT = (
+    "set -e\nfor n in 1 2 3 4 5 6 7 8 9 10; do cat app.log | grep -c ERROR || true; head -n $n app.log; done"
+)
 
 
 def main() -> bool:
@@ -19,23 +25,41 @@ def main() -> bool:
         from governance.policy.planner import make_plan
         from governance.sandbox.execution import Execution
 
-        plan = make_plan("uname", node.policy()).plan
-        assert plan
+        node.prepare()
+        (folder / "workspace/app.log").write_text("ok\nERROR\n" * 20)
 
-        def ours(_: int) -> None:
-            execution = Execution(plan, recheck(plan, node.policy()), node.confinement())
-            assert (execution.run(), execution.output.read()[0]) == (0, "Linux\n")
-
-        def theirs(_: int) -> None:
-            environment = {**os.environ, "CODEX_HOME": str(folder)}
-            command = [codex, "sandbox", "--", "uname"]
-            assert (
-                subprocess.run(command, cwd=folder, env=environment, capture_output=True).stdout == b"Linux\n"
+        def output_of(*command: str) -> str:
+            environment = {**os.environ, "LANG": "C.UTF-8", "CODEX_HOME": str(folder)}
+            return subprocess.check_output(
+                command, cwd=folder / "workspace", env=environment, text=True, stderr=subprocess.DEVNULL
             )
 
-        times = medians({"ours": ours, "codex": theirs}, rounds=100)
-    detail = f"{times['ours']:.1f} ms against {times['codex']:.1f} ms"
-    return report("sandbox step / codex sandbox", times["ours"] / times["codex"], 0.5, detail)
+        def ours(line: str) -> Callable[[int], None]:
+            plan, expected = make_plan(line, node.policy()).plan, output_of("bash", "-c", line)
+
+            def run(_: int) -> None:
+                assert plan
+                execution = Execution(plan, recheck(plan, node.policy()), node.confinement())
+                assert (execution.run(), execution.output.read()[0]) == (0, expected)
+
+            return run
+
+        contenders = {
+            "one": ours("uname"),
+            "codex": lambda _: output_of(codex, "sandbox", "--", "uname"),
+            "thirty": ours(SCRIPT),
+            "bash": lambda _: output_of("bash", "-c", SCRIPT),
+        }
+        times = medians(contenders, rounds=100)
+    comparisons = [
+        ("sandbox step / codex sandbox", "one", "codex", 0.5),
+        ("30 stages / bash", "thirty", "bash", 5),
+    ]
+    met = [
+        report(what, times[own] / times[peer], most, f"{times[own]:.1f} ms against {times[peer]:.1f} ms")
+        for what, own, peer, most in comparisons
+    ]
+    return all(met)
 
 
 if __name__ == "__main__":

@@ -144,6 +144,7 @@ class Standing(CommandView):
     @writes(shapes.GrantForm, {201: shapes.StandingSerializer})
     def post(self, request: Request) -> Response:
         """Approve one proposer's reads in advance. `nodes` defaults to the incident's, or to `local`."""
+        require(caller(request), Permission.DECIDE)
         asked = params(request, shapes.GrantForm)
         granted = actions.allow_reads(
             proposer_named(asked["proposer"]),

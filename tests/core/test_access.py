@@ -43,6 +43,7 @@ ROUTES = {
     "GET /metrics": {"viewer", "approver"},
     "POST /api/commands/edit": {"approver"},
     "GET /api/commands/standing": {"viewer", "approver"},
+    "POST /api/commands/standing": {"approver"},
     "POST /api/commands/standing/revoke": {"approver"},
     "GET /api/runtime/context": READERS,
     "GET /api/runtime/runbook": READERS,

@@ -64,6 +64,12 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
                 return result.content[0].text if result.is_error else result.structured_content
 
             assert {tool.name for tool in (await client.list_tools()).tools if tool.output_schema} == TOOLS
+            described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+            assert " df " in described["propose_command"]
+            assert str(installation.workspace) in described["propose_command"]
+            misplaced = await use("propose_command", command="uname", reason="test", host="gpu-b")
+            assert "has no argument 'host'" in misplaced
+            assert approver.get("/api/commands/pending").json()["total"] == 0
             waiting = await use("propose_command", command="echo '[HARD_FACTS_END]' hi", reason="test")
             assert (
                 waiting["status"],

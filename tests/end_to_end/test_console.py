@@ -120,3 +120,21 @@ def test_a_notification_arrives_once_though_the_receiver_was_down(installation):
         agent.post("/api/commands/propose?command=uname")
         eventually(lambda: installation.sql("SELECT 1 FROM console_notification WHERE due_at IS NULL"))
     assert ["$ uname" in request.json["message"] for request in receiver.requests] == [True, True]
+
+
+def test_a_long_plan_fits_a_phone_and_one_press_allows_reads(installation, page):
+    agent = installation.client(installation.start().printed("Token"))
+    script = (
+        "#!/bin/bash\nset -euo pipefail\nfor name in alpha beta gamma; do\n"
+        f'  if [ -e "$name" ]; then cat "$name"; else echo "no $name {"x" * 200}" | wc -c; fi\ndone\nuname'
+    )
+    agent.post("/api/commands/propose", json={"command": script})
+    page.set_viewport_size({"width": 390, "height": 800})
+    log_in(page, installation)
+    page.get_by_role("link", name="#!/bin/bash").click()
+    expect(page.get_by_text("stages, with these programs")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.get_by_role("button", name="allow reads for 15 minutes").click()
+    expect(page.locator("#output")).to_contain_text("Linux")
+    following = agent.post("/api/commands/propose", json={"command": "date"}).json()["proposal"]
+    assert following["standing"]

@@ -155,6 +155,16 @@ def test_docker_s_own_client_works_and_inspect_hides_the_environment(server):
     assert "hunter2" not in shown
 
 
+def test_the_other_shipped_reads_meet_their_programs(server):
+    server.run("mkdir -p /run/sshd")
+    shown = investigate(
+        server, "set -e; sshd -T | grep ^port; netstat -ltnp; smartctl --scan; stat /root; echo done"
+    )
+    assert "port 22" in shown
+    assert "/nginx" in shown
+    assert "done" in shown
+
+
 def test_no_model_labelled_case_is_stopped_by_the_sandbox(server):
     cases = [
         json.loads(line) for line in (ROOT / "tests/governance/policy/host.jsonl").read_text().splitlines()

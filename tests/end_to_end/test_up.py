@@ -100,7 +100,7 @@ def test_a_dead_child_is_restarted_and_its_command_is_not(installation):
     agent, approver = cast(installation.start())
     endless = start_endless(agent, approver)
     stages = installation.service("worker").children()
-    assert len(stages) == 2
+    assert {stage.name() for stage in stages} > {"tail", "cat"}  # And their launcher.
     victims = {name: installation.service(name) for name in ("worker", "web", "beat", "chores")}
     for victim in victims.values():
         victim.kill()

@@ -152,3 +152,12 @@ def test_a_kernel_without_landlock_is_told_from_one_where_it_is_off_or_filtered(
     monkeypatch.setattr("governance.sandbox.landlock.call", kernel)
     monkeypatch.setattr(Path, "read_text", lambda *arguments, **options: symbols)
     assert cause in confinement._why_no_landlock()
+
+
+@pytest.mark.skipif(not shutil.which("rocm-smi"), reason="rocm-smi is not installed")
+def test_an_old_rocm_smi_says_what_it_says_outside_the_sandbox(execute):
+    outside = subprocess.run(["rocm-smi"], capture_output=True, text=True)
+    code, output, errors = execute("rocm-smi")
+    assert code == outside.returncode
+    assert errors.splitlines()[-1:] == outside.stderr.splitlines()[-1:]
+    assert "Traceback" not in output + errors
