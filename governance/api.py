@@ -13,6 +13,7 @@ from ailab.core.rest.errors import error_body
 from ailab.core.rest.fields import Form, Page, page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
+from ailab.core.roles import require
 from governance import actions, standing
 from governance import serializers as shapes
 from governance.admission import Draft, check
