@@ -21,6 +21,7 @@ from governance.actions import dispatch
 from governance.admission import AGAIN, readmit, vouch
 from governance.lifecycle import advance, record, refuse
 from governance.models import UNFINISHED, Proposal, Run, StandingApproval, Status, overdue
+from governance.policy.risk import outside_the_logs
 from governance.policy.verdict import Refusal
 from governance.sandbox.execution import Execution
 from modes.queries import guard
@@ -88,11 +89,11 @@ def _start(proposal_id: str, execution: Execution) -> tuple[Proposal, Execution]
         if vouch(proposal) != execution.plan:
             raise Refusal("", "has changed since it was checked", AGAIN)
         covering = _check_approval(proposal)
+        if covering and covering.scope == StandingApproval.Scope.READS:
+            _keep_to_reads(execution)
     except (Refusal, AppError) as refusal:
         refuse(proposal, Status.APPROVED, actor=SYSTEM, reason=str(refusal))
         return None
-    if covering and covering.scope == StandingApproval.Scope.READS:
-        execution.accesses = [replace(access, named_only=True) for access in execution.accesses]
     Run.objects.create(proposal=proposal, host=socket.gethostname(), confinement=str(execution.confinement))
     proposal = advance(proposal, Status.APPROVED, to=Status.RUNNING)
     record(
@@ -103,6 +104,13 @@ def _start(proposal_id: str, execution: Execution) -> tuple[Proposal, Execution]
         approved_by=proposal.decided_by,
     )
     return proposal, execution
+
+
+def _keep_to_reads(execution: Execution) -> None:
+    """Nobody has seen this plan, and a path in it may have become a folder since it was proposed."""
+    if folders := outside_the_logs(path for access in execution.accesses for path in access.searches):
+        raise Refusal(folders[0], "has become a folder, and a person must approve searching it", AGAIN)
+    execution.accesses = [replace(access, named_only=True) for access in execution.accesses]
 
 
 def _check_approval(proposal: Proposal) -> StandingApproval | None:

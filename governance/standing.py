@@ -96,11 +96,13 @@ def _put_in_force(granted: StandingApproval) -> None:
     alike = in_force().filter(
         proposer=granted.proposer, plan_hash=granted.plan_hash, incident=granted.incident
     )
+    if granted.scope == StandingApproval.Scope.READS:  # One press for 15 minutes must not end a day's grant.
+        alike = alike.filter(expires_at__lte=granted.expires_at)
     replaced = [each.pk for each in alike if each.nodes == granted.nodes]
     granted.save()
     StandingApproval.objects.filter(pk__in=replaced).update(expires_at=timezone.now())
     Proposal.objects.filter(standing__in=replaced, status=Status.APPROVED).update(standing=granted)
-    record(Event.STANDING_GRANTED, granted, granted.granted_by)
+    record(Event.STANDING_GRANTED, granted, granted.granted_by, replaces=replaced)
 
 
 @audited()
@@ -140,7 +142,7 @@ def use(proposal: Proposal) -> StandingApproval | None:
     return None
 
 
-def record(event: Event, standing: StandingApproval, actor: User) -> None:
+def record(event: Event, standing: StandingApproval, actor: User, **details: list[int]) -> None:
     about = {
         "scope": standing.scope,
         "command": standing.command,
@@ -149,4 +151,11 @@ def record(event: Event, standing: StandingApproval, actor: User) -> None:
         "nodes": standing.nodes,
         "incident": standing.incident_id,
     }
-    audit(event, actor=actor, standing=standing.pk, expires_at=standing.expires_at.timestamp(), **about)
+    audit(
+        event,
+        actor=actor,
+        standing=standing.pk,
+        expires_at=standing.expires_at.timestamp(),
+        **about,
+        **details,
+    )

@@ -49,12 +49,18 @@ PATTERNS = [
             r"(?:\\\"([^\"\n]{1,500})(?=\\\")|\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
         ),
         (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
+        # An option and its value in a list of words, as `docker inspect` and /proc give them.
+        (
+            True,
+            rf"--[a-z-]{{0,20}}(?:{SECRET_NAME}|{_DIRECTIVE})(?:[\x00␀]|\",\s{{0,40}}\")(?!-)([^\x00␀\"\n]+)",
+        ),
+        (True, r"(?:,pass=|\bstats auth [^\s:]{1,100}:)([^\s,]+)"),
         (
             True,
             rf"(?<![^\W_]){_SHORT_NAME}[\"']?[ \t]{{0,8}}(?:=>?|:(?=[ \"']))"
             rf"[ \t]{{0,8}}(?!{_SETTING}){_VALUE}",
         ),
-        (True, rf"(?<![\w-]){_DIRECTIVE}[ \t]{{1,40}}(?!=){_VALUE}"),
+        (True, rf"(?<!\w){_DIRECTIVE}[ \t]{{1,40}}(?!=){_VALUE}"),
         # `password hunter2` alone on its line, which grep or diff may have marked. Prose has more words.
         (
             True,

@@ -4,6 +4,7 @@ import grp
 import os
 import pwd
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ import ailab
 from ailab.cli import CLIENT_COMMANDS
 from ailab.core.errors import Misconfigured
 from ailab.core.files import draft_of
-from ailab.setup._system import CODE, HOME, RELEASES, USER, ask, do
+from ailab.setup._system import CODE, HOME, RELEASES, THIS_RELEASE, USER, ask, do
 
 HELPER = "ailab-helper.service"
 _UNITS = Path("/etc/systemd/system")
@@ -72,6 +73,8 @@ def servers() -> list[str]:
 
 
 def to_install() -> Iterator[Change]:
+    if THIS_RELEASE.parent == RELEASES and CODE.resolve() != THIS_RELEASE:
+        yield Change(f"Make {THIS_RELEASE} the release in {CODE}", _switch)
     yield from _account()
     if not HOME.is_dir():
         yield Change(f"Make the state folder {HOME}", _make_home)
@@ -81,6 +84,19 @@ def to_install() -> Iterator[Change]:
             yield Change(f"Add the unit {unit.name}", partial(write, _UNITS / unit.name, unit.read_text()))
     if not os.path.lexists(_COMMAND) or (_is_ours(_COMMAND) and _COMMAND.read_text() != _WRAPPER):
         yield Change(f"Add the command {_COMMAND}", partial(write, _COMMAND, _WRAPPER, 0o755))
+
+
+def _switch() -> None:
+    """One rename makes it current. The release before it is kept, since it may still be running."""
+    previous, link = CODE.resolve(), RELEASES / ".next"
+    link.unlink(missing_ok=True)
+    link.symlink_to(THIS_RELEASE)
+    if CODE.is_dir() and not CODE.is_symlink():
+        earlier = CODE.rename(f"{CODE}-before-{time.strftime('%Y%m%d%H%M%S')}")
+        print(f"The earlier installation is now {earlier}. Delete it once this one works.")
+    link.replace(CODE)
+    for older in set(RELEASES.iterdir()) - {THIS_RELEASE, previous}:
+        shutil.rmtree(older)
 
 
 def _account() -> Iterator[Change]:

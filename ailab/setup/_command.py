@@ -15,7 +15,7 @@ from ailab.core.text import visible
 from ailab.setup import _changes
 from ailab.setup._changes import Change
 from ailab.setup._offers import PACK, Offer, Record, offers
-from ailab.setup._system import CODE, DEFINITIONS, HOME, SOCKET, USER, do
+from ailab.setup._system import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER, do
 
 _SECONDS_TO_START = 120
 _WELCOME = """
@@ -65,8 +65,10 @@ def _remove(options: argparse.Namespace) -> None:
 
 
 def _install(options: argparse.Namespace) -> None:
-    if not options.dry_run and not (CODE / ".installed").exists():
-        raise Misconfigured(f"There is no installation in {CODE}. In a clone, run: sudo ./scripts/install")
+    if not options.dry_run and not (THIS_RELEASE / ".installed").exists():
+        raise Misconfigured(
+            f"This is not the installation in {CODE}. In a clone, run: sudo ./scripts/install"
+        )
     record, changes = Record.load(), list(_changes.to_install())
     offered = [offer for offer in offers() if options.again or offer.key not in record.offered]
     if changes or offered or record.release != _release() or not _changes.is_running():
@@ -95,8 +97,9 @@ def _install(options: argparse.Namespace) -> None:
 
 
 def _release() -> str:
-    stamp = CODE / ".installed"
-    return f"{CODE.resolve()} {stamp.read_text().strip()}" if stamp.exists() else ""
+    release = THIS_RELEASE if THIS_RELEASE.parent == RELEASES else CODE.resolve()
+    stamp = release / ".installed"
+    return f"{release} {stamp.read_text().strip()}" if stamp.exists() else ""
 
 
 def _show(changes: list[Change], offered: list[Offer]) -> None:

@@ -1,6 +1,7 @@
 """Where an installation lives, and the programs that setup asks."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 from ailab.core.errors import Misconfigured
@@ -9,6 +10,8 @@ USER = "ailab"
 HOME = Path("/var/lib/ailab")
 CODE = Path("/opt/ailab")
 RELEASES = Path("/opt/ailab-releases")
+# The release that this code is part of. It is not yet CODE while scripts/install asks.
+THIS_RELEASE = Path(sys.prefix).resolve()
 DEFINITIONS = Path("/etc/ailab/host.d")
 SOCKET = Path("/run/ailab/helper.sock")
 _ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}

@@ -103,6 +103,9 @@ def _included(read: Read, path: Path) -> Iterator[Path]:
     for name in re.findall(read.includes, text):
         if re.search(r"[$\\{%]", name):
             raise Refused(f"{path} includes a path that is not written out, so its owner is unknown.")
-        pattern = Path(read.configuration[0], name)
-        # For a pattern, the folder above its first wildcard, where a match could be added.
-        yield next(each for each in (pattern, *pattern.parents) if not glob.has_magic(str(each)))
+        # It may be one path with a space in it, or a list of paths.
+        for pattern in {
+            Path(folder, each) for folder in read.configuration for each in (name, *name.split())
+        }:
+            # For a pattern, the folder above its first wildcard, where a match could be added.
+            yield next(each for each in (pattern, *pattern.parents) if not glob.has_magic(str(each)))

@@ -50,6 +50,7 @@ _REWRITES = [
         (r"nc -\w*z\w*(?: -w ?\d+)? (?:localhost|127\.0\.0\.1) (\d+)", r"ss -ltn 'sport = :\1'"),
         (r"((?:docker|podman) logs(?: .*)?) (?:-f|--follow)( .*)?", r"\1\2"),
         (r"((?:docker|podman) inspect) (?:.* )?(\w[\w.-]*)", r"\1 \2"),
+        (r"(docker|podman)[ -]compose(?: -[fp] \S+)* ps(?: .*)?", r"\1 ps -a"),
         (r"((?:docker|podman) ps)( -a)? .*", r"\1\2"),
     ]
 ]

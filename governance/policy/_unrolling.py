@@ -129,11 +129,14 @@ class Unroller:
             raise Refusal(command.name, "needs names after it", "This would work: `export LC_ALL=C`.")
         else:
             shown = []
+            if command.words:  # The words of `export` are all expanded before the first is assigned.
+                words = [each if not reaches_programs(each.text) else scope.whole(each) for each in words]
             for word in words:
                 if not (ASSIGNMENT.match(word.bare) or re.fullmatch(r"[A-Za-z_]\w*", word.bare, re.ASCII)):
                     raise Refusal(word.text, "is not NAME=VALUE", "This would work: `export LC_ALL=C`.")
                 name = word.text.partition("=")[0].removesuffix("+")
                 scope = scope.assigned(word, export=command.name == "export")
+                scope = scope.fixing(name) if command.name == "readonly" else scope
                 shown.append(f"{name}={scope.values[name]}" if scope.values.get(name) else name)
             for each in filter(reaches_programs, scope.environment()):
                 check_environment(*each.split("=", 1))

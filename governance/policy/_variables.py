@@ -32,6 +32,7 @@ class Scope:
 
     values: Mapping[str, str | None] = field(default_factory=dict)
     exported: frozenset[str] = frozenset(["LANG"])
+    fixed: frozenset[str] = frozenset()
 
     def merged(self, *others: "Scope") -> "Scope":
         """What holds whichever of these ways the line went."""
@@ -41,12 +42,17 @@ class Scope:
         for name in {name for scope in scopes for name in scope.values}:
             ways = {(scope.values.get(name), name in scope.exported) for scope in scopes}
             values[name] = ways.pop()[0] if len(ways) == 1 else None
-        return Scope(values, exported)
+        return Scope(values, exported, frozenset().union(*(scope.fixed for scope in scopes)))
 
     def having(self, name: str, value: str | None) -> "Scope":
         return replace(self, values={**self.values, name: value})
 
+    def fixing(self, name: str) -> "Scope":
+        return replace(self, fixed=self.fixed | {name})
+
     def set(self, name: str, value: str) -> "Scope":
+        if name in self.fixed:
+            raise Refusal(name, "is read-only, and is set again", "Leave `readonly` out.")
         if (_SPECIAL.fullmatch(name) and name not in _OWN_NAMES) or (name == "IFS" and value.strip(" \t\n")):
             raise Refusal(
                 f"{name}={value}", "could change what the commands do", "Leave it out, or rename it."

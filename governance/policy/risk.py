@@ -1,6 +1,6 @@
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from governance.policy._effects import Effects
 from governance.policy.judge import Judgement
@@ -14,7 +14,7 @@ SENSITIVE = re.compile(
     r"|\.(?:env|pem|key|p12|pfx|kdbx|keytab|keyring|jks|ovpn|nmconnection)$|(?:secret|credential|passw|shadow)[^/]*$"
     r"|^/etc/(?:ssl/private|pki/.*private|wireguard|pve/priv|credstore[^/]*|ssh/ssh_host_\w+_key$|mysql/debian\.cnf)"
     r"|^/etc/(?:.*/)?(?:\.?secrets?/|[^/]*token[^/]*$|rclone\.conf|acme\.json|wpa_supplicant[^/]*\.conf|k3s\.yaml)"
-    r"|/\.my\.cnf$",
+    r"|^/etc/(?:kubernetes/[^/]*\.conf|msmtprc|.*/env|.*/key\.json)$|/\.my\.cnf$",
     re.IGNORECASE,
 )
 _LOGS = "/var/log"
@@ -59,6 +59,10 @@ def assess(judgements: Sequence[Judgement], dry_run: bool) -> tuple[Risk, str]:
     return max((risk for risk, _ in found), key=lambda risk: risk.rank), f"It {' and '.join(reasons)}."
 
 
+def outside_the_logs(folders: Iterable[str]) -> tuple[str, ...]:
+    return tuple(folder for folder in folders if not within(folder, _LOGS))
+
+
 def effects_of(judgements: Sequence[Judgement]) -> Effects:
     stages = [judgement.stage for judgement in judgements]
     return Effects(
@@ -66,6 +70,6 @@ def effects_of(judgements: Sequence[Judgement]) -> Effects:
         overwrites=tuple(path for stage in stages for path in overwritten(stage)),
         scripts=tuple(stage.script.name for stage in stages if stage.script),
         secrets=tuple(each for judgement in judgements for each in _secrets(judgement)),
-        searches=tuple(path for each in judgements for path in each.searches if not within(path, _LOGS)),
+        searches=outside_the_logs(path for each in judgements for path in each.searches),
         risky=tuple(each.stage.argv[0] for each in judgements if each.rule.risk is Risk.HIGH),
     )

@@ -80,6 +80,8 @@ class Shell:
     status: int = 0
     errexit: bool = False
     pipefail: bool = False
+    # The exit code of the first stage of the last pipeline.
+    first_status: int = 0
 
     def run(self, body: Body[Stage], streams: Streams) -> int:
         return self._alone(lambda: self._body(body, streams, tested=False))
@@ -134,6 +136,7 @@ class Shell:
                 waiting.callback(lambda wait: codes.append(wait()), wait)
         if self.execution.cut_short:
             raise Interrupted
+        self.first_status = codes[0]
         return next(filter(None, reversed(codes)), 0) if self.pipefail else codes[-1]
 
     def _start(self, step: Step[Stage], streams: Streams, tested: bool) -> Callable[[], int]:
@@ -199,12 +202,17 @@ class Shell:
             case "sh":
                 return Shell(self.execution, self.directory).run(bodies[0], streams)
             case "any":
-                codes = [
-                    replace(self, pipefail=False)._pipeline(each, streams, tested=True) for each in bodies[0]
-                ]
-                return min(codes)
+                return replace(self, pipefail=False)._search_each(bodies[0], streams)
             case _:
                 return self._body(bodies[0], streams, tested=tested)
+
+    def _search_each(self, pipelines: Body[Stage], streams: Streams) -> int:
+        """As zgrep ends: 2 if gzip could not read some file, and else 0 if grep matched in any."""
+        codes = []
+        for each in pipelines:
+            code = self._pipeline(each, streams, tested=True)
+            codes.append(2 if self.first_status == 1 else code)
+        return 2 if 2 in codes else min(codes)
 
     def _loop(self, rounds: list[Body[Stage]], streams: Streams, tested: bool) -> int:
         for body in rounds:

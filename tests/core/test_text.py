@@ -72,6 +72,12 @@ def test_secrets_are_masked_inside_json_strings():
         "  'dbpassword' => 'hunter2',",
         "ada:$apr1$hunter2x$0123456789abcdefghijkl",
         "rocommunity hunter2 default",
+        "13-requirepass hunter2",
+        "redis-server --requirepass hunter2",
+        '["redis-server",\n    "--requirepass",\n    "hunter2"]',
+        "app\x00--db-password\x00hunter2\x00",
+        "//nas/media /mnt cifs user=ada,pass=hunter2,ro 0 0",
+        "    stats auth admin:hunter2",
     ],
 )
 def test_a_secret_in_a_configuration_file_is_masked(line):

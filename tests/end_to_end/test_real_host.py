@@ -227,6 +227,8 @@ def test_removing_keeps_the_data_and_a_later_install_takes_over_one_made_by_hand
         f"cp {CLONE}/deploy/ailab.service /etc/systemd/system; systemctl enable --now ailab; mount -t tmpfs new /mnt; "
         "echo 'new /mnt tmpfs defaults 0 0' >>/etc/fstab"
     )
+    assert "changed nothing" in server.install(given="\nn\n")
+    assert not server.path("/opt/ailab").is_symlink()
     assert "disk /mnt" in server.install(given="1\ny\n")
     assert "/mnt" not in server.run("ailab checks list")
     assert "disk" not in server.run("id -Gn ailab")

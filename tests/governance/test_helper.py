@@ -7,11 +7,13 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from governance import actions, node
-from governance.host import Helper, Refused, load_reads
+from governance.host import SHIPPED, Helper, Refused, load_reads
+from governance.host._trust import validating_user
 from governance.policy.planner import make_plan
 
 pytestmark = pytest.mark.sandbox
@@ -59,6 +61,8 @@ def test_it_runs_a_declared_read(helper):
         ("kernel-log", "dmesg -C", "the option `-C`"),
         ("nginx", "nginx -t -c /tmp/own.conf", "the option `-c`"),
         ("container-inspect-fields", "docker inspect -f {{.Config}} a", "`-f` with"),
+        ("container-inspect-fields", "podman inspect -f json a", "`-f` with"),
+        ("container-list", "podman ps --format=json", "`--format` with"),
         ("container-list", "docker ps --format {{.Labels}}", "`--format` with"),
     ],
 )
@@ -171,6 +175,27 @@ def test_a_validator_runs_as_whoever_can_write_what_it_includes(helper, folder):
     (folder / "extra.conf").chmod(0o666)
     with pytest.raises(Refused, match="Several users"):
         ask(helper, "v", "id", "-u")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("nginx", "include {};"),
+        ("nginx", "include # a note\n  {};"),
+        ("nginx", "http {{ perl_require {}; }}"),
+        ("nginx", "js_import main from {};"),
+        ("nginx-dump", 'init_by_lua_file "{}";'),
+        ("sshd", "Include /nowhere {}"),
+        ("apache", "PerlRequire {}"),
+        ("haproxy", "  module-load {}"),
+    ],
+)
+def test_a_shipped_validator_follows_what_loads_code(folder, name, line):
+    (folder / "theirs").touch()
+    os.chown(folder / "theirs", 1234, -1)
+    (folder / "lab/main.conf").write_text(line.format(folder / "theirs"))
+    assert validating_user(replace(load_reads(SHIPPED)[name], configuration=[str(folder / "lab")])) == 1234
 
 
 def test_it_loads_only_the_standard_library():

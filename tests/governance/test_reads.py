@@ -129,3 +129,20 @@ def test_the_incident_page_grants_it(browse, ada, bot, token_of, propose, incide
     answer = browse(ada).post(f"{page}/reads", {"proposer": "bot", "switch": ""}, follow=True)
     assert "bot can read on local" in answer.text
     assert propose(incident=incident.pk).status == "approved"
+
+
+def test_a_short_grant_leaves_a_longer_one_and_a_longer_one_replaces_both(ada, bob, bot, executing):
+    day = actions.allow_reads(bot, actor=ada, minutes=1000)
+    brief = actions.allow_reads(bot, actor=bob, minutes=15)
+    assert set(standing.in_force()) == {day, brief}
+    longer = actions.allow_reads(bot, actor=bob, minutes=1440)
+    assert list(standing.in_force()) == [longer]
+    assert set(AuditEntry.objects.last().record["payload"]["replaces"]) == {day.pk, brief.pk}
+
+
+def test_a_path_that_has_become_a_folder_is_not_searched_unseen(ada, bot, executing, propose, run, workspace):
+    proposal = propose("grep -r TOP later")
+    (workspace / "later").mkdir()
+    (workspace / "later/id_rsa").write_text("TOP private")
+    actions.allow_reads(bot, actor=ada, minutes=15)
+    assert "has become a folder" in run(proposal).decision_reason

@@ -76,7 +76,9 @@ class Policy(BaseModel):
             f"On the node local you may use: {' '.join(self.programs)}.",
             f"Also, as root and without sudo: {', '.join(self.host_reads)}." if self.host_reads else "",
             f"Files can be read in {', '.join(self.readable)}.",
-            "So can most of /proc. ls, du, stat and find work anywhere." if self.lists_anywhere else "",
+            "So can most of /proc. ls, du, stat and find work anywhere: give them absolute paths."
+            if self.lists_anywhere
+            else "",
             f"curl may GET {', '.join(['/health on localhost', *self.urls])}.",
             self.syntax,
             f"The nodes are {', '.join(self.nodes)}: ask list_policy for the others."

@@ -93,7 +93,8 @@ def test_ip_and_ss_get_no_unix_socket():
 
 
 @pytest.mark.parametrize(
-    "arguments", ["ERROR a.gz", "-c ERROR a.gz app.log", "-hn -e two a.gz app.log", "none a.gz"]
+    "arguments",
+    ["ERROR a.gz", "-c ERROR a.gz app.log", "-hn -e two a.gz app.log", "none a.gz", "ERROR a.gz missing"],
 )
 def test_zgrep_answers_as_the_real_one(execute, workspace, arguments):
     (workspace / "a.gz").write_bytes(gzip.compress(b"ERROR old\n"))

@@ -216,6 +216,7 @@ def test_output_exit_code_and_files_equal_bashs(execute, workspace, line):
 )
 @example("for a in 1 2; do for b in x y; do [ $b = y ] && continue; echo $a$b; done; done")
 @example("IFS=$'\\n\\t'; A='a b'; for x in $A; do echo \"[$x]\"; done")
+@example("A=1; readonly A=5 B=$A; echo $B")
 @example("for x in; do echo never; done; { echo a; echo b >&2; } > out 2>&1; cat out")
 @example('if ! cd missing; then pwd; fi; (cd sub; pwd); pwd; X=a; X+=b; cat <<< "$X"')
 def test_scripts_do_what_they_do_in_bash(execute, workspace, line):
