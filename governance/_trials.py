@@ -10,7 +10,7 @@ from pathlib import Path
 from ailab.core.doctor import Finding, error, ok, warning
 from ailab.core.text import one_line, shorten
 from governance import node
-from governance.host import Helper, Refused
+from governance.host import SHIPPED, Helper, Refused, load_reads
 from governance.policy.judge import Policy, locate, recheck
 from governance.policy.planner import make_plan
 from governance.sandbox.execution import Execution
@@ -52,6 +52,8 @@ def try_programs(policy: Policy) -> Iterator[Finding]:
             yield error(
                 f"{failure} Run `sudo usermod -aG adm,systemd-journal {_user().pw_name}`, and restart AI-LAB."
             )
+        elif name == "du" and policy.helper:
+            continue  # The helper's own checkup says what is wrong with it.
         elif name == "du":
             yield warning(f"{failure} With the helper it sees every folder: `sudo ./scripts/install`.")
         else:
@@ -82,6 +84,12 @@ def try_helper(helper: Helper, policy: Policy) -> Iterator[Finding]:
         for command in filter(read.is_installed, read.commands):
             lines.setdefault(command.split()[0], f"{command} {read.trial}")
     failures = {name: _failure(line, policy) for name, line in lines.items()}
+    shipped = load_reads(SHIPPED)
+    for read in (each for each in reads if each.name not in shipped):
+        if not any(map(read.is_installed, read.commands)):
+            yield warning(
+                f"The program of the host read {read.name} is not installed. Install it, or set `path`."
+            )
     yield from (warning(failure) for failure in failures.values() if failure)
     worked = ", ".join(name for name, failure in failures.items() if not failure) or "none"
     yield ok(f"{len(reads)} host reads at {helper.socket}. These ran: {worked}")

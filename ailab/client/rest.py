@@ -32,7 +32,8 @@ class Server:
         token = source.text("TOKEN")
         if needs_token and not (token and token.isascii() and token.isprintable()):
             raise Misconfigured(
-                "Set AILAB_TOKEN to a token. On the server: ailab token create NAME --role agent"
+                "Set AILAB_TOKEN to a token, and run this without sudo. On the server: "
+                "ailab token create NAME --role agent, or --role approver to decide"
             )
         return cls(
             source.url("URL", "http", "https").rstrip("/") or source.origin("PUBLIC_URL") or nearby, token

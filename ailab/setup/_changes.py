@@ -28,7 +28,7 @@ _WRAPPER = f"""\
 #!/bin/sh
 {_MARK} The server's commands run as its user, on its state folder.
 case ${{1:-help}} in
-{" | ".join([*CLIENT_COMMANDS, "setup", "helper", "help", "-h", "--help"])}) ;;
+{" | ".join([*CLIENT_COMMANDS, "setup", "helper", "help", "-h", "--help", "--version"])}) ;;
 *)
     if [ "$(id -u)" = 0 ]; then
         exec runuser -u {USER} -- "$0" "$@"

@@ -16,6 +16,7 @@ from ailab.setup import _changes
 from ailab.setup._changes import Change
 from ailab.setup._offers import PACK, Offer, Record, offers
 from ailab.setup._system import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER, do
+from governance.host import Refused, load_reads
 
 _SECONDS_TO_START = 120
 _WELCOME = """
@@ -44,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise Misconfigured("This needs root: sudo ailab setup")
         os.umask(0o022)
         (_remove if options.remove else _install)(options)
-    except (Misconfigured, OSError) as error:
+    except (Misconfigured, Refused, OSError) as error:
         print(f"ailab: {visible(str(error))}", file=sys.stderr)
         return 1
     except (KeyboardInterrupt, EOFError):
@@ -69,6 +70,7 @@ def _install(options: argparse.Namespace) -> None:
         raise Misconfigured(
             f"This is not the installation in {CODE}. In a clone, run: sudo ./scripts/install"
         )
+    load_reads(DEFINITIONS)  # With a bad one, the helper would not start.
     record, changes = Record.load(), list(_changes.to_install())
     offered = [offer for offer in offers() if options.again or offer.key not in record.offered]
     if changes or offered or record.release != _release() or not _changes.is_running():
@@ -77,6 +79,8 @@ def _install(options: argparse.Namespace) -> None:
     else:
         starting = []
     _show(changes + starting, offered)
+    if options.again and offered:
+        print("\nWhat is watched or allowed already stays as it is.")
     if options.dry_run or not starting:
         return
     accepted = offered if options.yes else _choose(offered)

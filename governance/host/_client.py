@@ -85,7 +85,8 @@ class Helper:
     def _unreachable(self, cause: str) -> Refused:
         return Refused(
             f"The helper at {self.socket} is not answering ({cause}). "
-            "The machine's owner can start it: sudo systemctl restart ailab-helper."
+            "The machine's owner can start it, and see why it stopped: sudo systemctl restart ailab-helper; "
+            "journalctl -u ailab-helper."
         )
 
 

@@ -41,13 +41,14 @@ def privileged(stage: Stage, policy: "Policy", refusal: Refusal) -> Stage:
     """The stage as a host read, since the sandbox gave `refusal`. Raises that, or a more useful one."""
     if not (policy.helper or policy.roots.list_anywhere):
         raise refusal
+    trouble = ""
     stage, declared, absence = _by_name(stage), dict[str, Read](), _NO_HELPER
     if policy.helper:
         try:
             declared = dict(policy.helper.reads())
-            absence = "This machine's owner has not declared it. `sudo ailab setup` offers what is installed."
+            absence = "This machine's owner has not declared it. `sudo ailab setup --again` offers it."
         except Refused as failure:
-            absence = str(failure)
+            absence = trouble = str(failure)
     subject = " ".join(stage.argv[:2])
     try:
         read = choose(_for_command(declared, stage.argv) or _for_command(_shipped(), stage.argv), stage.argv)
@@ -58,6 +59,12 @@ def privileged(stage: Stage, policy: "Policy", refusal: Refusal) -> Stage:
         if siblings := [each for each in dict.fromkeys(commands) if each.split()[0] == stage.argv[0]]:
             fix = f"It allows {', '.join(siblings)}. Ask a person to make any change."
             raise Refusal(subject, "is not a read that the helper allows", fix)
+        if policy.helper and refusal.fix.startswith("No policy"):
+            refusal.fix = (
+                "If it only reads, the machine's owner can declare it for the helper. Else ask a person."
+            )
+        if trouble and refusal.fix.startswith(("If it only reads", "An operator can add")):
+            refusal.fix += f" {trouble}"
         raise refusal
     if read not in declared.values():
         raise Refusal(subject, "needs root, so it runs only as a host read of the helper", absence)

@@ -59,7 +59,10 @@ def explain(line: str, attempt: Attempt, retry: Callable[[str], Attempt] | None,
         problems.append(Problem(refusal.stage, str(refusal)))
     reasons = [problem.message for problem in problems]
     if suggestion and suggestion not in nearest.values():
-        reasons.append(f"This would pass:\n{suggestion}")
+        is_whole = attempt.problems.keys() == nearest.keys()
+        reasons.append(
+            f"{'This' if is_whole else 'With what is refused left out, this'} would pass:\n{suggestion}"
+        )
     return Verdict("\n".join(reasons), problems=tuple(problems), suggestion=suggestion)
 
 

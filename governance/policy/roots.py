@@ -60,7 +60,7 @@ class Roots:
     def outside(self, subject: str, how: str = "is") -> Refusal:
         fix = f"Commands can read in {', '.join(self.all)}."
         if self.list_anywhere:
-            fix += " `ls`, `stat`, `du` and `find` work anywhere."
+            fix += " `ls`, `stat`, `du` and `find` work anywhere, and the owner can add a folder to AILAB_READ_ROOTS."
         return Refusal(subject, f"{how} outside the roots", fix)
 
     def listable(self, path: str, directory: str) -> str:

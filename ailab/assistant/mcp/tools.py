@@ -128,9 +128,8 @@ def build(
     ) -> results.Proposal:
         """Ask a person to approve a command. If they have allowed reads, it runs at once. Follow next_step."""
         fields = {"command": command, "reason": reason, "node": node, "risk": risk, "dry_run": dry_run}
-        proposal = (
-            await call(context, "POST", "/api/commands/propose", incident=incident_id or None, **fields)
-        )["proposal"]
+        answer = await call(context, "POST", "/api/commands/propose", incident=incident_id or None, **fields)
+        proposal = answer["proposal"] | {"suggestion": answer.get("suggestion")}
         if proposal["status"] == "approved":
             return await get_result(context, proposal["id"], QUICK_RESULT)
         return results.Proposal.of(proposal)
