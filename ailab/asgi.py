@@ -1,15 +1,14 @@
 import os
 
-from django.core.asgi import get_asgi_application
+import django
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
-django_application = get_asgi_application()
+django.setup(set_prefix=False)
 
 # These need the apps loaded.
-from ailab.assistant import openai
-from ailab.assistant.mcp.http import Endpoint
-from ailab.core.asgi import Application, by_prefix, limit_body, with_followers
+from ailab.core.asgi import limit_body, with_followers
 from ailab.core.requests import identified
+from ailab.core.web import Handler
 
-mounted: dict[str, Application] = {"v1": openai.application, "mcp": Endpoint(django_application)}
-application = with_followers(identified(limit_body(by_prefix(mounted, django_application))))
+django_application = Handler()
+application = with_followers(identified(limit_body(django_application)))

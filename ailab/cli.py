@@ -53,6 +53,12 @@ def usage() -> str:
     )
 
 
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("ailab")
+
+
 def collect_garbage_rarely() -> None:
     """By default Python looks for cycles every 700 objects, which is a tenth of the time of loading Django."""
     gc.set_threshold(20_000)
@@ -72,6 +78,8 @@ def manage() -> None:
 def main() -> None:
     if sys.argv[1:] in ([], ["-h"], ["--help"], ["help"]):
         print(usage())
+    elif sys.argv[1:] in (["--version"], ["-V"], ["version"]):
+        print(f"ailab {_version()}")
     elif (name := sys.argv[1]) in CLIENT_COMMANDS:
         from ailab.client import parser
 

@@ -88,7 +88,7 @@ def worker(kind: str) -> None:
         queues=[queue],
         hostname=f"{queue}@{socket.gethostname()}",
         pool="threads",
-        concurrency=WORKER_THREADS,
+        concurrency=nodes.SLOTS if kind == "worker" else WORKER_THREADS,
         quiet=True,
         without_gossip=True,
         without_mingle=True,

@@ -49,7 +49,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "ailab.core.middleware.answer_health",
-    "servestatic.middleware.ServeStaticMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
     "ailab.core.middleware.content_security_policy",
     "ailab.core.middleware.refuse_nul",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -57,15 +57,16 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "ailab.core.web.middleware.admit_upload",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
+    "ailab.core.web.middleware.ExplainStorage",
 ]
 
 ROOT_URLCONF = "ailab.urls"
 STATIC_URL = "/static/"
-SERVESTATIC_USE_FINDERS = True
-SERVESTATIC_USE_MANIFEST = False
+WHITENOISE_USE_FINDERS = True
 
 TEMPLATES = [
     {
@@ -87,6 +88,7 @@ TEMPLATES = [
 SQLITE = {
     "ENGINE": "django.db.backends.sqlite3",
     "NAME": AILAB.home / "ailab.sqlite3",
+    "CONN_MAX_AGE": None,
     "OPTIONS": {
         # A deferred transaction that starts to write fails at once if another one is writing.
         "transaction_mode": "IMMEDIATE",
@@ -95,8 +97,8 @@ SQLITE = {
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=16000000",
     },
 }
-# Every request has a thread of its own, and opening a connection for each would double its time.
-POOL = {"min_size": 1, "max_size": 30, "timeout": 10, "max_idle": 60, "reconnect_timeout": 5}
+# Opening a connection for each request would double its time.
+POOL = {"min_size": 1, "max_size": 40, "timeout": 10, "max_idle": 60, "reconnect_timeout": 5}
 DATABASES: dict[str, Any] = {"default": SQLITE}
 if AILAB.database_url:
     DATABASES["default"] = postgres = dj_database_url.parse(AILAB.database_url, conn_health_checks=True)

@@ -1,11 +1,13 @@
 from django.contrib import admin
 from django.contrib.auth.decorators import login_required
-from django.urls import include, path
+from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
 
+from ailab.assistant import openai
+from ailab.assistant.mcp.http import Tools
 from ailab.console import monitoring
 from ailab.core import api
 
@@ -15,6 +17,10 @@ schema = SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNego
 docs = SpectacularSwaggerSplitView.as_view(url_name="schema")
 
 urlpatterns = [
+    re_path(r"^v1/chat/completions/*$", openai.Completions.as_view()),
+    re_path(r"^v1/models(?:/(?P<wanted>.*?))?/*$", openai.Models.as_view()),
+    re_path(r"^v1(?:/|$)", openai.Unknown.as_view()),
+    re_path(r"^mcp(?:/|$)", Tools.as_view()),
     path("", RedirectView.as_view(pattern_name="ops:home")),
     path("", include("ailab.console.urls")),
     path("language", set_language, name="set_language"),

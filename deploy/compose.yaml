@@ -20,6 +20,7 @@ services:
     environment:
       AILAB_DATABASE_URL: postgresql://ailab:${POSTGRES_PASSWORD:?set it in deploy/.env}@postgres/ailab
       AILAB_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env}@redis
+      AILAB_ALLOWED_HOSTS: ailab,${AILAB_ALLOWED_HOSTS:-}
       AILAB_QDRANT_URL: http://qdrant:6333
     depends_on:
       postgres: {condition: service_healthy}

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from django.conf import settings
+from django.db import OperationalError
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -16,6 +17,7 @@ from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.storage import release_reserve
 from ailab.core.text import digest, shorten
 from governance import node, standing
 from governance.admission import Draft, check, readmit, vouch
@@ -284,9 +286,18 @@ def dispatch(proposal: Proposal) -> None:
     ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(proposal.node))
 
 
-@audited()
 def cancel(proposal: Proposal, *, actor: User, reason: str = "", only_pending: bool = False) -> Proposal:
     """Withdraw a waiting proposal. A running one is only marked: its runner stops it, and ends it."""
+    try:
+        return _cancel(proposal, actor, reason, only_pending)
+    except OperationalError:
+        if proposal.status != Status.RUNNING or not release_reserve():
+            raise
+    return _cancel(proposal, actor, reason, only_pending)
+
+
+@audited()
+def _cancel(proposal: Proposal, actor: User, reason: str, only_pending: bool) -> Proposal:
     require(actor, Permission.PROPOSE if proposal.proposer_id == actor.pk else Permission.DECIDE)
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
     wanted = [Status.PENDING] if only_pending else UNFINISHED

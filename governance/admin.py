@@ -2,7 +2,7 @@ from contextlib import suppress
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
@@ -14,9 +14,10 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from ailab.core.admin_base import ReadOnlyAdmin, visitor
-from ailab.core.errors import AppError, Conflict, Invalid
+from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
+from ailab.core.errors import AppError, Conflict, Forbidden, Invalid
 from ailab.core.permissions import Permission
+from ailab.core.roles import audit_denial, require
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text import shorten
 from governance import actions
@@ -141,8 +142,11 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         return self.page(request, "review", context)
 
     def decide(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        if not self.has_decide_permission(request):
-            raise PermissionDenied
+        try:
+            require(visitor(request), Permission.DECIDE)
+        except Forbidden as error:
+            audit_denial(error, request.path)
+            raise PermissionDenied from error
         proposal, actor = get_object_or_404(Proposal, pk=object_id), visitor(request)
         try:
             form = DecisionForm.read(request)
@@ -166,7 +170,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
                 case "cancel":
                     wait_for_end(actions.cancel(proposal, actor=actor), RESULT_WAIT)
         except AppError as error:
-            messages.error(request, str(error))
+            show_refusal(request, error)
             if isinstance(error, EditRefused):
                 request.session["attempted"] = form["command"]
         return redirect(proposal)

@@ -1,6 +1,9 @@
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -14,8 +17,10 @@ from ailab.core.rest.fields import Form, Page, page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
 from ailab.core.roles import require
+from ailab.core.web import answer_later, can_continue
 from governance import actions, standing
 from governance import serializers as shapes
+from governance._waiting import until_ended
 from governance.admission import Draft, check
 from governance.editing import edit
 from governance.models import Proposal, Status
@@ -40,6 +45,22 @@ class CommandView(APIView):
         answer["problems"] = revision.problems or [{"stage": None, "message": proposal.decision_reason}]
         answer["suggestion"] = revision.suggestion or None
         return Response(error_body("refused", proposal.decision_reason) | answer, status=422)
+
+    def after_waiting(
+        self, proposal: Proposal, seconds: float, answer: Callable[[Proposal], Response]
+    ) -> HttpResponseBase:
+        """The answer about the proposal once it has ended, or as it is after `seconds`."""
+        if proposal.is_finished or not seconds:
+            return answer(proposal)
+        if not can_continue(self.request._request):
+            return answer(wait_for_end(proposal, seconds))
+        ended = partial(until_ended, proposal, seconds)
+        return answer_later(self, ended, lambda: answer(Proposal.objects.whole().get(pk=proposal.pk)))
+
+    def decided(self, proposal: Proposal) -> Response:
+        if proposal.status == Status.REFUSED:
+            return self.refusal(proposal)
+        return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
 
     def listing(self, proposals: QuerySet[Proposal], asked: dict[str, Any]) -> Response:
         found = {"total": proposals.count(), "limit": asked["limit"], "proposals": page(proposals, asked)}
@@ -90,7 +111,7 @@ class Approve(CommandView):
     needs = [Permission.DECIDE]
 
     @writes(shapes.ApproveForm, {200: shapes.Decided, 202: shapes.Decided})
-    def post(self, request: Request) -> Response:
+    def post(self, request: Request) -> HttpResponseBase:
         """Approve a proposal, and wait for its result. Answers 202 if it has not ended by then."""
         asked, actor = params(request, shapes.ApproveForm), caller(request)
         proposal = proposal_for(actor, asked["id"])
@@ -105,10 +126,7 @@ class Approve(CommandView):
             proposal = actions.approve(
                 proposal, actor=actor, allow_reads_minutes=asked["allow_reads_minutes"], **decision
             )
-        proposal = wait_for_end(proposal, asked["wait"])
-        if proposal.status == Status.REFUSED:
-            return self.refusal(proposal)
-        return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
+        return self.after_waiting(proposal, asked["wait"], self.decided)
 
 
 class Reject(CommandView):
@@ -171,14 +189,13 @@ class Cancel(CommandView):
     needs = [Permission.PROPOSE, Permission.DECIDE]
 
     @writes(shapes.CancelForm, {200: shapes.Decided, 202: shapes.Decided})
-    def post(self, request: Request) -> Response:
+    def post(self, request: Request) -> HttpResponseBase:
         """Withdraw a waiting proposal, or stop a running one."""
         asked, actor = params(request, shapes.CancelForm), caller(request)
         proposal = proposal_for(actor, asked["id"])
         if asked["own_only"] and proposal.proposer_id != actor.pk:
             raise Forbidden(f"{proposal.proposed_by} proposed this, and not {actor}.")
-        proposal = wait_for_end(actions.cancel(proposal, actor=actor), CANCEL_WAIT)
-        return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
+        return self.after_waiting(actions.cancel(proposal, actor=actor), CANCEL_WAIT, self.decided)
 
 
 class Pending(CommandView):
@@ -198,10 +215,10 @@ class History(CommandView):
 
 class Detail(CommandView):
     @reads(shapes.WaitForm, shapes.ProposalSerializer)
-    def get(self, request: Request, id: str) -> Response:
+    def get(self, request: Request, id: str) -> HttpResponseBase:
         """One proposal. `wait` holds the request until it ends, for 55 seconds at most."""
         seconds = params(request, shapes.WaitForm)["wait"]
         proposal = proposal_for(caller(request), id)
-        return Response(
-            self.shown(shapes.ProposalSerializer, wait_for_end(proposal, seconds) if seconds else proposal)
+        return self.after_waiting(
+            proposal, seconds, lambda latest: Response(self.shown(shapes.ProposalSerializer, latest))
         )

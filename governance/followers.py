@@ -1,5 +1,6 @@
 from ailab.core.followers import follower
 from ailab.core.models import AuditHead
+from ailab.core.storage import keep_reserve
 from governance import memories
 from governance.mirrors import writing
 from governance.mirrors.snapshots import ModeMirror, ProposalsMirror
@@ -19,3 +20,6 @@ def follow_mirrors() -> None:
 @follower(every=0.6, when_idle=60)
 def remember_commands() -> bool:
     return memories.follow()
+
+
+follower(every=60)(keep_reserve)

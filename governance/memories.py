@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import transaction
-
 from ailab.core.audit import SYSTEM
 from ailab.core.database import serialized
 from ailab.core.models import AuditEntry, AuditHead
@@ -91,7 +89,7 @@ def follow() -> bool:
     proposals = Proposal.objects.whole().filter(pk__in=touched).order_by("created_at")
     for proposal in proposals:
         link(proposal)
-    with transaction.atomic():
-        remember(Collection.INCIDENTS, map(item_of, proposals), actor=SYSTEM)
-        MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})
+    # The cursor moves last. After a crash, remembering the same again changes nothing.
+    remember(Collection.INCIDENTS, map(item_of, proposals), actor=SYSTEM)
+    MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})
     return end < head

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from pydantic import TypeAdapter
 
-from ailab.core.nodes import is_away
+from ailab.core.nodes import SLOTS, is_away
 from ailab.core.text import digest
 from governance.policy._effects import Effects
 from governance.policy.plan import Plan
@@ -113,6 +113,12 @@ class Proposal(models.Model):
     @property
     def node_away(self) -> bool:
         return self.current_status is Status.APPROVED and is_away(self.node)
+
+    @property
+    def node_busy(self) -> bool:
+        if self.current_status is not Status.APPROVED:
+            return False
+        return Proposal.objects.filter(node=self.node, status=Status.RUNNING).count() >= SLOTS
 
     @property
     def edited_by(self) -> str:

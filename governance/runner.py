@@ -15,6 +15,7 @@ from ailab.core.audit import SYSTEM, Event, audited
 from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry, Node
 from ailab.core.nodes import is_here
+from ailab.core.storage import is_full
 from ailab.core.text import digest
 from governance import node, standing
 from governance.actions import dispatch
@@ -30,14 +31,17 @@ from modes.rules import Capability, Mode
 logger = logging.getLogger(__name__)
 
 GLANCE = 0.2
-# A result outlasts a restart of the database.
-SAVE_ATTEMPTS = 20
+# A result outlasts a restart of the database, or a day with a full disk. One attempt a second.
+SAVE_ATTEMPTS = 24 * 3600
 HEARTBEAT = 2
 PRESUMED_DEAD = timedelta(seconds=10)
+# After a database outage every run looks dead, and a live one needs this many seconds to show that it is not.
+_SECOND_LOOK = 2 * HEARTBEAT
 RING_AGAIN_AFTER = timedelta(seconds=2)
 
 shutting_down = threading.Event()
-suspects: set[tuple[str, datetime]] = set()
+# Each silent run with its last heartbeat, and when a sweep first found it so.
+suspects: dict[tuple[str, datetime], float] = {}
 
 
 def run(proposal_id: str) -> None:
@@ -45,7 +49,8 @@ def run(proposal_id: str) -> None:
         return
     proposal, execution = claimed
     exit_code = None
-    with Monitor(proposal, execution):
+    monitor = Monitor(proposal, execution)
+    with monitor:
         try:
             exit_code = execution.run()
         except (AppError, OSError) as error:
@@ -53,7 +58,7 @@ def run(proposal_id: str) -> None:
     if execution.timed_out:
         execution.say(f"stopped at its timeout of {execution.plan.timeout} s")
     elif execution.stopping.is_set() and exit_code != 0:
-        execution.say("stopped, because AI-LAB was shutting down" if shutting_down.is_set() else "cancelled")
+        execution.say(monitor.why_stopped)
     for attempts_left in reversed(range(SAVE_ATTEMPTS)):
         try:
             finish(proposal, exit_code=exit_code, timed_out=execution.timed_out, **streams(execution))
@@ -133,15 +138,15 @@ def _check_approval(proposal: Proposal) -> StandingApproval | None:
 
 @audited()
 def finish(proposal: Proposal, **result: Any) -> None:
+    """A run that was given up for lost gets its real result too, if that comes."""
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
-    if proposal.status != Status.RUNNING:
-        logger.warning("%s ended after it had been given up for lost", proposal)
+    is_late = proposal.status != Status.RUNNING
+    if is_late and (result["exit_code"] is None or proposal.run.exit_code is not None):
         return
     Run.objects.filter(proposal=proposal).update(finished_at=timezone.now(), **result)
     unsuccessful = Status.CANCELLED if proposal.cancelled_by else Status.FAILED
-    proposal = advance(
-        proposal, Status.RUNNING, to=Status.EXECUTED if result["exit_code"] == 0 else unsuccessful
-    )
+    outcome = Status.EXECUTED if result["exit_code"] == 0 else unsuccessful
+    proposal = advance(proposal, Status(proposal.status), to=outcome)
     ended = proposal.run
     digests = {"output_sha256": digest(ended.output), "errors_sha256": digest(ended.errors)}
     record(
@@ -151,6 +156,7 @@ def finish(proposal: Proposal, **result: Any) -> None:
         exit_code=ended.exit_code,
         timed_out=ended.timed_out,
         **digests,
+        **({"late": True} if is_late else {}),
     )
 
 
@@ -167,6 +173,7 @@ class Monitor(threading.Thread):
         self.proposal = proposal
         self.execution = execution
         self.done = threading.Event()
+        self.why_stopped = "cancelled"
         self.saved_size = 0
         self.saved_at = time.monotonic()
 
@@ -178,16 +185,26 @@ class Monitor(threading.Thread):
         self.join()
 
     def run(self) -> None:
-        wanted = Proposal.objects.filter(pk=self.proposal.pk, status=Status.RUNNING, cancelled_by="")
+        failure = ""
         while not self.done.wait(GLANCE):
             try:
-                if shutting_down.is_set() or not wanted.exists():
+                if why := self._reason_to_stop():
+                    self.why_stopped = why
                     self.execution.stopping.set()
                 self.save_progress()
             except DatabaseError as error:
-                logger.warning("Cannot save the progress of %s: %s", self.proposal, error)
+                if str(error) != failure:
+                    logger.warning("Cannot save the progress of %s: %s", self.proposal, failure := str(error))
                 connection.close()
         connection.close()
+
+    def _reason_to_stop(self) -> str:
+        if shutting_down.is_set():
+            return "stopped, because AI-LAB was shutting down"
+        status, cancelled_by = Proposal.objects.values_list("status", "cancelled_by").get(pk=self.proposal.pk)
+        if cancelled_by:
+            return "cancelled"
+        return "" if status == Status.RUNNING else "stopped, because its worker had been taken for dead"
 
     def save_progress(self) -> None:
         size = self.execution.output.size + self.execution.errors.size
@@ -205,18 +222,25 @@ def sweep() -> None:
         return
     for proposal in Proposal.objects.filter(overdue()):
         expire(proposal)
-    # Two sweeps must find the same silence, since after a database outage every run looks dead at first.
-    running = Run.objects.filter(proposal__status=Status.RUNNING)
-    silent = set(running.filter(heartbeat_at__lt=now - PRESUMED_DEAD).values_list("pk", "heartbeat_at"))
-    for proposal in Proposal.objects.filter(pk__in=[pk for pk, _ in silent & suspects]):
-        give_up(proposal)
-    suspects.clear()
-    suspects.update(silent)
+    _give_up_the_silent()
     # A queue that nobody reads would only grow.
     away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
     unclaimed = Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER)
     for proposal in unclaimed.exclude(node__in=away):
         dispatch(proposal)
+
+
+def _give_up_the_silent() -> None:
+    running = Run.objects.filter(proposal__status=Status.RUNNING)
+    silent = running.filter(heartbeat_at__lt=timezone.now() - PRESUMED_DEAD).values_list("pk", "heartbeat_at")
+    now = time.monotonic()
+    found = {each: suspects.get(each, now) for each in silent}
+    suspects.clear()
+    # With a full disk no heartbeat can be written, so silence says nothing.
+    suspects.update({} if is_full() else found)
+    lost = [pk for (pk, _), since in suspects.copy().items() if now - since >= _SECOND_LOOK]
+    for proposal in Proposal.objects.filter(pk__in=lost):
+        give_up(proposal)
 
 
 @audited()
@@ -233,5 +257,7 @@ def give_up(proposal: Proposal) -> None:
         proposal=proposal, finished_at=None, heartbeat_at__lt=timezone.now() - PRESUMED_DEAD
     )
     if lost := silent.first():
-        note = "ailab: the worker died while this ran. The outcome is unknown, and it is not retried.\n"
+        note = (
+            "ailab: the worker died or froze while this ran. The outcome is unknown, and it is not retried.\n"
+        )
         finish(proposal, exit_code=None, errors=lost.errors + note)

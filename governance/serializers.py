@@ -189,11 +189,17 @@ class ProposalSerializer(Form):
     decision_reason = Text(help_text="Why it was rejected or refused.")
     cancelled_by = Text()
     node_away = serializers.BooleanField(help_text="It is approved, and waits for a worker that has stopped.")
+    node_busy = serializers.BooleanField(
+        help_text="It is approved, and waits for one of its node's commands to end."
+    )
     edited_by = Text()
     original_command = Text(help_text="What was proposed, if an approver has changed `command`.")
     incident = serializers.IntegerField(source="incident_id", allow_null=True)
     standing = serializers.IntegerField(
         source="standing_id", allow_null=True, help_text="The standing approval that approved it."
+    )
+    only_reads = serializers.BooleanField(
+        source="latest.effects.only_reads", default=False, help_text="An approval for reads would cover it."
     )
     imported = serializers.BooleanField()
     result = ResultSerializer(allow_null=True)

@@ -7,7 +7,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import audit
-from ailab.core.database import serialized
+from ailab.core.database import giving_way, serialized
 from ailab.core.errors import Conflict
 from ailab.core.models import User
 from ailab.core.permissions import Permission
@@ -23,7 +23,7 @@ from incidents.watchdog.states import State
 
 LOCK = "incidents"
 # Reports in one transaction. An approval may have to wait for it.
-CHUNK = 50
+CHUNK = 20
 
 # Sent in the transaction, with `incident` and `event`, for what happens now and never for imports.
 failed = Signal()
@@ -38,7 +38,8 @@ def report(
     waiting = iter(reports)
     affected: dict[int, Incident] = {}
     while chunk := list(islice(waiting, CHUNK)):
-        affected |= record(chunk, imported=imported)
+        with giving_way():
+            affected |= record(chunk, imported=imported)
     return list(affected.values())
 
 

@@ -20,8 +20,9 @@ def quiet_period() -> timedelta:
 
 def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
     same = Incident.objects.filter(node=report.node, service=report.service)
-    before = same.filter(opened_at__lte=moment).first()
-    after = same.filter(opened_at__gt=moment).last()
+    before, after = same.first(), None
+    if before and before.opened_at > moment:
+        before, after = same.filter(opened_at__lte=moment).first(), same.filter(opened_at__gt=moment).last()
     lasts = report.event_type in LASTING and not imported
     is_live = lasts or (not imported and timezone.now() - moment < quiet_period())
     superseded = bool(after and report.until and report.until < after.opened_at)

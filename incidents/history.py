@@ -1,5 +1,6 @@
 """Routing and cognitive records: each is a row and a memory, and some are events."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -41,6 +42,9 @@ def add_routing(
         )
         record.host = redact(record.host)[:LONGEST_NAME]
         record.error = redact(record.error)[:LONGEST_MESSAGE]
+        # Other routers may give it only in the text.
+        if record.status is None and (stated := re.match(r"HTTP ([1-5][0-9][0-9])", record.error)):
+            record.status = int(stated[1])
     stored = store(RoutingRecord, records, actor)
     remember(Collection.ROUTING, [item(record, describe_routing(record)) for record in stored], actor=SYSTEM)
     return report(
@@ -116,8 +120,7 @@ def routing_events(record: RoutingRecord) -> Iterator[Report]:
         names=(record.node,),
     )
     if not record.success:
-        refused = record.error.startswith(tuple(f"HTTP {status}" for status in CLIENTS_FAULT))
-        severity = Severity.INFO if refused else Severity.WARNING
+        severity = Severity.INFO if record.status in CLIENTS_FAULT else Severity.WARNING
         yield replace(about, event_type=EventType.ROUTING_ERROR, severity=severity)
     if record.failover:
         yield replace(about, event_type=EventType.FAILOVER, severity=Severity.INFO)

@@ -11,6 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ailab.core.database import giving_way
 from ailab.core.errors import Invalid
 from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
@@ -38,7 +39,7 @@ class Intake(APIView):
     def answer(self, incidents: Sequence[Incident], skipped: Sequence[str] = ()) -> Response:
         """A reporter may read nothing, so it learns what it changed, but not what others wrote there."""
         latest = {incident.pk: incident for incident in incidents}
-        shown = [dict(shapes.IncidentSerializer(incident).data) for incident in latest.values()]
+        shown = list(shapes.IncidentSerializer(latest.values(), many=True).data)
         if not caller(self.request).may(Permission.READ_MEMORY):
             shown = [each | {"message": "", "note": "", "noted_by": "", "commands": {}} for each in shown]
         return Response({"total": len(shown), "incidents": shown, "skipped": skipped})
@@ -63,8 +64,11 @@ class Events(Webhook):
 
 class History(Intake):
     def store(self, add: Callable[..., list[Incident]], records: Sequence[object]) -> Response:
-        chunks = (records[start : start + CHUNK] for start in range(0, len(records), CHUNK))
-        return self.answer([each for chunk in chunks for each in add(chunk, actor=caller(self.request))])
+        affected = []
+        for start in range(0, len(records), CHUNK):
+            with giving_way():
+                affected += add(records[start : start + CHUNK], actor=caller(self.request))
+        return self.answer(affected)
 
 
 class Routing(History):

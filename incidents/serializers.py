@@ -63,6 +63,9 @@ class RoutingForm(RecordForm):
     success = serializers.BooleanField()
     stream = serializers.BooleanField(default=False)
     failover = serializers.BooleanField(default=False)
+    status = serializers.IntegerField(
+        default=None, min_value=100, max_value=599, help_text="Of a failure, over HTTP."
+    )
     error = Text(default="")
     tokens_estimated = amount()
 

@@ -1,7 +1,7 @@
 """Writes rows. Nothing here needs the embedder: the indexer follows."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audit, audited
+from ailab.core.database import giving_way
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.redaction import redact, redact_json
@@ -23,6 +24,8 @@ from memory.words import wording
 # Payload fields that a search can filter by. Memories that differ in one are never copies.
 FACETS = ("node", "service", "severity", "source")
 CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "cue", "gist"]
+# Characters in one transaction, and how many of them a row costs by itself.
+_BATCH, _ROW = 128 * 1024, 1024
 
 # Sent with `memories`, for whoever has quoted one in another. No row is locked yet, so a receiver may lock its own.
 forgetting = Signal()
@@ -37,20 +40,45 @@ def tags_of(memory: Memory) -> list[str]:
     return [tag("collection", memory.collection), tag("recallable", memory.recallable), *facets]
 
 
-@transaction.atomic
 def remember(collection: str, items: Iterable[Item], *, actor: User | str | None = None) -> int:
-    """Store items as a user or as `SYSTEM`, and return how many were new or changed."""
+    """Store items as a user or as `SYSTEM`, in short batches, and return how many were new or changed."""
     require_unless_system(actor, Permission.REPORT)
-    writer, now = str(actor or SYSTEM), timezone.now()
-    wanted = {item.key: item for item in items}
-    own = Memory.objects.filter(collection=collection, writer=writer, key__in=wanted)
-    stored = {memory.key: memory for memory in own.select_for_update()}
+    writer, count = str(actor or SYSTEM), 0
+    for batch in _batches({item.key: item for item in items}.values()):
+        now = timezone.now()
+        drafts = [(item, draft(collection, writer, item, now)) for item in batch]
+        # Masking and digesting a long text take longer than storing it, so they come before the lock.
+        named = [(_gist_of(memory, item), memory) for item, memory in drafts]
+        with giving_way():
+            count += _store(collection, writer, named)
+    return count
+
+
+def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    batch, size = list[Item](), 0
+    for item in items:
+        batch.append(item)
+        if (size := size + len(item.text) + _ROW) >= _BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _gist_of(memory: Memory, item: Item) -> str:
+    return digest(json.dumps([tags_of(memory), wording(item.same_as or memory.text)]))
+
+
+@transaction.atomic
+def _store(collection: str, writer: str, named: list[tuple[str, Memory]]) -> int:
+    own = Memory.objects.filter(collection=collection, writer=writer, key__in=[each.key for _, each in named])
+    stored, now = {memory.key: memory for memory in own.select_for_update()}, timezone.now()
     changed: list[tuple[str, Memory]] = []
-    for key, item in wanted.items():
-        memory, old = draft(collection, writer, item, now), stored.get(key)
+    for name, memory in named:
+        old = stored.get(memory.key)
         if has_expired(collection, memory.timestamp) or (old and (old.forgotten_at or is_same(old, memory))):
             continue
-        changed.append((digest(json.dumps([tags_of(memory), wording(item.same_as or memory.text)])), memory))
+        changed.append((name, memory))
     gists = {
         name: Gist(digest=name, collection=collection, pending_since=now)
         for name in sorted({name for name, _ in changed})
@@ -133,7 +161,7 @@ def forget(memories: QuerySet[Memory], *, actor: User) -> int:
 def discard(memories: QuerySet[Memory]) -> None:
     """Delete memories whose source is gone. Unlike forgetting, this leaves their keys free."""
     while batch := dict(memories.filter(forgotten_at=None).values_list("pk", "gist")[:500]):
-        with transaction.atomic():
+        with giving_way(), transaction.atomic():
             touch(list(batch.values()))
             Memory.objects.filter(pk__in=batch).delete()
 

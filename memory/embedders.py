@@ -14,11 +14,19 @@ from numpy.typing import NDArray
 
 from ailab.core.config import EmbedderConfig
 from ailab.core.errors import Unavailable
+from ailab.core.http import error_text
+from ailab.core.redaction import MASK, redact
+from ailab.core.text import one_line, shorten
+
+logger = logging.getLogger(__name__)
 
 Vectors = NDArray[np.float32]
 
 # Characters in one call, which is the longest that a query waits behind the indexer.
 BATCH = 4000
+_HARMLESS, _SHORTEST_PART = "ok", 64
+_ABOUT_THE_INPUT = (400, 413, 422, 500)
+_CHECK = "Check AILAB_EMBEDDER_URL and AILAB_EMBEDDER."
 INSTRUCTION = "Represent this sentence for searching relevant passages: "
 # What a model needs before a query and before a document, by a part of its name.
 PREFIXES = {
@@ -126,15 +134,38 @@ def compute_in_float32(model: Any) -> None:
                 tensor.data = tensor.data.float()
 
 
+class _Refused(Unavailable):
+    """One of the texts may be the cause."""
+
+
 class RemoteEmbedder(Embedder):
     def __init__(self, config: EmbedderConfig) -> None:
         super().__init__(config)
-        self.model = config.model
+        self.model, self._key = config.model, config.key
         self.url = config.url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
         headers = {"Authorization": f"Bearer {config.key}"} if config.key else {}
         self.client = httpx.Client(headers=headers, timeout=httpx.Timeout(30, connect=3), trust_env=False)
 
     def encode(self, texts: list[str]) -> Any:
+        try:
+            return self._ask(texts)
+        except _Refused as refusal:
+            # If it refuses this too, the server is at fault. If not, one of the texts is.
+            [sample] = self._ask([_HARMLESS])
+            logger.warning("%s The text is embedded in parts instead.", refusal)
+            return np.array([self._in_parts(text, np.zeros_like(sample)) for text in texts])
+
+    def _in_parts(self, text: str, nothing: Vectors) -> Any:
+        """llama.cpp refuses a text that is longer than its batch. A part that is refused for good counts as nothing."""
+        try:
+            return self._ask([text])[0]
+        except _Refused:
+            if len(text) <= _SHORTEST_PART:
+                return nothing
+            middle = len(text) // 2
+            return (self._in_parts(text[:middle], nothing) + self._in_parts(text[middle:], nothing)) / 2
+
+    def _ask(self, texts: list[str]) -> Vectors:
         try:
             answer = self.client.post(self.url, json={"model": self.model, "input": texts}).raise_for_status()
             rows = sorted(answer.json()["data"], key=lambda row: row["index"])
@@ -143,12 +174,22 @@ class RemoteEmbedder(Embedder):
                 return vectors
             cause = "sent the wrong vectors"
         except httpx.HTTPStatusError as error:
-            cause = f"answered {error.response.status_code}"
+            raise self._explain(error.response) from None
         except httpx.HTTPError as error:
             cause = f"does not answer ({type(error).__name__})"
         except (ValueError, LookupError, TypeError):
             cause = "sent no embeddings"
-        raise Unavailable(f"The embeddings endpoint {cause}. Check AILAB_EMBEDDER_URL and AILAB_EMBEDDER.")
+        raise Unavailable(f"The embeddings endpoint {cause}. {_CHECK}")
+
+    def _explain(self, answer: httpx.Response) -> Unavailable:
+        said = error_text(answer.content)[:2000]
+        said = shorten(one_line(redact(said.replace(self._key, MASK) if self._key else said)), 300).rstrip(
+            "."
+        )
+        cause = f"The embeddings endpoint answered {answer.status_code}{f': {said}' if said else ''}."
+        if answer.status_code in _ABOUT_THE_INPUT:
+            return _Refused(cause)
+        return Unavailable(cause if answer.is_server_error else f"{cause} {_CHECK}")
 
 
 def load_embedder(config: EmbedderConfig) -> Embedder:

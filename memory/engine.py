@@ -38,8 +38,10 @@ def open_index() -> Index:
 
     from memory.index.server import ServerIndex
 
+    # Told no port, it keeps to the URL's own. A plain-HTTP one without a port has always meant Qdrant's.
+    port = None if config.qdrant_url.startswith("https:") else 6333
     client = QdrantClient(
-        config.qdrant_url, api_key=config.qdrant_key or None, timeout=10, check_compatibility=False
+        config.qdrant_url, port=port, api_key=config.qdrant_key or None, timeout=10, check_compatibility=False
     )
     # The first audit entry is unique to an installation, and the same for all its processes.
     first = AuditEntry.objects.values_list("hash", flat=True).first() or ""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from django.db import transaction
 
+from ailab.core.database import giving_way
 from ailab.core.text import digest
 from memory.actions import summaries, tags_of
 from memory.engine import Engine, pack, unpack
@@ -64,7 +65,7 @@ def index(engine: Engine, gists: Sequence[Gist]) -> Sequence[Gist]:
     gists = derive(engine, gists)
     changed = [gist for gist in gists if derived(gist) != stored[gist.pk]]
     # Vectors are stored first, so that a crash embeds nothing twice. The mark is cleared last.
-    with transaction.atomic():
+    with giving_way(), transaction.atomic():
         Gist.objects.bulk_create(changed, update_conflicts=True, unique_fields=["id"], update_fields=DERIVED)
         changes: Counter[int] = Counter()
         for gist in changed:

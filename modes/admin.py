@@ -9,7 +9,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from ailab.core.admin_base import ReadOnlyAdmin, visitor
+from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
 from ailab.core.errors import AppError, Invalid
 from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
@@ -74,7 +74,7 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
             write_mode(mode, actor=visitor(request), reason=reason, ttl=ttl if mode == Mode.EXECUTE else None)
             messages.success(request, _("The mode is now %(mode)s.") % {"mode": mode})
         except AppError as error:
-            messages.error(request, str(error))
+            show_refusal(request, error)
         back = request.POST.get("next", "")
         is_ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, None)
         return redirect(back if is_ours else "admin:modes_transition_changelist")

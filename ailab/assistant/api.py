@@ -1,6 +1,5 @@
 from collections.abc import AsyncIterator, Iterator
 
-from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
@@ -13,12 +12,12 @@ from ailab.assistant.briefing import FACTS_SHARE
 from ailab.assistant.exchange import SMALLEST_WINDOW
 from ailab.assistant.facts import Facts
 from ailab.assistant.prompts import build_system_context
+from ailab.core.database import in_thread
 from ailab.core.errors import NotFound
 from ailab.core.permissions import Permission
 from ailab.core.rest.fields import Form, Text, Time
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads
-from ailab.core.settled import Settled
 from memory.queries import recall
 from memory.serializers import ContextForm, QueryText, StatsSerializer
 
@@ -40,7 +39,7 @@ class Context(APIView):
     @reads(RuntimeContextForm, RuntimeContext)
     def get(self, request: Request) -> Response:
         """The system prompt, hard facts and recall block, for a client that calls its own model."""
-        asked, facts = params(request, RuntimeContextForm), Facts.gather(Settled.now())
+        asked, facts = params(request, RuntimeContextForm), Facts.gather()
         recalled = recall(asked["q"], asked["profile"])
         context = {
             "system_prompt": build_system_context(facts.mode.mode),
@@ -82,7 +81,7 @@ class ExportForm(Form):
 
 async def as_it_is_read(parts: Iterator[str]) -> AsyncIterator[str]:
     """Under ASGI, Django would gather a synchronous iterator whole."""
-    while part := await sync_to_async(lambda: next(parts, ""))():
+    while part := await in_thread(next, parts, ""):
         yield part
 
 

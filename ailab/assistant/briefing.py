@@ -14,7 +14,6 @@ from ailab.assistant.messages import language_of
 from ailab.assistant.models import Profile
 from ailab.assistant.personas import Intent, Persona, in_language
 from ailab.assistant.prompts import WITHOUT_TOOLS, tagged
-from ailab.core.settled import Settled
 from memory.queries import profile_named, recall_and_search
 from memory.recall import Recall
 from memory.small_talk import is_small_talk
@@ -68,14 +67,16 @@ class Question:
         return language_of(self.text, settings.AILAB.language)
 
 
-def brief(persona: Persona, question: Question, profile: str, window: int, settled: Settled) -> Briefing:
+def brief(
+    persona: Persona, question: Question, profile: str, window: int, settled: object = None
+) -> Briefing:
     text = question.text[:LONGEST_QUERY]
     intent = persona.intent_of(text)
     items = [item for item in persona.items if item.intent in ("", intent.name)]
     facts, recall, hits = None, None, None
     if persona.operates:
-        items, facts = settled.get("runbooks", runbooks.items), Facts.gather(settled)
-        limits = settled.get(f"profile {profile}", lambda: profile_named(profile))
+        items, facts = runbooks.items(), Facts.gather()
+        limits = profile_named(profile)
         limits = replace(limits, max_chars=min(limits.max_chars, int(window * RECALL_SHARE)))
         recall, hits = recall_and_search(text, limits, [runbooks.COLLECTION] * (intent.content != "none"))
     item, missing = curate(intent, items, hits, question)

@@ -18,7 +18,6 @@ from ailab.assistant.personas import AUTO, DEFAULT, Persona, in_language, person
 from ailab.assistant.prompts import build_system_context
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.markers import remove_markers, remove_tags
-from ailab.core.settled import Settled
 from ailab.core.text import digest
 from incidents.models import RoutingRecord
 
@@ -83,7 +82,7 @@ class Briefings:
 briefings = Briefings()
 
 
-def prepare(body: Any, *, user: str, settled: Settled, background: bool = False) -> Exchange:
+def prepare(body: Any, *, user: str, settled: object = None, background: bool = False) -> Exchange:
     if not isinstance(body, dict):
         raise Invalid("body: must be a JSON object.")
     if not isinstance(body.get("stream") or False, bool):
@@ -102,7 +101,7 @@ def prepare(body: Any, *, user: str, settled: Settled, background: bool = False)
     if turn.guard_rule:
         turn.safety_input_blocked = True
         # None is called, but the trace must mask their keys.
-        exchange.targets = settled.get(f"targets {Profile.GENERAL}", lambda: targets(Profile.GENERAL))
+        exchange.targets = targets(Profile.GENERAL)
         exchange.fixed_reply = in_language(persona.replies.redirect, question.language)
         exchange.lap("input_guard")
         return exchange
@@ -112,17 +111,15 @@ def prepare(body: Any, *, user: str, settled: Settled, background: bool = False)
     background = background or bool(BACKGROUND_PROMPT.match(question.text))
     if profile == AUTO:
         profile = Profile.FAST if background else choose_profile(question.text, has_tools=has_tools)
-    exchange.targets = settled.get(f"targets {profile}", lambda: targets(profile))
-    briefing = (
-        Briefing(BACKGROUND, profile) if background else briefing_for(exchange, history, profile, settled)
-    )
+    exchange.targets = targets(profile)
+    briefing = Briefing(BACKGROUND, profile) if background else briefing_for(exchange, history, profile)
     exchange.briefing, turn.intent, turn.profile = briefing, briefing.intent, profile
     exchange.lap("context")
 
     if briefing.text:
         newest = chat.newest_user(history)
         history[newest] = chat.prepend(history[newest], briefing.text)
-    ours = "" if background else build_system_context(current_mode(settled).mode, persona)
+    ours = "" if background else build_system_context(current_mode().mode, persona)
     theirs = [chat.text_of(message) for message in messages if message["role"] in chat.SYSTEM_ROLES]
     system = "\n\n".join(filter(None, [ours, *map(remove_markers, theirs)]))
     exchange.prompt = [{"role": "system", "content": system}] * bool(system) + history
@@ -151,7 +148,9 @@ def screen(persona: Persona, history: list[Message]) -> list[Message]:
     ]
 
 
-def briefing_for(exchange: Exchange, history: list[Message], profile: str, settled: Settled) -> Briefing:
+def briefing_for(
+    exchange: Exchange, history: list[Message], profile: str, settled: object = None
+) -> Briefing:
     turn, opening = exchange.turn, history[: chat.newest_user(history) + 1]
     key = digest(
         json.dumps([turn.user, turn.persona, profile, [chat.text_of(message) for message in opening]])
@@ -159,6 +158,6 @@ def briefing_for(exchange: Exchange, history: list[Message], profile: str, settl
     if len(history) > len(opening) and (kept := briefings.kept.get(key)):
         return kept
     window = min((target.window for target in exchange.targets), default=SMALLEST_WINDOW)
-    briefing = brief(exchange.persona, exchange.question, profile, window, settled)
+    briefing = brief(exchange.persona, exchange.question, profile, window)
     briefings.keep(key, briefing)
     return briefing

@@ -10,7 +10,6 @@ from django.utils.translation import gettext as _
 
 from ailab.core.markers import neutralise
 from ailab.core.redaction import redact
-from ailab.core.settled import Settled
 from ailab.core.text import one_line, shorten
 from ailab.core.times import span
 from governance.queries import pending
@@ -32,14 +31,14 @@ def quote(text: str, most: int = 40) -> str:
     return shorten(neutralise(one_line(redact(text[: most * 5]))), most)
 
 
-def current_mode(settled: Settled) -> ModeState:
-    mode = settled.get("mode", read_mode)
-    return read_mode() if mode.expires_at and mode.expires_at <= timezone.now() else mode
+def current_mode(settled: object = None) -> ModeState:
+    return read_mode()
 
 
 def waiting_proposals() -> tuple[int, Rows]:
     rows = pending().values_list("proposed_by", "revision__command")[:MOST_LISTED]
-    return pending().count(), [{"by": quote(name), "command": quote(command, 80)} for name, command in rows]
+    total = len(rows) if len(rows) < MOST_LISTED else pending().count()
+    return total, [{"by": quote(name), "command": quote(command, 80)} for name, command in rows]
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Facts:
     proposals: tuple[int, Rows]
 
     @classmethod
-    def gather(cls, settled: Settled) -> Self:
+    def gather(cls, settled: object = None) -> Self:
         now, seen = timezone.now(), watchdog()
         states = seen.states
         checks = [
@@ -78,13 +77,7 @@ class Facts:
             }
             for _severity, number, service, node, event, eased, opened in rows[:MOST_LISTED]
         ]
-        return cls(
-            now,
-            current_mode(settled),
-            checks,
-            (len(rows), incidents),
-            settled.get("pending", waiting_proposals),
-        )
+        return cls(now, current_mode(), checks, (len(rows), incidents), waiting_proposals())
 
     def data(self, listed: int = MOST_LISTED) -> dict[str, Any]:
         def part(total: int, rows: Rows) -> dict[str, Any]:

@@ -1,19 +1,23 @@
 """Deterministic guards: named regular expressions, matched without case, accents or invisible characters."""
 
+import io
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import regex
 
-from ailab.core.text import fold
+from ailab.core.text import LONG, fold, is_long
 
 INVISIBLE = regex.compile(r"\p{Cf}")
 # How far back a pattern can look, into text that has been streamed already.
 LOOKBEHIND = 80
+_SHORT_HOLD = 256
 
 
 def plain(text: str) -> str:
-    return text.lower() if text.isascii() else INVISIBLE.sub("", fold(text))
+    if text.isascii():
+        return text.lower()
+    return "".join(INVISIBLE.sub("", fold(text[start : start + LONG])) for start in range(0, len(text), LONG))
 
 
 @lru_cache(maxsize=1024)
@@ -39,7 +43,9 @@ class Guard:
     def check(self, text: str) -> str:
         """The name of the first rule that matches, or nothing."""
         folded = " ".join(plain(text).split()) if self.any_spacing else plain(text)
-        return next((name for name, pattern in self.rules if pattern.search(folded)), "")
+        return next(
+            (name for name, pattern in self.rules if pattern.search(folded, concurrent=is_long(text))), ""
+        )
 
 
 class Gate:
@@ -47,17 +53,36 @@ class Gate:
 
     def __init__(self, guard: Guard, *, hold_all: bool = False) -> None:
         self.guard, self.hold_all = guard, hold_all
-        self.behind = self.held = self.released = self.rule = ""
+        self.behind = self.rule = ""
+        self._held, self._released = io.StringIO(), io.StringIO()
+        self._held_at_last_look = 0
+
+    @property
+    def held(self) -> str:
+        return self._held.getvalue()
+
+    @property
+    def released(self) -> str:
+        return self._released.getvalue()
+
+    @property
+    def holding(self) -> int:
+        return self._held.tell()
 
     def feed(self, text: str, *, last: bool = False) -> str:
         """What is now safe to send. Once `rule` is set, nothing more is."""
-        self.held += text
-        if self.rule or (self.hold_all and not last):
+        self._held.write(text)
+        # A long hold is searched again only once it has grown by a quarter, which keeps the time linear.
+        too_soon = self._held_at_last_look > _SHORT_HOLD and self.holding < 1.25 * self._held_at_last_look
+        if self.rule or ((self.hold_all or too_soon) and not last):
             return ""
-        folded = self.behind + plain(self.held)
+        held = self.held
+        folded = self.behind + plain(held)
         safe = len(folded)
         for name, pattern in self.guard.rules:
-            if not (match := pattern.search(folded, len(self.behind), partial=not last)):
+            if not (
+                match := pattern.search(folded, len(self.behind), partial=not last, concurrent=is_long(held))
+            ):
                 continue
             if match.partial:
                 safe = min(safe, match.start())
@@ -66,11 +91,20 @@ class Gate:
                 return ""
             else:  # `rm -rf /` may yet go on as `rm -rf /tmp/cache`.
                 safe = len(self.behind)
-        cut, unsafe = len(self.held), len(folded) - safe
-        while unsafe > 0:
-            cut -= 1
-            unsafe -= len(plain(self.held[cut]))
-        free, self.held = self.held[:cut], self.held[cut:]
-        self.behind = (self.behind + plain(free))[-LOOKBEHIND:]
-        self.released += free
+        free = held[: _start_of_last(len(folded) - safe, held)]
+        self._held = io.StringIO()
+        self._held_at_last_look = self._held.write(held[len(free) :])
+        self.behind = folded[max(safe - LOOKBEHIND, 0) : safe]
+        self._released.write(free)
         return free
+
+
+def _start_of_last(count: int, text: str) -> int:
+    """Where those characters begin that are the last `count` once the text is plain."""
+    if text.isascii():
+        return len(text) - count
+    start = len(text)
+    while count > 0:
+        start -= 1
+        count -= len(plain(text[start]))
+    return start

@@ -1,32 +1,28 @@
-"""The OpenAI-compatible routes, as plain ASGI.
+"""The OpenAI-compatible routes. A turn is prepared like any request, and the model's answer then holds no thread."""
 
-Django's handler gives each request a thread and a new database connection, which would cost more than
-the rest of a turn. Here the database is visited once, on a pooled thread, and streams hold no thread.
-"""
-
-import asyncio
 import json
-import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
-from django.db import DatabaseError
+from django.http import HttpResponse
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
-from ailab.assistant import replies
+from ailab.assistant import recorder, replies
+from ailab.assistant._retired import ERROR_TYPES, admit, application, chat, models  # noqa: F401
 from ailab.assistant.exchange import Exchange, model_names, prepare
-from ailab.assistant.upstream import PING, Chunk
-from ailab.core.asgi import Message, Receive, Send, header, read_body, send_json
-from ailab.core.errors import AppError, Invalid, NotFound, Unavailable
+from ailab.assistant.llm import PING, Chunk
+from ailab.core.asgi import Send, send_json
+from ailab.core.errors import AppError, Invalid, NotFound
 from ailab.core.permissions import Permission
-from ailab.core.rest.auth import authorize
-from ailab.core.rest.params import parse_json
-from ailab.core.settled import Settled, in_thread
-from ailab.core.text import storable
+from ailab.core.rest.auth import BearerAuthentication, caller
+from ailab.core.rest.errors import openai_error_body as error_body
+from ailab.core.rest.params import body
+from ailab.core.web import Continued
 
-logger = logging.getLogger(__name__)
-
-ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 EVENT_STREAM = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
@@ -34,35 +30,37 @@ EVENT_STREAM = [
 ]
 
 
-def error_body(error: AppError) -> dict[str, Any]:
-    kind = ERROR_TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
-    field, separator, _ = str(error).partition(": ")
-    param = field if separator and " " not in field else None
-    return {"error": {"message": storable(str(error)), "type": kind, "param": param, "code": error.code}}
+class _View(APIView):
+    needs = [Permission.CHAT]
+    authentication_classes = [BearerAuthentication]
+    schema = None
+
+    def http_method_not_allowed(self, request: Any, *args: Any, **kwargs: Any) -> Response:
+        raise NotFound("AI-LAB serves GET /v1/models and POST /v1/chat/completions.")
 
 
-async def application(scope: Message, receive: Receive, send: Send) -> None:
-    try:
-        route = scope["method"], scope["path"].rstrip("/")
-        if route == ("POST", "/v1/chat/completions"):
-            await chat(scope, receive, send)
-        elif route[0] == "GET" and f"{route[1]}/".startswith("/v1/models/"):
-            await send_json(
-                send, 200, await in_thread(models, scope, route[1].removeprefix("/v1/models")[1:])
-            )
-        else:
-            raise NotFound("AI-LAB serves GET /v1/models and POST /v1/chat/completions.")
-    except AppError as error:
-        await send_json(send, error.status, error_body(error))
-    except DatabaseError as error:
-        logger.error("The database failed: %s", error)
-        await send_json(
-            send, 503, error_body(Unavailable("The database is not answering. Run `ailab doctor`."))
-        )
+class Unknown(_View):
+    pass
 
 
-def models(scope: Message, wanted: str) -> dict[str, Any]:
-    authorize(header(scope, "authorization"), Permission.CHAT, Settled.now())
+class Models(_View):
+    def get(self, request: Request, wanted: str = "") -> Response:
+        return Response(describe_models(wanted))
+
+
+class Completions(_View):
+    def post(self, request: Request) -> HttpResponse:
+        recorder.require_room()
+        # Open WebUI can name a background task in a header of the connection, and leaves it empty for a chat.
+        background = request.headers.get("X-AILAB-Task", "") not in ("", "{{TASK}}")
+        try:
+            exchange = prepare(body(request), user=caller(request).username, background=background)
+        except RecursionError:
+            raise Invalid("body: nested too deeply.") from None
+        return Continued(partial(_answer_or_fail, exchange))
+
+
+def describe_models(wanted: str) -> dict[str, Any]:
     listed = {
         name: {"id": name, "object": "model", "created": 0, "owned_by": "ailab"} for name in model_names()
     }
@@ -71,29 +69,11 @@ def models(scope: Message, wanted: str) -> dict[str, Any]:
     return listed[wanted] if wanted else {"object": "list", "data": list(listed.values())}
 
 
-def admit(scope: Message, content: bytes) -> Exchange:
-    settled = Settled.now()
-    user = authorize(header(scope, "authorization"), Permission.CHAT, settled)
-    # Open WebUI can name a background task in a header of the connection, and leaves it empty for a chat.
-    background = header(scope, "x-ailab-task") not in ("", "{{TASK}}")
+async def _answer_or_fail(exchange: Exchange, send: Send) -> None:
     try:
-        return prepare(parse_json(content), user=user.username, settled=settled, background=background)
-    except RecursionError:
-        raise Invalid("body: nested too deeply.") from None
-
-
-async def chat(scope: Message, receive: Receive, send: Send) -> None:
-    exchange = await in_thread(admit, scope, await read_body(receive))
-    # With the body read, the only message left to receive is that the client has gone.
-    answering, left = asyncio.create_task(answer(exchange, send)), asyncio.ensure_future(receive())
-    try:
-        await asyncio.wait([answering, left], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        left.cancel()
-        answering.cancel()
-        await asyncio.wait([answering])
-    if not answering.cancelled():
-        answering.result()
+        await answer(exchange, send)
+    except AppError as error:
+        await send_json(send, error.status, error_body(error))
 
 
 async def answer(exchange: Exchange, send: Send) -> None:

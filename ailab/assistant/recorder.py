@@ -14,7 +14,8 @@ from ailab.assistant.exchange import Exchange
 from ailab.assistant.messages import estimate_tokens
 from ailab.assistant.models import Turn
 from ailab.core.audit import SYSTEM
-from ailab.core.database import serialized
+from ailab.core.database import giving_way, serialized
+from ailab.core.errors import Unavailable
 from ailab.core.redaction import MASK, redact_json
 from incidents import history
 from incidents.actions import CHUNK, LOCK
@@ -24,8 +25,15 @@ TEXT: dict[str, Any] = {"user_message": "", "reply": "", "prompt_messages": None
 
 # What people type where a client insists on a key. Masking these would garble every trace.
 PLACEHOLDER_KEYS = {"", "ollama", "lm-studio", "lmstudio", "vllm", "empty", "none", "dummy"}
-# Bounded, in case the database is away for long.
-waiting: deque[Exchange] = deque(maxlen=2000)
+_MOST_WAITING = 2000
+waiting: deque[Exchange] = deque()
+
+
+def require_room() -> None:
+    """Every turn is traced. So while traces cannot be stored, new turns are refused, and none is dropped."""
+    if len(waiting) >= _MOST_WAITING:
+        cause = f"The traces of {len(waiting):,} turns wait to be stored, so no turn is taken."
+        raise Unavailable(f"{cause} `ailab doctor` says why.", code="traces_waiting")
 
 
 def submit(exchange: Exchange) -> None:
@@ -65,7 +73,7 @@ def store(batch: Sequence[Exchange]) -> None:
         row.pk = None  # An attempt that was rolled back may have numbered it.
     turns = [trace_of(exchange) for exchange in batch]
     budgets = [budget_of(exchange) for exchange in batch if exchange.calls]
-    with serialized(LOCK):
+    with giving_way(), serialized(LOCK):
         Turn.objects.bulk_create(turns)
         history.add_routing([call for exchange in batch for call in exchange.calls], actor=SYSTEM)
         history.add_cognitive(budgets, actor=SYSTEM)
@@ -73,15 +81,6 @@ def store(batch: Sequence[Exchange]) -> None:
 
 def trace_of(exchange: Exchange) -> Turn:
     turn, briefing = exchange.turn, exchange.briefing
-    turn.attempts = [
-        {
-            "backend": target.name,
-            "model": call.model,
-            "latency_ms": round(call.latency_ms or 0, 1),
-            "error": call.error,
-        }
-        for target, call in zip(exchange.targets, exchange.calls, strict=False)
-    ]
     if briefing:
         turn.activity, turn.activity_missing = briefing.item and briefing.item.activity, briefing.missing
     if briefing and (recall := briefing.recall):

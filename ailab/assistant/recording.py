@@ -12,7 +12,6 @@ from ailab.assistant.messages import Message
 from ailab.assistant.models import Turn
 from ailab.core.errors import Invalid, Unavailable
 from ailab.core.records import read_text
-from ailab.core.settled import Settled
 
 LONGEST_REPLY = 200
 CARD = """---
@@ -58,7 +57,7 @@ def play(script: list[str], persona: str) -> Iterator[Turn]:
                 "temperature": 0,
                 "max_tokens": LONGEST_REPLY,
             }
-            exchange = prepare(body, user="script", settled=Settled.now())
+            exchange = prepare(body, user="script")
             answer = runner.run(replies.complete(exchange))
             if exchange.turn.error:
                 raise Unavailable(exchange.turn.error)

@@ -6,14 +6,17 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any
 
 from ailab.assistant import recorder
+from ailab.assistant._reasoning import ReplyGate
 from ailab.assistant.exchange import Exchange
-from ailab.assistant.guards import Gate
+from ailab.assistant.llm import PING, Chunk, as_chunk
 from ailab.assistant.messages import is_part, text_of
-from ailab.assistant.upstream import PING, Chunk, as_chunk, ask
+from ailab.assistant.upstream import ask
 from ailab.core.errors import AppError, Unavailable
+from ailab.core.text import LONG, is_long
 
 NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
@@ -29,7 +32,7 @@ def traced(exchange: Exchange) -> Iterator[None]:
         exchange.turn.error = "The client left."
         raise
     finally:
-        if exchange.calls:
+        if exchange.turn.attempts:
             exchange.lap("model")
         recorder.submit(exchange)
 
@@ -65,6 +68,10 @@ def content_of(message: dict[str, Any]) -> str:
     return text_of(message) if readable else ""
 
 
+def _gate_for(exchange: Exchange) -> ReplyGate:
+    return ReplyGate(exchange.persona.output_guard, hold_all=exchange.persona.guards.hold_replies)
+
+
 async def complete(exchange: Exchange) -> Chunk:
     turn = exchange.turn
     with traced(exchange):
@@ -76,13 +83,18 @@ async def complete(exchange: Exchange) -> Chunk:
             return without_a_model(exchange, error)
         note_usage(exchange, answer)
         for choice in answer["choices"]:
-            if rule := exchange.persona.output_guard.check(content_of(choice.get("message") or {})):
-                turn.safety_output_blocked, turn.guard_rule = True, rule
+            text, gate = content_of(choice.get("message") or {}), _gate_for(exchange)
+            guard = partial(gate.feed, text, last=True)
+            free = await asyncio.to_thread(guard) if is_long(text) else guard()
+            if gate.rule:
+                turn.safety_output_blocked, turn.guard_rule = True, gate.rule
                 choice.update(
                     message={"role": "assistant", "content": exchange.fallback},
                     finish_reason="stop",
                     logprobs=None,
                 )
+            elif free != text:
+                choice.update(message=choice["message"] | {"content": free}, logprobs=None)
         first = answer["choices"][0].get("message") or {}
         turn.reply, turn.tool_calls = content_of(first), first.get("tool_calls") or []
         return answer
@@ -98,13 +110,13 @@ async def stream(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
         try:
             async with aclosing(ask(exchange)) as chunks:
                 async for chunk in chunks:
-                    passed = chunk if chunk is PING else relay.guard(chunk)
+                    passed = chunk if chunk is PING else await relay.pass_on(chunk)
                     if exchange.turn.safety_output_blocked:
                         last = ending(exchange, passed)
                         break
                     yield passed
                 else:
-                    last = [rest] if (rest := relay.rest()) else []
+                    last = [rest] if (rest := await asyncio.to_thread(relay.rest)) else []
         except Unavailable as error:
             last = ending(exchange, as_chunk(without_a_model(exchange, error)))
         for chunk in last:
@@ -123,13 +135,17 @@ class Relay:
     """Passes chunks on, changing nothing but how much of the content is let through so far."""
 
     def __init__(self, exchange: Exchange) -> None:
-        self.exchange, persona = exchange, exchange.persona
-        self.gates = defaultdict[int, Gate](
-            lambda: Gate(persona.output_guard, hold_all=persona.guards.hold_replies)
-        )
+        self.exchange = exchange
+        self.gates = defaultdict[int, ReplyGate](partial(_gate_for, exchange))
         self.scores = defaultdict[int, list[Any]](list)
         self.calls: dict[str, dict[str, Any]] = {}
         self.envelope: Chunk = {}
+
+    async def pass_on(self, chunk: Chunk) -> Chunk:
+        """A long text is guarded in a thread, or it would stop every other request."""
+        size = sum(gate.holding for gate in self.gates.values())
+        size += sum(len(content_of(choice.get("delta") or {})) for choice in chunk.get("choices") or [])
+        return await asyncio.to_thread(self.guard, chunk) if size > LONG else self.guard(chunk)
 
     def guard(self, chunk: Chunk, *, last: bool = False) -> Chunk:
         turn, self.envelope = self.exchange.turn, chunk
@@ -140,12 +156,12 @@ class Relay:
             free = gate.feed(text, last=last or bool(choice.get("finish_reason")))
             if gate.rule:
                 turn.safety_output_blocked, turn.guard_rule = True, gate.rule
-                free = "\n\n" * bool(gate.released) + self.exchange.fallback
+                free = f"\n\n{self.exchange.fallback}" if gate.has_released else self.exchange.fallback
                 choice.update(
                     delta={"role": "assistant", "content": free}, finish_reason="stop", logprobs=None
                 )
             else:
-                self.hold_logprobs(choice, holding=bool(gate.held))
+                self.hold_logprobs(choice, holding=bool(gate.holding))
                 if free != text:
                     choice["delta"] = delta | {"content": free}
             if not choice.get("index"):
@@ -187,6 +203,6 @@ class Relay:
         choices: list[Chunk] = [
             {"index": index, "delta": {}, "finish_reason": None}
             for index, gate in self.gates.items()
-            if gate.held
+            if gate.holding
         ]
         return self.guard(self.envelope | {"choices": choices, "usage": None}, last=True) if choices else None

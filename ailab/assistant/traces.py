@@ -10,6 +10,7 @@ from django.forms.models import model_to_dict
 from django.utils import timezone
 
 from ailab.assistant.models import Turn
+from ailab.core.database import giving_way
 from ailab.core.times import EARLIEST
 
 BATCH = 50
@@ -40,4 +41,5 @@ def export(turns: QuerySet[Turn]) -> Iterator[str]:
 def expire() -> None:
     old = Turn.objects.filter(created_at__lt=timezone.now() - timedelta(days=settings.AILAB.trace_days))
     while ids := list(old.values_list("pk", flat=True)[:500]):
-        Turn.objects.filter(pk__in=ids).delete()
+        with giving_way():
+            Turn.objects.filter(pk__in=ids).delete()

@@ -13,6 +13,7 @@ from ailab.assistant.items import CuratedItem
 from ailab.assistant.models import Triage
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
+from ailab.core.database import giving_way
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid, Unavailable
 from ailab.core.roles import Role
 from ailab.core.text import fold
@@ -44,7 +45,7 @@ def specificity(runbook: CuratedItem, event: Event) -> int:
 
 def notice(incident: Incident, event: Event, **kwargs: Any) -> None:
     """In the event's transaction. Planning needs the node, so it comes later."""
-    if Triage.objects.filter(incident=incident).exists():
+    if incident.count > 1 and Triage.objects.filter(incident=incident).exists():
         return
     scores = {runbook: specificity(runbook, event) for runbook in runbooks.items() if runbook.commands}
     if best := max((runbook for runbook in scores if scores[runbook]), key=scores.__getitem__, default=None):
@@ -66,7 +67,8 @@ def run_waiting() -> None:
         with suppress(Unavailable):  # The next round tries again.
             triage.by_hand = [] if triage.incident.closed_at else list(propose_all(triage))
             triage.finished_at = timezone.now()
-            triage.save()
+            with giving_way():
+                triage.save()
 
 
 def withdraw_outdated() -> None:

@@ -1,13 +1,16 @@
 """`ailab connect`: configuration on standard output, and what to do with it on standard error."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from urllib.parse import urlsplit
 
 from ailab.client.rest import Server
+from ailab.core.config import Source
 
 PROFILES = ("auto", "fast", "general", "coding", "reasoning")
+_USUAL_WINDOW = 16384
 TOKEN = "Make a token on the server, and export it as AILAB_TOKEN: ailab token create {client} --role agent"
 OWN_SHELL = "An agent that keeps its own shell on a machine is not supervised there."
 OPEN_WEBUI = """The model: Admin Settings > Connections > OpenAI API > Add
@@ -27,11 +30,16 @@ FROM_DOCKER = (
 
 def opencode(url: str) -> tuple[str, str]:
     token = "{env:AILAB_TOKEN}"
+    # Without a limit it asks for 32,000 tokens of output, and never shortens a conversation.
+    window = Source.load(os.environ).number("LLM_CONTEXT", _USUAL_WINDOW, most=10**8)
+    limit = {"context": window, "output": min(window // 4, 8192)}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "name": "AI-LAB",
         "options": {"baseURL": f"{url}/v1", "apiKey": token},
-        "models": {f"ailab-router/{profile}": {"name": f"AI-LAB {profile}"} for profile in PROFILES},
+        "models": {
+            f"ailab-router/{profile}": {"name": f"AI-LAB {profile}", "limit": limit} for profile in PROFILES
+        },
     }
     tools = {
         "type": "remote",
@@ -39,8 +47,13 @@ def opencode(url: str) -> tuple[str, str]:
         "oauth": False,
         "headers": {"Authorization": f"Bearer {token}"},
     }
-    config = {"provider": {"ailab": provider}, "mcp": {"ailab": tools}, "permission": {"bash": "deny"}}
-    advice = f"Save this as opencode.json. It turns OpenCode's shell off. {OWN_SHELL}"
+    # A model that may edit files could turn the shell back on here, or add a plugin.
+    permission = {"bash": "deny", "edit": "deny"}
+    config = {"provider": {"ailab": provider}, "mcp": {"ailab": tools}, "permission": permission}
+    advice = (
+        "Save this as opencode.json. It turns off OpenCode's shell, and its editing of files, this one included. "
+        f"Set each limit to your model's real window. {OWN_SHELL}"
+    )
     return json.dumps(config, indent=2), advice
 
 

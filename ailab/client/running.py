@@ -45,14 +45,12 @@ def wait(server: Server, proposal: dict[str, Any]) -> dict[str, Any]:
     started = answered = time.monotonic()
     if proposal["status"] == "pending":
         terminal.say(f"ailab: waiting for approval at {proposal['review_url']}", sys.stderr)
-    was_away = False
+    told = ""
     while proposal["status"] in UNFINISHED:
-        if proposal["node_away"] and not was_away:
+        if (delay := _delay_of(proposal)) and delay != told:
             status_line("")
-            terminal.say(
-                f"ailab: approved, and waiting for the worker of {proposal['node']} to return", sys.stderr
-            )
-        was_away = proposal["node_away"]
+            terminal.say(f"ailab: approved, and waiting for {delay}", sys.stderr)
+        told = delay
         status_line(f"{proposal['status']}, {time.monotonic() - started:.0f} s. Ctrl+C cancels it.")
         try:
             proposal = server.call(
@@ -65,6 +63,12 @@ def wait(server: Server, proposal: dict[str, Any]) -> dict[str, Any]:
             time.sleep(1)
     status_line("")
     return proposal
+
+
+def _delay_of(proposal: dict[str, Any]) -> str:
+    if proposal["node_away"]:
+        return f"the worker of {proposal['node']} to return"
+    return f"one of the commands that run on {proposal['node']} to end" if proposal.get("node_busy") else ""
 
 
 def status_line(text: str) -> None:

@@ -13,6 +13,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ailab.assistant import recorder
 from ailab.console.models import Notification
 from ailab.core import checkups, requests
 from ailab.core.doctor import Level
@@ -21,6 +22,7 @@ from ailab.core.nodes import LOCAL
 from ailab.core.permissions import Permission
 from ailab.core.rest.fields import Form
 from ailab.core.rest.schema import reads
+from ailab.core.storage import is_full
 from governance.models import Proposal, Status
 from incidents.models import Severity
 from incidents.queries import open_incidents, watchdog
@@ -69,6 +71,7 @@ class Figures(Collector):
             "Not yet delivered.",
             Notification.objects.filter(due_at__isnull=False).count(),
         )
+        yield GaugeMetricFamily("ailab_traces_waiting", "Chat turns not yet stored.", len(recorder.waiting))
         yield CounterMetricFamily(
             "ailab_audit_entries", "Entries in the audit trail.", AuditHead.objects.get().seq
         )
@@ -99,12 +102,13 @@ class Ready(APIView):
 
     @reads(None, {200: Readiness, 503: Readiness})
     def get(self, request: Request) -> Response:
-        """200 when the database, the broker, the main worker and beat all work. Memory is only reported."""
+        """200 when the database, the broker, the main worker, beat and the disk all work. Memory is only reported."""
         main = Node.objects.filter(name=LOCAL).first()
         required = {
             "broker": all(finding.level is Level.OK for finding in checkups.broker()),
             "worker": bool(main and main.online),
             "beat": not watchdog().stale,
+            "disk": not is_full(),
         }
         ready = all(required.values())
         return Response(

@@ -1,7 +1,8 @@
 """The words of a notification. They never include a command's output, and a link only opens a page."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.conf import settings
 from django.urls import reverse
@@ -64,21 +65,58 @@ def notice_for(notification: Notification) -> Notice | None:
     )
 
 
-def about_proposal(proposal: Proposal) -> Notice:
+def headlines_of(notifications: Sequence[Notification]) -> dict[Notification, Notice]:
+    """Titles alone, which is all that a summary shows, for those that still have something to say."""
+    asking = [each.subject for each in notifications if each.kind == Notification.Kind.PROPOSAL]
+    proposals = pending().in_bulk(asking)
+    incidents = Incident.objects.in_bulk(
+        [each.subject for each in notifications if each.subject not in asking]
+    )
+    found = {}
+    for each in notifications:
+        if each.kind == Notification.Kind.PROPOSAL:
+            if proposal := proposals.get(each.subject):
+                found[each] = Notice(_asking(proposal), "")
+        elif incident := incidents.get(int(each.subject)):
+            found[each] = (
+                _opening(incident) if each.kind == Notification.Kind.OPENED else about_recovery(incident)
+            )
+    return found
+
+
+def as_markdown(notice: Notice) -> Notice:
+    """For a service that reads Markdown: a command shows as it is, and a reason can hide no link and call nobody."""
+    own_link = rf"{re.escape(settings.AILAB.base_url)}/(?:ops|admin)[A-Za-z0-9/-]*(?:#note)?(?!\S)"
+
+    def escaped(text: str) -> str:
+        text = re.sub(rf"({own_link})|[\\`*_~|\[\]<>#]", lambda found: found[1] or f"\\{found[0]}", text)
+        return text.replace("@", "@\N{ZERO WIDTH SPACE}")
+
+    return replace(notice, title=escaped(notice.title), body=escaped(notice.body))
+
+
+def _asking(proposal: Proposal) -> str:
     about = {
         "agent": proposal.proposed_by,
         "host": where(proposal),
         "risk": proposal.latest.get_assessed_risk_display(),
     }
+    return _("%(agent)s asks to run a command on %(host)s (risk: %(risk)s)") % about
+
+
+def about_proposal(proposal: Proposal) -> Notice:
     # The link comes before the agent's own words, which could imitate one.
     lines = [
         _("Review: %s") % proposal.review_url,
         f"$ {command_of(proposal)}",
         shorten(one_line(redact(proposal.reason)), 300),
     ]
-    return Notice(
-        _("%(agent)s asks to run a command on %(host)s (risk: %(risk)s)") % about, "\n".join(lines).strip()
-    )
+    return Notice(_asking(proposal), "\n".join(lines).strip())
+
+
+def _opening(incident: Incident) -> Notice:
+    level = "failure" if incident.severity == Severity.CRITICAL else incident.severity
+    return Notice(f"{incident}: {incident.event_type}", "", level)
 
 
 def about_opening(incident: Incident) -> Notice:
@@ -96,8 +134,7 @@ def about_opening(incident: Incident) -> Notice:
     if (triage := Triage.objects.filter(incident=incident).first()) and triage.by_hand:
         lines.append(_("To run by hand on %s:") % (incident.node or "?"))
         lines += [f"$ {shorten(visible(each['command']), 200)}" for each in triage.by_hand]
-    level = "failure" if incident.severity == Severity.CRITICAL else incident.severity
-    return Notice(f"{incident}: {incident.event_type}", "\n".join(filter(None, lines)), level)
+    return replace(_opening(incident), body="\n".join(filter(None, lines)))
 
 
 def about_recovery(incident: Incident) -> Notice:

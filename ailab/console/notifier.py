@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from ailab.assistant.models import Triage
 from ailab.console.models import Notification
-from ailab.console.notices import Notice, notice_for, summary_of
+from ailab.console.notices import Notice, as_markdown, headlines_of, notice_for, summary_of
 from ailab.core.errors import Misconfigured
 from ailab.core.text import digest
 
@@ -23,6 +23,8 @@ AT_ONCE, IN_A_MINUTE = 3, 6
 LONGEST_BACKOFF = 300
 GIVE_UP_AFTER = timedelta(hours=24)
 WAIT_FOR_TRIAGE = timedelta(seconds=20)
+# These show any message as Markdown, and Apprise escapes nothing for them.
+_READ_MARKDOWN = ("Discord", "Guilded", "Mattermost")
 
 sent_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=IN_A_MINUTE))
 
@@ -42,9 +44,10 @@ def service_at(url: str) -> Any:
 
 
 def send(url: str, notice: Notice) -> bool:
-    return bool(
-        service_at(url).notify(notice.body, title=notice.title, notify_type=notice.level, body_format="text")
-    )
+    service = service_at(url)
+    if service[0].service_name in _READ_MARKDOWN:
+        notice = as_markdown(notice)
+    return bool(service.notify(notice.body, title=notice.title, notify_type=notice.level, body_format="text"))
 
 
 def deliver_due() -> None:
@@ -53,22 +56,35 @@ def deliver_due() -> None:
         return
     due = [*openings_behind(due), *due]
     triaging = Triage.objects.filter(finished_at=None, created_at__gt=now - WAIT_FOR_TRIAGE)
-    held = {str(incident) for incident in triaging.values_list("incident", flat=True)}
+    # A summary has no room for triage's commands, so a storm does not wait for them.
+    held = set(map(str, triaging.values_list("incident", flat=True))) if len(due) <= AT_ONCE else set()
     rows = [row for row in due if row.kind == Notification.Kind.PROPOSAL or row.subject not in held]
     free = [url for url in urls if not is_stormy(url)]
     if urls and not free:
         return
-    notices = {row: notice for row in (rows if urls else []) if (notice := notice_for(row))}
+    headlines = headlines_of(rows if urls else [])
     for url in free:
-        deliver(
-            url, [(row, notice) for row, notice in notices.items() if digest(url) not in row.delivered_to]
-        )
+        waiting = [(row, line) for row, line in headlines.items() if digest(url) not in row.delivered_to]
+        if len(waiting) <= AT_ONCE:  # Only then is each worth its search for similar incidents.
+            waiting = [(row, notice) for row, _ in waiting if (notice := notice_for(row))]
+        deliver(url, waiting)
+    now = timezone.now()
     for row in rows:
         row.attempts += 1
-        finished = row not in notices or all(digest(url) in row.delivered_to for url in urls)
+        finished = row not in headlines or all(digest(url) in row.delivered_to for url in urls)
         backoff = timedelta(seconds=min(2 ** min(row.attempts, 10), LONGEST_BACKOFF))
-        row.due_at = None if finished or now - row.created_at > GIVE_UP_AFTER else timezone.now() + backoff
-    Notification.objects.bulk_update(rows, ["attempts", "due_at"])
+        row.due_at = None if finished or now - row.created_at > GIVE_UP_AFTER else now + backoff
+    _save(rows, "attempts", "due_at")
+
+
+def _save(rows: Sequence[Notification], *fields: str) -> None:
+    """In a storm most rows get the same values, and one UPDATE serves them all."""
+    alike = defaultdict[str, list[Notification]](list)
+    for row in rows:
+        alike[repr([getattr(row, name) for name in fields])].append(row)
+    for same in alike.values():
+        values = {name: getattr(same[0], name) for name in fields}
+        Notification.objects.filter(pk__in=[row.pk for row in same]).update(**values)
 
 
 def openings_behind(due: Sequence[Notification]) -> list[Notification]:
@@ -100,4 +116,4 @@ def deliver(url: str, waiting: Sequence[tuple[Notification, Notice]]) -> None:
         sent_at[url].append(time.monotonic())
         for row in rows:
             row.delivered_to.append(digest(url))
-        Notification.objects.bulk_update(rows, ["delivered_to"])
+        _save(rows, "delivered_to")

@@ -15,6 +15,7 @@ from django.contrib.auth.models import Group
 from django.db.models import Model
 from django.db.models.signals import m2m_changed, post_delete, post_save, pre_save
 
+from ailab.core._changes import differences
 from ailab.core.audit import Event, audit
 from ailab.core.models import ExecutionProfile, User
 
@@ -63,11 +64,12 @@ def after_save(instance: Any, created: bool, **kwargs: Any) -> None:
         if value != instance._stored.get(name)
     }
     if changes:
-        record(instance, "created" if created else "changed", changes=changes)
+        values = differences(instance._stored, snapshot(instance))
+        record(instance, "created" if created else "changed", changes=changes, values=values)
 
 
 def after_delete(instance: Model, **kwargs: Any) -> None:
-    record(instance, "deleted")
+    record(instance, "deleted", values=differences(snapshot(instance), {}))
 
 
 def after_link(instance: Model, action: str, model: type[Model], pk_set: set[int], **kwargs: Any) -> None:

@@ -1,11 +1,13 @@
 """Writes to users and tokens. Their callers are the server's terminal and the admin's model permissions."""
 
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.contrib.auth.models import Group
 from django.core.exceptions import ValidationError
+from django.db import OperationalError
 from django.utils import timezone
 
 from ailab.core.account_audit import acting_as
@@ -81,7 +83,8 @@ def note_use(token: Token) -> None:
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
         token.last_used_at = now
-        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        with suppress(OperationalError):  # With a full disk, reading must go on working.
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)
 
 
 @audited()

@@ -11,7 +11,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core import actions
-from ailab.core.admin_base import ReadOnlyAdmin, visitor
+from ailab.core.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
 from ailab.core.audit import Event
 from ailab.core.models import AuditEntry, ExecutionProfile, Node, Token, User
 from ailab.core.permissions import Permission
@@ -149,7 +149,7 @@ class AuditEntryAdmin(ReadOnlyAdmin[AuditEntry]):
 
 
 @admin.register(Node)
-class NodeAdmin(ReadOnlyAdmin[Node]):
+class NodeAdmin(ReadOnlyAdmin[Node], AuditedAdmin[Node]):
     """A retired node can be deleted. One that is still running comes back with its next heartbeat."""
 
     needs = Permission.READ_COMMANDS

@@ -1,19 +1,28 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar, TypeVar, cast
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Model
 from django.http import HttpRequest
 
+from ailab.core._changes import differences, shown, values_of
 from ailab.core.audit import Event, audit, audited
+from ailab.core.errors import AppError
 from ailab.core.models import User
 from ailab.core.permissions import Permission
+from ailab.core.roles import audit_denial
 
 Row = TypeVar("Row", bound=Model)
 
 
 def visitor(request: HttpRequest) -> User:
     return cast(User, request.user)
+
+
+def show_refusal(request: HttpRequest, error: AppError) -> None:
+    """Show an action's refusal on the next page."""
+    audit_denial(error, request.path)
+    messages.error(request, str(error))
 
 
 class ReadOnlyAdmin(admin.ModelAdmin[Row]):
@@ -43,22 +52,45 @@ class ReadOnlyAdmin(admin.ModelAdmin[Row]):
 
 
 class AuditedAdmin(admin.ModelAdmin[Row]):
-    """Settings that an admin edits in place. The trail says who changed which fields."""
+    """Settings that an admin edits in place. The trail holds each old and new value, also of inline rows."""
 
-    def record(self, request: HttpRequest, row: Model, change: str, fields: Iterable[str] = ()) -> None:
-        about = {"kind": str(row._meta.model_name), "name": str(row), "change": change}
-        audit(Event.SETTING_CHANGED, actor=visitor(request), fields=list(fields), **about)
+    def record(
+        self, request: HttpRequest, row: Model, change: str, fields: Iterable[str] = (), **details: Any
+    ) -> None:
+        about = {"kind": str(row._meta.model_name), "name": shown("name", str(row)), "change": change}
+        audit(Event.SETTING_CHANGED, actor=visitor(request), fields=list(fields), **about, **details)
+
+    def _record_values(
+        self, request: HttpRequest, row: Model, before: dict[str, Any], *, kept: bool = True
+    ) -> None:
+        values = differences(before, values_of(row) if kept else {})
+        if values or not kept:
+            change = "deleted" if not kept else "changed" if before else "created"
+            self.record(request, row, change, values, values=values)
 
     def save_model(self, request: HttpRequest, obj: Row, form: Any, change: bool) -> None:
         with audited():
+            before = _stored(obj)
             super().save_model(request, obj, form, change)
-            self.record(request, obj, "changed" if change else "created", form.changed_data)
+            self._record_values(request, obj, before)
+
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        before = {each: _stored(each.instance) for each in formset.forms if each.has_changed()}
+        with audited():
+            super().save_formset(request, form, formset, change)
+            for each, values in before.items():
+                if (kept := each not in formset.deleted_forms) or values:
+                    self._record_values(request, each.instance, values, kept=kept)
 
     def delete_model(self, request: HttpRequest, obj: Row) -> None:
         with audited():
-            self.record(request, obj, "deleted")
+            self._record_values(request, obj, values_of(obj), kept=False)
             super().delete_model(request, obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: Iterable[Row]) -> None:
         for row in queryset:
             self.delete_model(request, row)
+
+
+def _stored(row: Model) -> dict[str, Any]:
+    return values_of(type(row)._default_manager.filter(pk=row.pk).first())

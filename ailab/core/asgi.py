@@ -9,7 +9,7 @@ from django.conf import settings
 
 from ailab.core.errors import TooLarge
 from ailab.core.followers import Followers
-from ailab.core.rest.errors import error_body
+from ailab.core.rest.errors import body_for
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -37,7 +37,7 @@ async def send_json(send: Send, status: int, content: object) -> None:
 
 
 def limit_body(application: Application) -> Application:
-    """Django spools a whole body to disk before it authenticates, so the limit is applied here."""
+    """Django spools a whole body to disk before it looks at its size, so the limit is applied here."""
     most = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
 
     async def limited(scope: Message, receive: Receive, send: Send) -> None:
@@ -54,7 +54,7 @@ def limit_body(application: Application) -> Application:
         try:
             await application(scope, counting, send)
         except TooLarge as error:
-            await send_json(send, error.status, error_body(error.code, str(error)))
+            await send_json(send, error.status, body_for(scope["path"], error))
 
     return limited
 

@@ -11,6 +11,7 @@ from ailab.core.database import unapplied_migrations
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
 from ailab.core.serving import lock_path
+from ailab.core.storage import explain, is_full
 
 LOW_DISK = 200 * 1024 * 1024
 
@@ -20,6 +21,8 @@ def state_folder() -> Iterator[Finding]:
     home = settings.AILAB.home
     if not os.access(home, os.W_OK):
         yield error(f"{home} is not writable. Run AI-LAB as its owner, or set AILAB_HOME.")
+    elif is_full():
+        yield error(f"The disk of {home} is full, so nothing can be stored. Free some space.")
     elif shutil.disk_usage(home).free < LOW_DISK:
         yield warning(f"The disk of {home} is nearly full. Free some space.")
     elif home.stat().st_mode & 0o077:
@@ -36,6 +39,8 @@ def database() -> Iterator[Finding]:
         else:
             yield ok(f"{connection.display_name}, up to date")
     except DatabaseError as problem:
+        if (explained := explain(problem)) and explained.code != "database":
+            raise explained from problem
         yield error(f"{str(problem).strip()}. Check AILAB_DATABASE_URL, or the file in the state folder.")
 
 

@@ -99,6 +99,19 @@ class Source:
             raise self.error(name, "an address without a path, such as http://192.168.1.20:8084")
         return f"{parts.scheme}://{parts.netloc.lower()}"
 
+    def hosts(self, name: str) -> tuple[str, ...]:
+        """Host names. A scheme or a port, as copied from a browser, is dropped."""
+        found = []
+        for item in self.items(name):
+            try:
+                host = item if item.count(":") > 1 and "[" not in item and "/" not in item else _host_of(item)
+            except ValueError:
+                host = ""
+            if not re.fullmatch(r"[a-z0-9_:][\w.:-]*", host, re.ASCII):
+                raise self.error(name, "host names or addresses, separated by commas and without wildcards")
+            found.append(host)
+        return tuple(found)
+
     def time_zone(self, name: str) -> str:
         try:
             return zoneinfo.ZoneInfo(self.text(name, "UTC")).key
@@ -165,6 +178,7 @@ class Config:
     qdrant_url: str
     qdrant_key: str = field(repr=False)
     helper_socket: Path | None = None
+    more_hosts: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -221,6 +235,7 @@ class Config:
             qdrant_url=source.url("QDRANT_URL", "http", "https"),
             qdrant_key=source.text("QDRANT_KEY"),
             helper_socket=next(iter(source.paths("HELPER_SOCKET", "")), None),
+            more_hosts=source.hosts("ALLOWED_HOSTS"),
         )
 
     @property
@@ -234,7 +249,8 @@ class Config:
     @property
     def allowed_hosts(self) -> list[str]:
         public = urlsplit(self.base_url).hostname or ""
-        return ["localhost", "127.0.0.1", "[::1]", f"[{public}]" if ":" in public else public]
+        names = ["localhost", "127.0.0.1", "::1", "host.docker.internal", public, *self.more_hosts]
+        return [f"[{name}]" if ":" in name else name for name in names]
 
     def secret(self, variable: str) -> str:
         """A key that a row names. Rows hold only the name, so no table or page holds the key."""
@@ -258,6 +274,10 @@ class Config:
         if not secret:
             raise Misconfigured(f"{path} is empty. Delete it, and a new secret is made.")
         return secret
+
+
+def _host_of(address: str) -> str:
+    return urlsplit(address if "://" in address else f"//{address}").hostname or ""
 
 
 def read_env_file(path: Path) -> dict[str, str]:

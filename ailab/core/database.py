@@ -1,15 +1,27 @@
+import asyncio
+import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.management import call_command
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, close_old_connections, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from ailab.core.errors import Unavailable
 from ailab.core.files import locked
+from ailab.core.storage import explain
+
+Value = TypeVar("Value")
+
+_LONGEST_PAUSE = 0.2
+pool = ThreadPoolExecutor(2, "database")
+_one_batch, _next_batch_at = threading.RLock(), 0.0
 
 
 def unapplied_migrations() -> int:
@@ -24,6 +36,8 @@ def migrate(*, always: bool = False) -> None:
             if always or unapplied_migrations():
                 call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     except DatabaseError as error:
+        if (explained := explain(error)) and explained.code != "database":
+            raise explained from error
         raise Unavailable(f"Cannot prepare the database: {error}. Run `ailab doctor`.") from error
 
 
@@ -53,7 +67,31 @@ def among_machines(name: str) -> Iterator[None]:
 
 @contextmanager
 def giving_way() -> Iterator[None]:
-    """One of many writes in a row. SQLite's waiters only poll, so without a pause they could starve."""
-    began = time.monotonic()
-    yield
-    time.sleep(min((time.monotonic() - began) / 4, 0.1))
+    """One short batch of a bulk write. All such batches together take at most half of the time.
+
+    SQLite's waiters only poll, so without the pauses an approval could starve behind a storm of alerts.
+    """
+    global _next_batch_at
+    if connection.in_atomic_block:  # The lock is held already, and a pause would only keep it longer.
+        yield
+        return
+    with _one_batch:
+        time.sleep(max(_next_batch_at - time.monotonic(), 0))
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            ended = time.monotonic()
+            _next_batch_at = ended + min(ended - began, _LONGEST_PAUSE)
+
+
+async def in_thread(function: Callable[..., Value], *arguments: Any) -> Value:
+    """Run a short piece of code that uses the ORM, from the event loop."""
+
+    def run() -> Value:
+        try:
+            return function(*arguments)
+        finally:
+            close_old_connections()
+
+    return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, run)

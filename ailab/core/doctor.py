@@ -8,6 +8,7 @@ from django.db import DatabaseError
 from django.utils.module_loading import autodiscover_modules
 
 from ailab.core.errors import AppError
+from ailab.core.storage import explain
 
 
 class Level(StrEnum):
@@ -53,5 +54,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
                 yield subject, finding
         except AppError as problem:
             yield subject, error(str(problem))
+        except OSError as problem:
+            yield subject, error(str(explain(problem) or problem))
         except DatabaseError:
             yield subject, warning("Not checked, because the database is not ready.")

@@ -1,5 +1,6 @@
 """What every call to another server shares."""
 
+import json
 import os
 import socket
 import ssl
@@ -40,6 +41,17 @@ def cause_of(error: BaseException) -> str:
     if inner and is_wrapper:
         return cause_of(inner)
     return str(error) or "The connection was broken"
+
+
+def error_text(content: bytes) -> str:
+    """The message in the error body of an OpenAI-compatible server."""
+    try:
+        error = json.loads(content)
+    except (ValueError, RecursionError):
+        return content.decode(errors="replace").strip()
+    for name in ("error", "message"):
+        error = error.get(name, error) if isinstance(error, dict) else error
+    return str(error)
 
 
 def untagged(model: str) -> str:

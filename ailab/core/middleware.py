@@ -54,7 +54,7 @@ def choose_language(get_response: Handler) -> Handler:
     """The API is in English. A page follows the visitor's choice, then AILAB_LANGUAGE=es, then the browser."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        if request.path.startswith("/api/"):
+        if request.path.startswith(("/api/", "/v1", "/mcp")):
             language = "en"
         elif settings.LANGUAGE_COOKIE_NAME in request.COOKIES or settings.AILAB.language == "en":
             language = translation.get_language_from_request(request)

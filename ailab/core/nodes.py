@@ -11,6 +11,8 @@ from ailab.core.models import Node
 LOCAL = "local"
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 HEARTBEAT = 5
+# Commands that one node runs at a time.
+SLOTS = 8
 
 
 def this_machine() -> str:

@@ -1,9 +1,10 @@
 """Masks recognisable secrets. Every pattern runs in time linear in the text."""
 
-import re
 from typing import Any
 
-from ailab.core.text import storable
+import regex
+
+from ailab.core.text import is_long, storable
 
 MASK = "[REDACTED]"
 
@@ -28,7 +29,7 @@ _SETTING = r"(?:yes|no|on|off|true|false|none|null)\b|\[REDACTED|[\"']?(?:/|\w+:
 _VALUE = r"(\"[^\"\n]{1,500}\"|'[^'\n]{1,500}'|[^\s\"';]+)"
 # Each pattern's last matched group is the secret, and what precedes it is kept.
 PATTERNS = [
-    re.compile(pattern, re.IGNORECASE if any_case else re.NOFLAG)
+    regex.compile(pattern, regex.IGNORECASE if any_case else 0)
     for any_case, pattern in [
         (
             False,
@@ -79,19 +80,19 @@ PATTERNS = [
         (False, r"Password {3}([0-9a-f]{20})\b"),
     ]
 ]
-SECRET_KEY = re.compile(rf"(?:{SECRET_NAME}|authorization)$", re.IGNORECASE)
-KEY_END = re.compile(r"-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----")
-BASE64_LINE = re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{16,}$", re.MULTILINE)
+SECRET_KEY = regex.compile(rf"(?:{SECRET_NAME}|authorization)$", regex.IGNORECASE)
+KEY_END = regex.compile(r"-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----")
+BASE64_LINE = regex.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{16,}$", regex.MULTILINE)
 
 
-def hide(match: re.Match[str]) -> str:
+def hide(match: regex.Match[str]) -> str:
     assert match.lastindex
     return match.string[match.start() : match.start(match.lastindex)] + MASK
 
 
 def redact(text: str) -> str:
     for pattern in PATTERNS:
-        text = pattern.sub(hide, text)
+        text = pattern.sub(hide, text, concurrent=is_long(text))
     # `tail` shows the end of a private key without its first line.
     *before_ends, rest = KEY_END.split(text)
     return "".join(BASE64_LINE.sub(MASK, part) + MASK for part in before_ends) + rest

@@ -8,9 +8,8 @@ from django.apps import AppConfig
 from django.contrib.auth import models as auth
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.management import create_permissions
-from django.db import connection
 
-from ailab.core.audit import SYSTEM
+from ailab.core.audit import SYSTEM, Event, audit
 from ailab.core.errors import Forbidden
 from ailab.core.models import AuditHead, ExecutionProfile, User
 from ailab.core.permissions import Permission
@@ -45,20 +44,8 @@ PROFILES = [
 ]
 
 
-# Every request asks this, and an approval three times. The ORM takes three queries, and ten times as long.
-ROLES_AND_PERMISSIONS = """
-    SELECT held.role, kind.app_label, permission.codename
-    FROM (
-        SELECT role.name AS role, granted.permission_id
-        FROM core_user_groups member
-        JOIN auth_group role ON role.id = member.group_id
-        LEFT JOIN auth_group_permissions granted ON granted.group_id = role.id
-        WHERE member.user_id = %s
-        UNION ALL SELECT NULL, permission_id FROM core_user_user_permissions WHERE user_id = %s
-    ) held
-    LEFT JOIN auth_permission permission ON permission.id = held.permission_id
-    LEFT JOIN django_content_type kind ON kind.id = permission.content_type_id
-"""
+# To approve or to switch mode. Trying either without the permission is audited.
+AUTHORITY = {Permission.DECIDE, Permission.APPROVE_OWN, Permission.SWITCH_MODE}
 
 
 class RoleBackend(ModelBackend):
@@ -68,20 +55,27 @@ class RoleBackend(ModelBackend):
         return set() if obj else set(user_obj._role_perm_cache)
 
     def permissions_of(self, user: User) -> set[str]:
-        with connection.cursor() as cursor:
-            cursor.execute(ROLES_AND_PERMISSIONS, [user.pk, user.pk])
-            rows = cursor.fetchall()
-        granted = {f"{app}.{codename}" for _, app, codename in rows if codename}
-        if user.is_superuser:
-            granted = super().get_all_permissions(user)
-        return granted & AGENT_CEILING if any(role == Role.AGENT for role, _, _ in rows) else granted
+        granted = super().get_all_permissions(user)
+        return granted & AGENT_CEILING if granted - AGENT_CEILING and user.is_agent else granted
+
+
+class _Denied(Forbidden):
+    def __init__(self, actor: User, permission: Permission) -> None:
+        roles = [role for role, granted in GRANTS.items() if permission in granted]
+        fix = f"That takes the role {' or '.join(roles)}." if roles else "That takes a separate permission."
+        super().__init__(f"{actor} may not {permission}. {fix}")
+        self.actor, self.permission = actor, permission
 
 
 def require(actor: User, permission: Permission) -> None:
     if not actor.may(permission):
-        roles = [role for role, granted in GRANTS.items() if permission in granted]
-        fix = f"That takes the role {' or '.join(roles)}." if roles else "That takes a separate permission."
-        raise Forbidden(f"{actor} may not {permission}. {fix}")
+        raise _Denied(actor, permission)
+
+
+def audit_denial(error: Exception, route: str) -> None:
+    """For whatever turns an error into an answer, since the action's own transaction has been rolled back."""
+    if isinstance(error, _Denied) and error.permission in AUTHORITY:
+        audit(Event.ACCESS_DENIED, actor=error.actor, route=route, needed=error.permission.codename)
 
 
 def require_unless_system(actor: User | str | None, permission: Permission) -> None:

@@ -11,7 +11,13 @@ BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 ACCENT = re.compile("[\u0300-\u036f]")
+LONG = 8192
 NOT_PLAIN = re.compile(r"([^\t\n -~])")
+
+
+def is_long(text: str) -> bool:
+    """Whether work on it could keep other threads waiting. `regex` lets them run, if it is told to."""
+    return len(text) > LONG
 
 
 def storable(text: str) -> str:

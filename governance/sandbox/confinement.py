@@ -56,6 +56,8 @@ class Confinement:
     abi: int | None
     account: Account | None = None
     helper: Helper | None = None
+    # Of the run, on the monotonic clock.
+    deadline: float | None = None
 
     def __str__(self) -> str:
         return describe(self.abi)

@@ -25,6 +25,7 @@ KILLED = 137
 GLANCE = 0.05
 # A stage stuck on a dead network mount cannot be reaped, and must not hold the worker.
 _LAST_WAIT = 2
+_FROZEN = 1
 
 
 class Execution:
@@ -47,6 +48,7 @@ class Execution:
     def run(self) -> int:
         """Run to the end, and return the exit code. The calling thread's death kills the stages."""
         self.deadline = time.monotonic() + self.plan.timeout
+        self.confinement = replace(self.confinement, deadline=self.deadline)
         prepare_workspace(self.confinement.roots.workspace, self.confinement.account)
         with ExitStack() as stack:
             if any(access.grants.scratch for access in self.accesses):
@@ -123,7 +125,12 @@ class Execution:
         else:
             process = self.start(position, streams, argv)
         self._processes.append(process)
-        return lambda: code if (code := process.wait()) >= 0 else 128 - code
+        return lambda: self._exit_code(process.wait())
+
+    def _exit_code(self, returned: int) -> int:
+        if returned == -signal.SIGALRM and self.must_end():
+            self.cut_short = True
+        return returned if returned >= 0 else 128 - returned
 
     def start(
         self, position: int, streams: tuple[int, int, int], argv: tuple[str, ...] = ()
@@ -151,8 +158,13 @@ class Execution:
 
     def collect(self, selector: selectors.BaseSelector, processes: "list[subprocess.Popen[bytes]]") -> bool:
         """Read output until every stage has ended, and say whether they did."""
+        looked_at = catching_up_until = time.monotonic()
         while (waiting := [process for process in processes if process.poll() is None]) or selector.get_map():
-            if self.must_end():
+            # This process was frozen, and the stages may have ended in good time meanwhile.
+            if (now := time.monotonic()) - looked_at > _FROZEN:
+                catching_up_until = now + _FROZEN
+            looked_at = now
+            if now >= catching_up_until and self.must_end():
                 return False
             if selector.get_map():
                 self.read_ready(selector, GLANCE)

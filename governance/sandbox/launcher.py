@@ -26,6 +26,8 @@ if TYPE_CHECKING:
         rulesets: tuple[int | None, int] | None
         # Paths to add to both, with their rights.
         named: NotRequired[list[tuple[str, int]]]
+        # Seconds after which the kernel ends it, for when the worker is frozen and cannot.
+        alarm: NotRequired[int]
         seccomp: bytes
         # The number of execve, and the key that the seccomp filter asks of it.
         execve: tuple[int, int]
@@ -162,6 +164,7 @@ def main(descriptor: int) -> None:
     try:
         drop_privileges(orders)
         limit(orders)
+        _signal.alarm(orders.get("alarm", 0))
         if rulesets := orders["rulesets"]:
             for path, rights in orders.get("named", ()):
                 _allow(rulesets, path, rights)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
@@ -144,6 +145,7 @@ def write_orders(
         "limits": limits(access),
         "rulesets": rulesets,
         "named": [(path, int(rights)) for path, rights in confinement.named(stage, access)],
+        "alarm": max(int(confinement.deadline - time.monotonic()), 0) + 2 if confinement.deadline else 0,
         "seccomp": confinement.filter(access),
         "execve": (seccomp.number_of("execve") if rulesets else 0, seccomp.EXEC_KEY),
         "directory": stage.directory,

@@ -24,6 +24,8 @@ class RoutingRecord(Record):
     success = models.BooleanField()
     stream = models.BooleanField(default=False)
     failover = models.BooleanField(default=False)
+    # The HTTP status of a failure, if the server sent one.
+    status = models.PositiveSmallIntegerField(null=True)
     error = models.TextField(blank=True)
     tokens_estimated = models.BigIntegerField(null=True)
 

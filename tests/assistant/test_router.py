@@ -12,7 +12,6 @@ import pytest
 
 from ailab.assistant import upstream
 from ailab.assistant.models import Backend, ProfileModel
-from ailab.core.settled import Settled
 from incidents.models import CognitiveRecord, Event, RoutingRecord
 from tests.installation import eventually
 from tests.services import free_port
@@ -327,7 +326,6 @@ def test_a_backend_that_has_hung_is_not_waited_for_as_long_again(chat, backend, 
     Backend.objects.update(timeout=1)
     assert "No model is answering" in chat("what is down?")
     Backend.objects.update(timeout=3600)
-    Settled.latest = None
     assert "No model is answering" in chat("what is down?", timeout=60)
     backend.respond = lambda request: time.sleep(0.5) or says("Back.")(request)
     assert (chat("Write me a poem"), chat("what is down?")) == ("Back.", "Back.")

@@ -80,10 +80,9 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
             assert (await use("get_result", id=waiting["id"], wait_seconds=999))[
                 "untrusted_output"
             ] == "(marker removed) hi\n"
-            assert (
-                "gains privileges"
-                in (await use("propose_command", command="sudo ls", reason="test"))["reason"]
-            )
+            refused = await use("propose_command", command="sudo ls", reason="test")
+            assert "gains privileges" in refused["reason"]
+            assert refused["suggestion"] == "ls"
             unwanted = await use("propose_command", command="uptime", reason="test")
             approver.post(f"/api/commands/reject?id={unwanted['id']}&reason=Later")
             assert (await use("get_result", id=unwanted["id"]))["reason"] == "Later"

@@ -282,10 +282,17 @@ class TestApproval:
         assert run(proposal).status == "running"
         Run.objects.update(heartbeat_at=timezone.now() - timedelta(minutes=1), output="so far")
         runner.sweep()
+        runner.sweep()
         assert run(proposal).status == "running"
+        runner.suspects.update({each: since - 5 for each, since in runner.suspects.items()})
         runner.sweep()
         ended = run(proposal)
         assert (ended.status, ended.result.exit_code, ended.result.output) == ("failed", None, "so far")
+
+        runner.finish(proposal, exit_code=0, output="all of it", errors="")
+        late = run(proposal)
+        assert (late.status, late.result.output, late.result.errors) == ("executed", "all of it", "")
+        assert AuditEntry.objects.last().record["payload"]["late"] is True
 
 
 @pytest.mark.parametrize("name", ["dryrun", "dry-run", "dryRun", "DRY_RUN"])

@@ -1,19 +1,43 @@
 """MCP over streamable HTTP, stateless, behind the same tokens as REST."""
 
 import asyncio
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import httpx
 from django.conf import settings
-from django.db import DatabaseError
+from django.http import HttpResponse
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.request import Request
+from rest_framework.views import APIView
 
 from ailab.client.rest import Server
-from ailab.core.asgi import Application, Message, Receive, Send, header, send_json
-from ailab.core.errors import AppError
-from ailab.core.rest.auth import authorize, bearer
-from ailab.core.rest.errors import error_body
-from ailab.core.settled import Settled, in_thread
+from ailab.core.asgi import Application, Message, Receive, Send
+from ailab.core.rest.auth import BearerAuthentication, bearer
+from ailab.core.web import Continued
+
+
+class Tools(APIView):
+    """Each tool calls a REST route, which checks the permission and counts the request."""
+
+    authentication_classes = [BearerAuthentication]
+    permission_classes = [IsAuthenticated]
+    throttle_classes = ()
+    http_method_names = ["post"]
+    schema = None
+
+    def post(self, request: Request) -> HttpResponse:
+        messages: asyncio.Queue[Message] = asyncio.Queue()
+        messages.put_nowait({"type": "http.request", "body": request._request.body})
+        return Continued(partial(_endpoint().serve, request._request.scope, messages.get))  # type: ignore[attr-defined]
+
+
+@cache
+def _endpoint() -> "Endpoint":
+    from ailab.asgi import django_application
+
+    return Endpoint(django_application)
 
 
 class Endpoint:
@@ -25,22 +49,15 @@ class Endpoint:
         self.manager: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        try:
-            await in_thread(lambda: authorize(header(scope, "authorization"), None, Settled.now()))
-        except AppError as error:
-            return await send_json(send, error.status, error_body(error.code, str(error)))
-        except DatabaseError:
-            return await send_json(send, 503, error_body("database", "The database is not answering."))
-        if scope["method"] != "POST":
-            return await send_json(
-                send, 405, error_body("method_not_allowed", "This server is stateless. Use POST.")
-            )
+        await self.rest(scope | {"path": "/mcp"}, receive, send)
+
+    async def serve(self, scope: Message, receive: Receive, send: Send) -> None:
+        """For a request whose host and token Django has checked."""
         if self.started is None or self.started.get_loop() is not asyncio.get_running_loop():
             self.started = asyncio.get_running_loop().create_future()
             self.manager = asyncio.create_task(self.keep_running(self.started))
         application = await asyncio.shield(self.started)
         await application(scope | {"path": "/mcp"}, receive, send)
-        return None
 
     async def keep_running(self, started: asyncio.Future[Any]) -> None:
         try:
@@ -50,11 +67,7 @@ class Endpoint:
             return
         from mcp.server.transport_security import TransportSecuritySettings
 
-        hosts = [
-            f"{host}{port}"
-            for host in (*settings.ALLOWED_HOSTS, "host.docker.internal")
-            for port in ("", ":*")
-        ]
+        hosts = [f"{host}{port}" for host in settings.ALLOWED_HOSTS for port in ("", ":*")]
         origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
         server = tools.build(as_the_caller, httpx.ASGITransport(self.rest, raise_app_exceptions=False))
         security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)

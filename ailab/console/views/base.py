@@ -8,7 +8,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from ailab.core.admin_base import visitor
+from ailab.core.admin_base import show_refusal, visitor
 from ailab.core.errors import AppError, NotFound
 from ailab.core.permissions import Permission
 
@@ -53,7 +53,7 @@ def action(back_to: Callable[[Any], str]) -> Callable[[Callable[..., object]], V
             try:
                 messages.success(request, str(act(request, pk)))
             except AppError as error:
-                messages.error(request, str(error))
+                show_refusal(request, error)
             return redirect(back_to(pk))
 
         return admin.site.admin_view(require_POST(view))

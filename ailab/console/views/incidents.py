@@ -1,7 +1,6 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db.models import F, Max
 from django.http import HttpRequest
@@ -12,7 +11,7 @@ from django.utils.translation import gettext as _
 from ailab.assistant.models import Triage
 from ailab.console.charts import stacked
 from ailab.console.views.base import action, chosen, page
-from ailab.core.admin_base import visitor
+from ailab.core.admin_base import show_refusal, visitor
 from ailab.core.errors import AppError, Invalid
 from ailab.core.models import User
 from ailab.core.permissions import Permission
@@ -119,7 +118,7 @@ def approve(request: HttpRequest, pk: str) -> str:
                 )
             )
         except AppError as error:
-            messages.error(request, str(error))
+            show_refusal(request, error)
     for proposal in approved[-1:]:
         wait_for_end(proposal, RESULT_WAIT)
     return _("Commands approved: %d.") % sum(each.status != Status.REFUSED for each in approved)

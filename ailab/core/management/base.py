@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ailab.core.errors import AppError
+from ailab.core.storage import explain
 from ailab.core.text import visible
 
 
@@ -28,8 +29,10 @@ class AppCommand(BaseCommand):
             return super().execute(*args, **options)
         except AppError as error:
             raise CommandError(visible(str(error))) from error
-        except OperationalError as error:
-            raise CommandError(f"The database failed: {error}. Run `ailab doctor`.") from error
+        except (OperationalError, OSError) as error:
+            if (explained := explain(error)) is None:
+                raise
+            raise CommandError(str(explained)) from error
 
     def say(self, text: str = "") -> None:
         self.stdout.write(visible(text) + "\n")

@@ -6,16 +6,12 @@ from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
 from ailab.core.actions import note_use
-from ailab.core.audit import Event, audit
 from ailab.core.errors import Unauthenticated
 from ailab.core.models import Token, User
 from ailab.core.permissions import Permission
 from ailab.core.rest.throttle import spend
-from ailab.core.roles import require
-from ailab.core.settled import Settled
+from ailab.core.roles import AUTHORITY, require  # noqa: F401  Released here too.
 from ailab.core.text import digest
-
-AUTHORITY = {Permission.DECIDE, Permission.SWITCH_MODE}
 
 
 def bearer(header: str) -> str | None:
@@ -38,11 +34,11 @@ def accept(token: Token) -> User:
     return token.user
 
 
-def authorize(header: str, permission: Permission | None, settled: Settled) -> User:
-    """The same checks, for the routes that Django does not serve."""
+def authorize(header: str, permission: Permission | None, settled: object = None) -> User:
+    """The checks of a REST view, for a request that has not reached one."""
     if not (secret := bearer(header)):
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.", code="not_authenticated")
-    user = accept(token := settled.get(f"token {digest(secret)}", lambda: find_token(secret)))
+    user = accept(token := find_token(secret))
     if permission:
         spend(token)
         require(user, permission)
@@ -70,10 +66,6 @@ class HasPermission(BasePermission):
         if not (needs and request.user.is_authenticated):
             return False
         if not any(map(caller(request).may, needs)):
-            if needs[0] in AUTHORITY:
-                audit(
-                    Event.ACCESS_DENIED, actor=caller(request), route=request.path, needed=needs[0].codename
-                )
             require(caller(request), needs[0])
         return True
 

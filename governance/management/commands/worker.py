@@ -22,6 +22,11 @@ class Command(AppCommand):
         name = Source({"AILAB_NODE": node}).name("NODE", LOCAL)
         if name != LOCAL and bool(settings.AILAB.database_url) != bool(settings.AILAB.redis_url):
             raise Invalid("A node on another machine needs both AILAB_DATABASE_URL and AILAB_REDIS_URL.")
+        if not settings.AILAB.database_url and not settings.DATABASES["default"]["NAME"].exists():
+            raise Invalid(
+                f"There is no database in {settings.AILAB.home}. On another machine, set AILAB_DATABASE_URL and "
+                "AILAB_REDIS_URL to the main machine's. On the main one, start `ailab web` first."
+            )
         with alone(f"worker --node {name}") as lock:
             require_database()
             refuse_double(name)

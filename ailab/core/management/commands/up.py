@@ -73,7 +73,7 @@ class Command(AppCommand):
         if credentials:
             usable = local if reachable in LOOPBACK else public or local
             self.say(WELCOME.format(credentials=credentials, local=usable, address=public or local))
-        if host not in LOOPBACK and not public:
+        if host not in LOOPBACK and not public and not settings.AILAB.more_hosts:
             self.say("\nWarning: other machines are refused until AILAB_PUBLIC_URL is the address they use.")
         if public.startswith("http:"):
             self.say("\nWarning: over plain HTTP, others on the network can read passwords and tokens.")
