@@ -11,6 +11,7 @@ NAMES = [
     "pages",
     "incidents",
     "router",
+    "storms",
     "faults",
     "recall",
     "schema",

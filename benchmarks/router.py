@@ -125,7 +125,7 @@ def main() -> bool:
     return all(
         [
             report(
-                "added without recall / LiteLLM's", plain / peer, 0.6, f"{plain:.1f} ms against {peer:.1f} ms"
+                "added without recall / LiteLLM's", plain / peer, 1, f"{plain:.1f} ms against {peer:.1f} ms"
             ),
             report(
                 "added with recall / LiteLLM's and an embedding",

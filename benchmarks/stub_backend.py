@@ -1,4 +1,7 @@
-"""A model server that answers at once: `python -m benchmarks.stub_backend PORT`. A stream never ends."""
+"""A model server that answers at once: `python -m benchmarks.stub_backend PORT`.
+
+A stream never ends, unless the question names one of SCRIPTS.
+"""
 
 import asyncio
 import json
@@ -18,6 +21,7 @@ ANSWER = {
     "usage": {"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 20},
 }
 TOKENS_A_SECOND = 20
+SCRIPTS = {b"#loop": ["Use chmod", *["    "] * 4000], b"#line": ["a word " * ((16 << 20) // 7)]}
 
 
 async def application(scope, receive, send):
@@ -28,6 +32,12 @@ async def application(scope, receive, send):
     streaming = json.loads(body or "{}").get("stream")
     kind = b"text/event-stream" if streaming else b"application/json"
     await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", kind)]})
+    for pieces in (pieces for name, pieces in SCRIPTS.items() if name in body):
+        for piece in pieces:
+            event = f"data: {json.dumps(delta(content=piece))}\n\n".encode()
+            await send({"type": "http.response.body", "body": event, "more_body": True})
+        await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
+        return
     gone = asyncio.ensure_future(receive())
     while streaming and not gone.done():
         event = f"data: {json.dumps(delta(content='word '))}\n\n".encode()
