@@ -1,7 +1,8 @@
 """Everything that changes an incident. Each change also brings its memory up to date."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
+from typing import Any, TypeVar, cast
 
 from django.dispatch import Signal
 from django.utils import timezone
@@ -21,11 +22,14 @@ from incidents.models.episodes import SLOT
 from incidents.reports import Aliases, Report
 from incidents.watchdog.states import State
 
+Value = TypeVar("Value")
+
 LOCK = "incidents"
 # Reports in one transaction. An approval may have to wait for it.
 CHUNK = 20
 
 # Sent in the transaction, with `incident` and `event`, for what happens now and never for imports.
+# `failed` also has `once`, which calls a function only once for a whole batch of reports.
 failed = Signal()
 recovered = Signal()
 
@@ -50,7 +54,7 @@ def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
     names = [name for each in reports for name in (each.fingerprint, each.ended_by) if name]
     delivered = Event.objects.filter(fingerprint__in=names)
     seen = set(delivered.values_list("fingerprint", flat=True))
-    affected = {}
+    affected, batch = {}, _Batch()
     for each in map(aliases.apply, reports):
         if each.fingerprint in seen or each.ended_by in seen:
             continue
@@ -60,18 +64,33 @@ def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
         ):
             continue
         seen.add(each.fingerprint or None)
-        if incident := apply(each, imported=imported):
+        if incident := apply(each, imported=imported, batch=batch):
             affected[incident.pk] = incident
     remember_incidents(affected.values())
     return affected
 
 
-def apply(each: Report, *, imported: bool) -> Incident | None:
-    now = timezone.now()
+class _Batch:
+    """What the reports of one transaction would otherwise each read for themselves."""
+
+    def __init__(self) -> None:
+        self._known: dict[Callable[[], Any], Any] = {}
+
+    def once(self, read: Callable[[], Value]) -> Value:
+        if read not in self._known:
+            self._known[read] = read()
+        return cast(Value, self._known[read])
+
+
+def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incident | None:
+    batch, now = batch or _Batch(), timezone.now()
     moment = min(each.timestamp or now, now)  # A sender's clock may be ahead.
-    incident = (
-        episodes.recover(each, moment) if each.is_recovery else episodes.fail(each, moment, imported=imported)
-    )
+    if each.is_recovery:
+        incident = episodes.recover(each, moment)
+    else:
+        firing = batch.once(episodes.firing_signals) if each.signal else set()
+        incident = episodes.fail(each, moment, imported=imported, may_be_firing=each.signal in firing)
+        firing.update(incident.firing)
     if incident:
         incident.count += 1
         incident.save()
@@ -90,7 +109,7 @@ def apply(each: Report, *, imported: bool) -> Incident | None:
     )
     if incident and not imported:
         if not each.is_recovery and not incident.closed_at:
-            failed.send(None, incident=incident, event=event)
+            failed.send(None, incident=incident, event=event, once=batch.once)
         elif each.is_recovery and incident.ending == Ending.RECOVERED:
             recovered.send(None, incident=incident, event=event)
     return incident

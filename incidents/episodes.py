@@ -18,7 +18,16 @@ def quiet_period() -> timedelta:
     return timedelta(seconds=settings.AILAB.quiet_period)
 
 
-def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
+def firing_signals() -> set[str]:
+    return {
+        signal
+        for each in Incident.objects.filter(closed_at=None).order_by().values_list("firing")
+        for signal in each[0]
+    }
+
+
+def fail(report: Report, moment: datetime, *, imported: bool, may_be_firing: bool = True) -> Incident:
+    """A caller that knows the report's signal to be new saves a search through every open incident."""
     same = Incident.objects.filter(node=report.node, service=report.service)
     before, after = same.first(), None
     if before and before.opened_at > moment:
@@ -27,7 +36,7 @@ def fail(report: Report, moment: datetime, *, imported: bool) -> Incident:
     is_live = lasts or (not imported and timezone.now() - moment < quiet_period())
     superseded = bool(after and report.until and report.until < after.opened_at)
     still_firing = lasts and bool(report.signal) and not superseded
-    if still_firing and (own := fired_by(report.signal, moment)):
+    if still_firing and may_be_firing and (own := fired_by(report.signal, moment)):
         incident = own
     elif after and still_firing and (current := same.filter(closed_at=None).first()):
         incident = current

@@ -8,6 +8,10 @@ from incidents.reports import LASTING, OUTAGES, Report
 
 
 def follow(incident: Incident, report: Report, moment: datetime) -> None:
+    if incident.count == 1:  # It has no outage yet, to continue or to end.
+        if report.event_type in OUTAGES:
+            incident.outages.create(signal=report.signal, started_at=moment)
+        return
     if report.event_type in OUTAGES:
         if not incident.outages.filter(signal=report.signal, ended_at=None, started_at__lte=moment).exists():
             incident.outages.create(signal=report.signal, started_at=moment)

@@ -18,6 +18,7 @@ from memory.queries import profile_named, recall_and_search
 from memory.recall import Recall
 from memory.small_talk import is_small_talk
 from memory.values import LONGEST_QUERY, Hit
+from modes.rules import Mode
 
 # Characters for each token of the window. At three a token, the three together take under half of it.
 FACTS_SHARE, RECALL_SHARE, CONTENT_SHARE = 0.45, 0.3, 0.6
@@ -54,6 +55,8 @@ class Briefing:
     facts: str = ""
     # What can be said if no model answers.
     offline_reply: str = ""
+    # The mode that the facts state.
+    mode: Mode | None = None
 
 
 @dataclass(frozen=True)
@@ -108,9 +111,8 @@ def brief(
     ]
     preface = in_language(persona.replies.offline, question.language) * any(answers)
     offline = "\n\n".join(filter(None, [preface, *answers]))
-    return Briefing(
-        intent.name, profile, "\n".join(filter(None, blocks)), item, missing, recall, stated, offline
-    )
+    whole, mode = "\n".join(filter(None, blocks)), facts.mode.mode if facts else None
+    return Briefing(intent.name, profile, whole, item, missing, recall, stated, offline, mode)
 
 
 def curate(

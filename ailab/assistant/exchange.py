@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ailab.assistant import messages as chat
@@ -119,7 +119,7 @@ def prepare(body: Any, *, user: str, settled: object = None, background: bool = 
     if briefing.text:
         newest = chat.newest_user(history)
         history[newest] = chat.prepend(history[newest], briefing.text)
-    ours = "" if background else build_system_context(current_mode().mode, persona)
+    ours = "" if background else build_system_context(briefing.mode or current_mode().mode, persona)
     theirs = [chat.text_of(message) for message in messages if message["role"] in chat.SYSTEM_ROLES]
     system = "\n\n".join(filter(None, [ours, *map(remove_markers, theirs)]))
     exchange.prompt = [{"role": "system", "content": system}] * bool(system) + history
@@ -156,7 +156,7 @@ def briefing_for(
         json.dumps([turn.user, turn.persona, profile, [chat.text_of(message) for message in opening]])
     )
     if len(history) > len(opening) and (kept := briefings.kept.get(key)):
-        return kept
+        return replace(kept, mode=None)  # The system message follows the mode as it is now.
     window = min((target.window for target in exchange.targets), default=SMALLEST_WINDOW)
     briefing = brief(exchange.persona, exchange.question, profile, window)
     briefings.keep(key, briefing)

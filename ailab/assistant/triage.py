@@ -1,9 +1,10 @@
 """When an incident opens, proposes the diagnostic commands of the runbook that applies to it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
+from operator import call
 from typing import Any
 
 from django.utils import timezone
@@ -43,11 +44,11 @@ def specificity(runbook: CuratedItem, event: Event) -> int:
     )
 
 
-def notice(incident: Incident, event: Event, **kwargs: Any) -> None:
+def notice(incident: Incident, event: Event, once: Callable[..., Any] = call, **kwargs: Any) -> None:
     """In the event's transaction. Planning needs the node, so it comes later."""
     if incident.count > 1 and Triage.objects.filter(incident=incident).exists():
         return
-    scores = {runbook: specificity(runbook, event) for runbook in runbooks.items() if runbook.commands}
+    scores = {runbook: specificity(runbook, event) for runbook in once(runbooks.items) if runbook.commands}
     if best := max((runbook for runbook in scores if scores[runbook]), key=scores.__getitem__, default=None):
         Triage.objects.create(incident=incident, runbook=best.title, commands=best.commands[:MOST_COMMANDS])
 

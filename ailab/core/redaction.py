@@ -80,6 +80,8 @@ PATTERNS = [
         (False, r"Password {3}([0-9a-f]{20})\b"),
     ]
 ]
+# Too short to be a token, and with nothing that could set a value. Most names of nodes and services are.
+_PLAIN_NAME = regex.compile(r"[a-z0-9_.-]{0,14}")
 SECRET_KEY = regex.compile(rf"(?:{SECRET_NAME}|authorization)$", regex.IGNORECASE)
 KEY_END = regex.compile(r"-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----")
 BASE64_LINE = regex.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{16,}$", regex.MULTILINE)
@@ -91,8 +93,11 @@ def hide(match: regex.Match[str]) -> str:
 
 
 def redact(text: str) -> str:
+    if _PLAIN_NAME.fullmatch(text):
+        return text
+    concurrent = is_long(text)
     for pattern in PATTERNS:
-        text = pattern.sub(hide, text, concurrent=is_long(text))
+        text = pattern.sub(hide, text, concurrent=concurrent)
     # `tail` shows the end of a private key without its first line.
     *before_ends, rest = KEY_END.split(text)
     return "".join(BASE64_LINE.sub(MASK, part) + MASK for part in before_ends) + rest

@@ -8,6 +8,7 @@ from django.apps import AppConfig
 from django.contrib.auth import models as auth
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.management import create_permissions
+from django.db.models import Q
 
 from ailab.core.audit import SYSTEM, Event, audit
 from ailab.core.errors import Forbidden
@@ -55,7 +56,10 @@ class RoleBackend(ModelBackend):
         return set() if obj else set(user_obj._role_perm_cache)
 
     def permissions_of(self, user: User) -> set[str]:
-        granted = super().get_all_permissions(user)
+        held = auth.Permission.objects.order_by()
+        if not user.is_superuser:
+            held = held.filter(Q(group__user=user) | Q(user=user))
+        granted = {f"{app}.{name}" for app, name in held.values_list("content_type__app_label", "codename")}
         return granted & AGENT_CEILING if granted - AGENT_CEILING and user.is_agent else granted
 
 
