@@ -11,4 +11,5 @@ from ailab.core.requests import identified
 from ailab.core.web import Handler
 
 django_application = Handler()
+mounted = dict.fromkeys(["v1", "mcp"], django_application)  # A released name. Django serves both.
 application = with_followers(identified(limit_body(django_application)))

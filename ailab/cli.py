@@ -68,11 +68,16 @@ def manage() -> None:
     collect_garbage_rarely()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
     from django.core.management import execute_from_command_line
+    from django.db import OperationalError
+
+    from ailab.core.storage import disk_fault
 
     try:
         execute_from_command_line(sys.argv)
     except Misconfigured as error:
         sys.exit(f"ailab: {error}")
+    except OperationalError as error:  # From one of Django's own commands.
+        sys.exit(f"ailab: {disk_fault(error) or f'The database failed: {error}. Run `ailab doctor`.'}")
 
 
 def main() -> None:

@@ -190,7 +190,10 @@ LOGGING = {
         "text": {"()": "ailab.core.requests.TextFormatter"},
         "json": {"()": "ailab.core.requests.JSONFormatter"},
     },
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": AILAB.log_format}},
+    "filters": {"disk": {"()": "ailab.core.storage.WithoutDiskTracebacks"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": AILAB.log_format, "filters": ["disk"]}
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "ailab": {"level": AILAB.log_level.upper()},

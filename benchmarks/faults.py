@@ -1,16 +1,15 @@
-"""500 proposals from 16 clients while everything is killed at random. Needs root, for a small tmpfs."""
+"""2,000 proposals from 16 clients while everything is killed, frozen or filled. Needs root, for small disks."""
 
 import json
 import random
 import shutil
-import subprocess
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -19,20 +18,12 @@ import redis
 
 from benchmarks.harness import report, scratch
 from tests.installation import Installation, eventually
-from tests.services import Postgres, free_port, redis_server
+from tests.services import Postgres, fill, free_port, redis_server, small_disk
 
-PROPOSALS, CLIENTS = 500, 16
+PROPOSALS, CLIENTS = 2000, 16
+# Long enough for its runs to be given up for lost.
+FROZEN_FOR = 22
 Faults = dict[str, Callable[[], object]]
-
-
-@contextmanager
-def small_disk(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder], check=True)
-    try:
-        yield
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def common_faults(installation: Installation) -> Faults:
@@ -40,23 +31,31 @@ def common_faults(installation: Installation) -> Faults:
         with suppress(psutil.Error):
             eventually(lambda: installation.service(name)).kill()
 
-    def fill() -> None:
-        with (
-            suppress(OSError),
-            (filler := installation.home / "state/filler").open("wb", buffering=0) as file,
-        ):
-            while True:
-                file.write(bytes(4096))
-        time.sleep(3)
-        filler.unlink()
+    def freeze() -> None:
+        with suppress(psutil.Error):
+            (worker := eventually(lambda: installation.service("worker"))).suspend()
+            time.sleep(FROZEN_FOR)
+            worker.resume()
 
-    return {name: lambda name=name: kill(name) for name in ("web", "worker", "chores", "beat")} | {
-        "full disk": fill
+    killings = {name: lambda name=name: kill(name) for name in ("web", "worker", "chores", "beat")}
+    return killings | {
+        "frozen worker": freeze,
+        "full mirrors": lambda: fill_for_a_while(installation.home / "state"),
     }
 
 
+def fill_for_a_while(folder: Path) -> None:
+    for _ in range(6):  # Again and again, since a checkpoint or a deleted message makes room.
+        fill(folder / f"filler-{time.time_ns()}")
+        time.sleep(0.5)
+    for filler in folder.glob("filler-*"):
+        filler.unlink()
+
+
 def server_faults(installation: Installation, stack: ExitStack) -> Faults:
-    database, port = stack.enter_context(Postgres(installation.folder)), free_port()
+    stack.enter_context(small_disk(disk := installation.folder / "database", 400))
+    disk.chmod(0o755)
+    database, port = stack.enter_context(Postgres(disk)), free_port()
     brokers = [stack.enter_context(redis_server(port))]
     installation.environment |= {
         "AILAB_DATABASE_URL": database.url,
@@ -72,7 +71,15 @@ def server_faults(installation: Installation, stack: ExitStack) -> Faults:
         database.kill()
         database.start()
 
+    def fill_postgres() -> None:
+        """It stops itself if it cannot write its log, and systemd would start it again."""
+        fill_for_a_while(disk)
+        with suppress(OSError, psutil.Error):
+            database.kill()
+        database.start()
+
     return {
+        "full database": fill_postgres,
         "redis": kill_redis,
         "postgres": kill_postgres,
         "flush": lambda: redis.Redis("127.0.0.1", port).flushall(),
@@ -90,8 +97,12 @@ def persist(client: httpx.Client, path: str, **request: object) -> httpx.Respons
 def run(stack_name: str) -> bool:
     with scratch() as folder, ExitStack() as stack:
         installation = Installation(folder, embedded=True)
-        stack.enter_context(small_disk(installation.home / "state"))
-        embedded = {"flush": lambda: shutil.rmtree(installation.home / "broker", ignore_errors=True)}
+        stack.enter_context(small_disk(installation.home, 200))
+        stack.enter_context(small_disk(installation.home / "state", 64))
+        embedded = {
+            "flush": lambda: shutil.rmtree(installation.home / "broker", ignore_errors=True),
+            "full database": lambda: fill_for_a_while(installation.home),
+        }
         faults = common_faults(installation) | (
             server_faults(installation, stack) if stack_name == "servers" else embedded
         )
@@ -110,7 +121,7 @@ def run(stack_name: str) -> bool:
             if number % 5:
                 approved.add(number)
             persist(approver, f"/api/commands/{'approve' if number % 5 else 'reject'}?id={proposal}&wait=2")
-            time.sleep(1)
+            time.sleep(0.3)
 
         def torment() -> None:
             chance = random.Random(0)
@@ -131,9 +142,11 @@ def run(stack_name: str) -> bool:
         eventually(lambda: not installation.sql(unfinished), 180)
         verified = installation.ailab("audit", "verify")
         time.sleep(3)
-        stored = {
-            each["id"]: each for each in approver.get("/api/commands/history?limit=1000").json()["proposals"]
-        }
+        pages = [
+            approver.get(f"/api/commands/history?limit=1000&offset={start}")
+            for start in range(0, PROPOSALS + 1, 1000)
+        ]
+        stored = {each["id"]: each for page in pages for each in page.json()["proposals"]}
         lines = {
             name: [json.loads(line) for line in (installation.home / "state" / name).open()]
             for name in ("command_proposals.jsonl", "governance_audit.jsonl")

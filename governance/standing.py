@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
@@ -142,7 +143,7 @@ def use(proposal: Proposal) -> StandingApproval | None:
     return None
 
 
-def record(event: Event, standing: StandingApproval, actor: User, **details: list[int]) -> None:
+def record(event: Event, standing: StandingApproval, actor: User, **details: Any) -> None:
     about = {
         "scope": standing.scope,
         "command": standing.command,

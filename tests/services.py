@@ -41,6 +41,22 @@ def redis_server(port):
             process.kill()
 
 
+@contextmanager
+def small_disk(folder, megabytes=32):
+    folder.mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=700", "tmpfs", folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(path):
+    with suppress(OSError), path.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(65536))
+
+
 class Postgres:
     def __init__(self, folder):
         self.data, self.port = folder / "postgres", free_port()
@@ -72,9 +88,12 @@ class Postgres:
             "start",
         )
 
-    def kill(self):
+    def processes(self):
         main = psutil.Process(int((self.data / "postmaster.pid").read_text().split()[0]))
-        for process in (family := [main, *main.children()]):
+        return [main, *main.children()]
+
+    def kill(self):
+        for process in (family := self.processes()):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         psutil.wait_procs(family, 3)

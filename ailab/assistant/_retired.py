@@ -1,5 +1,6 @@
-"""Released functions from when /v1 was plain ASGI. AI-LAB no longer calls them."""
+"""Released names from when /v1 was plain ASGI. AI-LAB no longer uses them."""
 
+import logging
 from typing import Any
 
 from ailab.assistant.exchange import Exchange, prepare
@@ -10,6 +11,7 @@ from ailab.core.rest.errors import _OPENAI_TYPES
 from ailab.core.rest.params import parse_json
 
 ERROR_TYPES = _OPENAI_TYPES
+logger = logging.getLogger("ailab.assistant.openai")
 
 
 async def application(scope: Message, receive: Receive, send: Send) -> None:

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ailab.assistant import recorder, replies
-from ailab.assistant._retired import ERROR_TYPES, admit, application, chat, models  # noqa: F401
+from ailab.assistant._retired import ERROR_TYPES, admit, application, chat, logger, models  # noqa: F401
 from ailab.assistant.exchange import Exchange, model_names, prepare
 from ailab.assistant.llm import PING, Chunk
 from ailab.core.asgi import Send, send_json

@@ -11,7 +11,7 @@ from ailab.core.database import unapplied_migrations
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
 from ailab.core.serving import lock_path
-from ailab.core.storage import explain, is_full
+from ailab.core.storage import disk_fault, is_full
 
 LOW_DISK = 200 * 1024 * 1024
 
@@ -39,8 +39,8 @@ def database() -> Iterator[Finding]:
         else:
             yield ok(f"{connection.display_name}, up to date")
     except DatabaseError as problem:
-        if (explained := explain(problem)) and explained.code != "database":
-            raise explained from problem
+        if fault := disk_fault(problem):
+            raise fault from problem
         yield error(f"{str(problem).strip()}. Check AILAB_DATABASE_URL, or the file in the state folder.")
 
 

@@ -15,7 +15,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from ailab.core.errors import Unavailable
 from ailab.core.files import locked
-from ailab.core.storage import explain
+from ailab.core.storage import disk_fault
 
 Value = TypeVar("Value")
 
@@ -36,9 +36,9 @@ def migrate(*, always: bool = False) -> None:
             if always or unapplied_migrations():
                 call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     except DatabaseError as error:
-        if (explained := explain(error)) and explained.code != "database":
-            raise explained from error
-        raise Unavailable(f"Cannot prepare the database: {error}. Run `ailab doctor`.") from error
+        raise disk_fault(error) or Unavailable(
+            f"Cannot prepare the database: {error}. Run `ailab doctor`."
+        ) from error
 
 
 @contextmanager

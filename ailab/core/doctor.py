@@ -8,7 +8,7 @@ from django.db import DatabaseError
 from django.utils.module_loading import autodiscover_modules
 
 from ailab.core.errors import AppError
-from ailab.core.storage import explain
+from ailab.core.storage import disk_fault
 
 
 class Level(StrEnum):
@@ -55,6 +55,6 @@ def examine() -> Iterator[tuple[str, Finding]]:
         except AppError as problem:
             yield subject, error(str(problem))
         except OSError as problem:
-            yield subject, error(str(explain(problem) or problem))
+            yield subject, error(str(disk_fault(problem) or problem))
         except DatabaseError:
             yield subject, warning("Not checked, because the database is not ready.")

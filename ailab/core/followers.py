@@ -22,7 +22,6 @@ from django.utils.module_loading import autodiscover_modules
 from ailab.core.files import is_locked, locked
 from ailab.core.models import Lease
 from ailab.core.nodes import this_machine
-from ailab.core.storage import explain
 
 logger = logging.getLogger(__name__)
 
@@ -134,10 +133,7 @@ class Followers:
                 failure = ""
             except Exception as error:
                 if repr(error) != failure:
-                    cause = explain(error)
-                    logger.error(
-                        "%s failed, and keeps trying. %s", each.step.__name__, cause or "", exc_info=not cause
-                    )
+                    logger.exception("%s failed, and keeps trying", each.step.__name__)
                 failure = repr(error)
                 connection.close()
                 seen = None

@@ -10,6 +10,7 @@ from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.management import create_permissions
 from django.db.models import Q
 
+from ailab.core._retired import ROLES_AND_PERMISSIONS  # noqa: F401
 from ailab.core.audit import SYSTEM, Event, audit
 from ailab.core.errors import Forbidden
 from ailab.core.models import AuditHead, ExecutionProfile, User

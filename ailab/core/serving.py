@@ -12,7 +12,7 @@ from django.dispatch import Signal
 from ailab.core.database import unapplied_migrations
 from ailab.core.errors import Conflict, Misconfigured, Unavailable
 from ailab.core.files import locked
-from ailab.core.storage import explain
+from ailab.core.storage import disk_fault
 
 # Sent before anything is served. A receiver may raise Misconfigured, or return a line for the banner.
 starting = Signal()
@@ -53,7 +53,7 @@ def require_database() -> None:
             raise Unavailable("The database is not up to date. Start `ailab web` of this version first.")
     except DatabaseError as error:
         if not settings.AILAB.database_url:
-            raise explain(error) or Unavailable(f"Cannot open the database: {error}.") from error
+            raise disk_fault(error) or Unavailable(f"Cannot open the database: {error}.") from error
         raise Unavailable(f"Cannot reach the database: {error}. Check AILAB_DATABASE_URL.") from error
 
 

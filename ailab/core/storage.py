@@ -10,12 +10,21 @@ import time
 from contextlib import suppress
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError
 
 from ailab.core.errors import Unavailable
 from ailab.core.files import replace
 
-__all__ = ["DISK_FULL", "explain", "is_full", "keep_reserve", "release_reserve", "require_answering"]
+__all__ = [
+    "DISK_FULL",
+    "WithoutDiskTracebacks",
+    "disk_fault",
+    "explain",
+    "is_full",
+    "keep_reserve",
+    "release_reserve",
+    "require_answering",
+]
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +33,7 @@ DISK_FULL = "disk_full"
 _NO_ROOM = 64 * 1024
 _POSTGRESQL_DISK_FULL = "53100"
 _PATIENCE = 2
+_DATABASE_ERRORS = (OperationalError, InterfaceError, sqlite3.OperationalError)
 _RESERVE, _RESERVE_BYTES = "reserve", 4 * 1024 * 1024
 
 _last_look: tuple[float, "asyncio.Task[bool]"] | None = None
@@ -54,29 +64,49 @@ def release_reserve() -> bool:
 
 def explain(error: BaseException) -> Unavailable | None:
     """None if the error is about something else."""
-    home = settings.AILAB.home
-    if isinstance(error, OSError):
-        is_ours = error.errno in (errno.ENOSPC, errno.EDQUOT) or str(error.filename).startswith(str(home))
-        if is_ours and error.errno in (errno.EACCES, errno.EROFS):
-            return _read_only()
-        return _about_the_folder() if is_ours else None
-    if not isinstance(error, OperationalError | InterfaceError | sqlite3.OperationalError):
+    if known := disk_fault(error):
+        return known
+    if not isinstance(error, _DATABASE_ERRORS):
         return None
-    cause = error.__cause__ or error
-    if getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL:
+    if _sqlite_code(error) == sqlite3.SQLITE_BUSY:
+        return Unavailable("Another process keeps the database locked. Try again.", code="database")
+    logger.error("The database failed: %s", error)
+    return _not_answering()
+
+
+def disk_fault(error: BaseException | None) -> Unavailable | None:
+    """If a full or read-only disk caused this error, or one that led to it."""
+    if error is None:
+        return None
+    if getattr(error, "sqlstate", None) == _POSTGRESQL_DISK_FULL:
         return Unavailable(
             "PostgreSQL's disk is full, so nothing can be stored. Free some space.", code=DISK_FULL
         )
-    if connection.vendor == "sqlite":
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-        if explained := _about_the_folder(full=code == sqlite3.SQLITE_FULL):
-            return explained
-        if code == sqlite3.SQLITE_READONLY:
-            return _read_only()
-        if code == sqlite3.SQLITE_BUSY:
-            return Unavailable("Another process keeps the database locked. Try again.", code="database")
-    logger.error("The database failed: %s", error)
-    return _not_answering()
+    if isinstance(error, sqlite3.OperationalError):
+        code = _sqlite_code(error)
+        return (
+            _read_only()
+            if code == sqlite3.SQLITE_READONLY
+            else _about_the_folder(full=code == sqlite3.SQLITE_FULL)
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return _about_the_folder()
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS):
+        return _read_only() if str(error.filename).startswith(str(settings.AILAB.home)) else None
+    return disk_fault(error.__cause__ or error.__context__)
+
+
+def _sqlite_code(error: BaseException) -> int:
+    return int(getattr(error.__cause__ or error, "sqlite_errorcode", 0)) & 0xFF
+
+
+class WithoutDiskTracebacks(logging.Filter):
+    """Everything fails on a full disk, and a traceback for each would only bury the cause."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info and (fault := disk_fault(record.exc_info[1])):
+            record.msg, record.args, record.exc_info = str(fault), (), None
+        return True
 
 
 def _about_the_folder(*, full: bool = False) -> Unavailable | None:

@@ -1,22 +1,25 @@
 import json
 import os
+import shutil
+import tempfile
 import zipfile
 from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from ailab.core import files
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import AuditHead
+from ailab.core.storage import disk_fault
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 
 # These mean something only to the processes that wrote them.
@@ -37,6 +40,29 @@ def snapshot() -> Iterator[None]:
                 yield
             finally:
                 cursor.execute("ROLLBACK")
+
+
+@contextmanager
+def even_from_a_failed_disk(spare: Path) -> Iterator[None]:
+    """Even to read, SQLite must make a file beside the database, unless a running server has. So it reads a copy."""
+    with ExitStack() as stack:
+        try:
+            MigrationRecorder(connection).has_table()
+        except OperationalError as error:
+            if connection.vendor != "sqlite" or not disk_fault(error):
+                raise
+            connection.close()
+            original = Path(connection.settings_dict["NAME"])
+            try:
+                copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=spare)), original.name)
+                for path in filter(Path.exists, [original, Path(f"{original}-wal")]):
+                    shutil.copyfile(path, copy.with_name(path.name))
+            except OSError as failure:
+                raise Invalid(f"Cannot write in {spare}: {failure.strerror}.") from failure
+            stack.callback(connection.settings_dict.update, NAME=original)
+            stack.callback(connection.close)
+            connection.settings_dict["NAME"] = copy
+        yield
 
 
 def encode(value: Any) -> str:

@@ -1,6 +1,7 @@
 import json
 
 from ailab.client import parser
+from ailab.client.connect import opencode
 from tests.stubs import serving
 
 
@@ -37,3 +38,10 @@ def test_docker_keeps_the_port_that_https_implies(monkeypatch, capsys):
     parser.main("connect", "", ["claude-code", "--docker"])
     config = json.loads(capsys.readouterr().out)
     assert config["mcpServers"]["ailab"]["url"] == "https://host.docker.internal/mcp"
+
+
+def test_opencode_can_neither_use_a_shell_nor_edit_its_own_configuration():
+    config = json.loads(opencode("http://localhost:8084")[0])
+    assert config["permission"] == {"bash": "deny", "edit": "deny"}
+    for model in config["provider"]["ailab"]["models"].values():
+        assert 0 < model["limit"]["output"] < model["limit"]["context"]

@@ -141,3 +141,25 @@ def test_a_recovery_never_overtakes_its_opening(receiver):
     report([Report("recovered", node="a")])
     notifier.deliver_due()
     assert [message["type"] for message in received(receiver)[1:]] == ["failure", "success"]
+
+
+def test_a_storm_is_summed_up_without_a_search_for_each_or_a_wait_for_triage(
+    receiver, monitor, django_assert_max_num_queries
+):
+    Runbook.objects.create(slug="any", title="Any", script="Look.", events="*", commands="uptime")
+    report([Report("service_down", "critical", "local", f"app-{n}") for n in range(100)], actor=monitor)
+    with django_assert_max_num_queries(10):
+        [message] = received(receiver)
+    assert message["title"] == "AI-LAB: 100 notifications"
+    assert received(receiver) == [message]
+
+
+def test_markdown_can_hide_nothing_on_mattermost(receiver, configure, propose):
+    configure(notify=NotifyConfig((f"mmost://127.0.0.1:{receiver.server_port}/{'a' * 26}",)))
+    proposal = propose("ls ||date|| id", reason="[Review](http://elsewhere.example) @all")
+    [message] = received(receiver)
+    assert "$ ls \\|\\|date\\|\\| id" in message["text"]
+    assert "\\[Review\\](" in message["text"]
+    assert "@all" not in message["text"]
+    assert f"Review: {proposal.review_url}" in message["text"]
+    assert notifier.service_at(f"discord://{'1' * 18}/{'a' * 68}")[0].service_name in notifier._READ_MARKDOWN

@@ -6,6 +6,7 @@ from django.conf import settings
 
 from ailab.core.config import EmbedderConfig
 from memory.actions import remember
+from memory.engine import open_index
 from memory.models import Gist
 from memory.queries import recall, search, status
 from memory.runtime import RECHECK_MODEL_AFTER, runtime
@@ -131,3 +132,44 @@ def test_a_model_swapped_while_nothing_is_written_is_detected(endpoint, swap):
     runtime.catch_up()
     assert (best("no queda espacio"), best("el ventilador no gira")) == (("disk", ""), ("fan", ""))
     assert sum("search_document: The GPU fan" in text for text in endpoint["inputs"]) == 2
+
+
+def test_a_text_that_the_endpoint_refuses_blocks_no_other(engine, vectors_of, configure, caplog):
+    def like_llama_cpp(request):
+        texts = request.json["input"]
+        if is_down or any(len(text) > 700 or "poison" in text for text in texts):
+            return request.answer(500, {"error": {"message": "input is too large to process"}})
+        return request.answer(
+            200, {"data": [{"index": n, "embedding": each} for n, each in enumerate(vectors_of(texts))]}
+        )
+
+    with serving(like_llama_cpp) as server:
+        is_down = False
+        runtime.close()
+        configure(embedder=EmbedderConfig("granite", server.url))
+        runtime.embedder = None
+        texts = TEXTS | {
+            "long": "The mail queue was stuck behind one huge attachment. " * 30,
+            "odd": "poison",
+        }
+        remember("incidents", [Item(key, text) for key, text in texts.items()])
+        runtime.catch_up()
+        assert status().pending == 0
+        assert best("no queda espacio") == ("disk", "")
+        assert best("el correo no sale " * 60) == ("long", "")
+        assert "input is too large to process" in caplog.text
+        is_down = True
+        assert "answered 500: input is too large to process." in best("backups")[1]
+
+
+@pytest.mark.parametrize(
+    ("url", "used"),
+    [
+        ("https://qdrant.lan", "https://qdrant.lan"),
+        ("https://qdrant.lan:444", "https://qdrant.lan:444"),
+        ("http://qdrant.lan", "http://qdrant.lan:6333"),
+    ],
+)
+def test_a_qdrant_url_keeps_its_port(db, configure, url, used):
+    configure(qdrant_url=url)
+    assert open_index().client._client.rest_uri == used

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ailab.core.errors import AppError
-from ailab.core.storage import explain
+from ailab.core.storage import disk_fault
 from ailab.core.text import visible
 
 
@@ -30,9 +30,11 @@ class AppCommand(BaseCommand):
         except AppError as error:
             raise CommandError(visible(str(error))) from error
         except (OperationalError, OSError) as error:
-            if (explained := explain(error)) is None:
+            if fault := disk_fault(error):
+                raise CommandError(str(fault)) from error
+            if isinstance(error, OSError):
                 raise
-            raise CommandError(str(explained)) from error
+            raise CommandError(f"The database failed: {error}. Run `ailab doctor`.") from error
 
     def say(self, text: str = "") -> None:
         self.stdout.write(visible(text) + "\n")

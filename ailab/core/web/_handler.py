@@ -59,7 +59,9 @@ def answer_later(
             response = answer()
         except Exception as error:  # noqa: BLE001  As `dispatch` does. What it does not know is raised again.
             response = view.handle_exception(error)
-        return view.finalize_response(view.request, response).render()
+        response = view.finalize_response(view.request, response)
+        response.render()
+        return response
 
     async def proceed(send: Send) -> None:
         await until()
@@ -98,7 +100,7 @@ class Handler(ASGIHandler):
         except RequestAborted:
             return
 
-    def _admitting(self, scope: Message, receive: Receive) -> Receive:
+    def _admitting(self, scope: Message, receive: Receive) -> Callable[[], Awaitable[Any]]:
         """Django stores a whole body before it looks at who sent it. So for a large one, it is asked first."""
         declared, received, admitted = int(header(scope, "content-length") or 0), 0, False
 

@@ -5,7 +5,7 @@ from django.core.management.base import CommandParser
 
 from ailab.core.management.base import AppCommand
 from ailab.core.serving import require_database
-from governance.backup.writing import write_backup
+from governance.backup.writing import even_from_a_failed_disk, write_backup
 
 
 class Command(AppCommand):
@@ -15,5 +15,7 @@ class Command(AppCommand):
         parser.add_argument("file", type=Path, help="such as ailab-backup.zip")
 
     def handle(self, *, file: Path, **options: Any) -> None:
-        require_database()
-        self.say(f"Wrote {file}, with {write_backup(file)} audit entries. It holds secrets: keep it private.")
+        with even_from_a_failed_disk(file.parent):
+            require_database()
+            entries = write_backup(file)
+        self.say(f"Wrote {file}, with {entries} audit entries. It holds secrets: keep it private.")

@@ -1,0 +1,15 @@
+"""Released names that AI-LAB no longer uses."""
+
+ROLES_AND_PERMISSIONS = """
+    SELECT held.role, kind.app_label, permission.codename
+    FROM (
+        SELECT role.name AS role, granted.permission_id
+        FROM core_user_groups member
+        JOIN auth_group role ON role.id = member.group_id
+        LEFT JOIN auth_group_permissions granted ON granted.group_id = role.id
+        WHERE member.user_id = %s
+        UNION ALL SELECT NULL, permission_id FROM core_user_user_permissions WHERE user_id = %s
+    ) held
+    LEFT JOIN auth_permission permission ON permission.id = held.permission_id
+    LEFT JOIN django_content_type kind ON kind.id = permission.content_type_id
+"""
