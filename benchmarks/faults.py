@@ -89,7 +89,7 @@ def server_faults(installation: Installation, stack: ExitStack) -> Faults:
 def persist(client: httpx.Client, path: str, **request: object) -> httpx.Response:
     while True:
         with suppress(httpx.TransportError):
-            if (answer := client.post(path, **request)).status_code < 500:
+            if (answer := client.post(path, **request)).status_code not in (429, *range(500, 600)):
                 return answer
         time.sleep(0.3)
 
