@@ -118,6 +118,7 @@ AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = 0.25
 AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
 AXES_ENABLE_ADMIN = False
 
@@ -149,6 +150,10 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "POSTPROCESSING_HOOKS": [],
+    # "Try it out" sends only the token given to "Authorize". With the login, it would act as an admin unnoticed.
+    "AUTHENTICATION_WHITELIST": ["ailab.core.rest.auth.BearerAuthentication"],
+    "SWAGGER_UI_SETTINGS": "{deepLinking: true, "
+    'requestInterceptor: (request) => (request.loadSpec ? request : {...request, credentials: "omit"})}',
 }
 
 # The broker is only a doorbell: rows hold the work, and a sweep rings again for what was missed.

@@ -17,8 +17,10 @@ schema = SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNego
 docs = SpectacularSwaggerSplitView.as_view(url_name="schema")
 
 urlpatterns = [
-    re_path(r"^v1/chat/completions/*$", openai.Completions.as_view()),
-    re_path(r"^v1/models(?:/(?P<wanted>.*?))?/*$", openai.Models.as_view()),
+    path("v1/chat/completions", openai.Completions.as_view()),
+    path("v1/models", openai.Models.as_view()),
+    re_path(r"^v1/chat/completions/+$", openai.Completions.as_view(schema=None)),
+    re_path(r"^v1/models/(?P<wanted>.*?)/*$", openai.Models.as_view(schema=None)),
     re_path(r"^v1(?:/|$)", openai.Unknown.as_view()),
     re_path(r"^mcp(?:/|$)", Tools.as_view()),
     path("", RedirectView.as_view(pattern_name="ops:home")),
@@ -39,5 +41,6 @@ urlpatterns = [
 ]
 
 handler400 = "ailab.core.rest.errors.bad_request"
+handler403 = "ailab.core.site.forbidden"
 handler404 = "ailab.core.rest.errors.not_found"
 handler500 = "ailab.core.rest.errors.server_error"

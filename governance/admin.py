@@ -2,7 +2,7 @@ from contextlib import suppress
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
@@ -12,26 +12,30 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST
 
+from ailab.core import _typed
 from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid
+from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import audit_denial, require
+from ailab.core.site import action_view
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text import shorten
 from governance import actions
-from governance.editing import EditRefused, edit
+from governance.editing import edit
 from governance.models import RISKS, Proposal, Status
 from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
 from governance.serializers import LONGEST_REASON
 from governance.standing import only_reads
+from governance.templatetags.governance import as_lines
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
 
 EXECUTE_FOR = 30 * 60
 READS_MINUTES = 15
 RESULT_WAIT = 2
+_APPROVALS = ("approve", "switch", "reads", "switch-reads", "standing")
 
 
 class DecisionForm(forms.Form):
@@ -43,9 +47,9 @@ class DecisionForm(forms.Form):
 
     @classmethod
     def read(cls, request: HttpRequest) -> dict[str, Any]:
-        form = cls(request.POST)
+        form = cls(_typed.posted(request))
         if not form.is_valid():
-            raise Invalid(form.errors.as_text())
+            raise Invalid(" ".join(str(text) for texts in form.errors.values() for text in texts))
         return form.cleaned_data
 
 
@@ -92,7 +96,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
     @admin.action(description=_("Reject the selected proposals"), permissions=["decide"])
     def reject_selected(self, request: HttpRequest, selected: QuerySet[Proposal]) -> HttpResponse | None:
         proposals = Proposal.objects.whole().in_status(Status.PENDING).filter(pk__in=selected.values("pk"))
-        form = DecisionForm(request.POST)
+        form = DecisionForm(_typed.posted(request))
         if proposals and not ("confirmed" in request.POST and form.is_valid()):
             context = {
                 "title": _("Reject proposals"),
@@ -109,7 +113,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         return None
 
     def get_urls(self) -> list[URLPattern]:
-        decide = self.admin_site.admin_view(require_POST(self.decide))
+        decide = action_view(self.decide, lambda pk: Proposal(pk=pk).get_absolute_url())
         return [path("<str:object_id>/decide/", decide, name="governance_decide"), *super().get_urls()]
 
     def page(self, request: HttpRequest, name: str, context: dict[str, Any]) -> TemplateResponse:
@@ -131,7 +135,9 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             "host": host_of(proposal),
             "earlier": earlier_like(proposal),
             "only_reads": only_reads(proposal.latest),
-            "attempted": request.session.pop("attempted", None),
+            "typed": _typed.take(request),
+            "outdated": request.headers.get("X-Seen", "") not in ("", proposal.latest.plan_hash),
+            "every": 15 if proposal.is_finished else 2 if proposal.status == Status.PENDING else 1,
             "confinement": confinement_of(proposal),
             "mode": mode,
             "may_decide": user.may(Permission.DECIDE),
@@ -147,30 +153,63 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         except Forbidden as error:
             audit_denial(error, request.path)
             raise PermissionDenied from error
-        proposal, actor = get_object_or_404(Proposal, pk=object_id), visitor(request)
+        proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
+        choice, typed = request.POST.get("decision", ""), _typed.posted(request)
+        shown = proposal.revisions.filter(plan_hash=typed.get("plan_hash", "")).last() or proposal.latest
+        is_edited = typed.get("command", shown.command).strip() not in (
+            shown.command.strip(),
+            as_lines(shown.command).strip(),
+        )
+        unsent = ("plan_hash",) if is_edited else ("plan_hash", "command")
         try:
             form = DecisionForm.read(request)
-            approval = {"actor": actor, "plan_hash": form["plan_hash"], "reason": form["reason"]}
-            match request.POST.get("decision"):
-                case "approve":
-                    wait_for_end(actions.approve(proposal, **approval), RESULT_WAIT)
-                case "switch":
-                    wait_for_end(actions.approve(proposal, execute_for=EXECUTE_FOR, **approval), RESULT_WAIT)
-                case "reads" | "switch-reads" as choice:
-                    approval["execute_for"] = EXECUTE_FOR if choice == "switch-reads" else None
-                    approval["allow_reads_minutes"] = READS_MINUTES
-                    wait_for_end(actions.approve(proposal, **approval), RESULT_WAIT)
-                case "standing":
-                    approval |= {"hours": form["hours"] or 0, "extend": form["extend"]}
-                    wait_for_end(actions.approve_standing(proposal, **approval), RESULT_WAIT)
-                case "edit":
-                    edit(proposal, actor=actor, command=form["command"].replace("\r\n", "\n"))
-                case "reject":
-                    actions.reject(proposal, actor=actor, reason=form["reason"])
-                case "cancel":
-                    wait_for_end(actions.cancel(proposal, actor=actor), RESULT_WAIT)
+            if choice == "edit" or (is_edited and choice in _APPROVALS):
+                edit(proposal, actor=visitor(request), command=form["command"], plan_hash=form["plan_hash"])
+                unsent = ("plan_hash", "command")
+                if choice != "edit":
+                    messages.warning(
+                        request,
+                        _("You had edited the command, so nothing was approved. This is its new plan."),
+                    )
+            elif choice != "review":
+                wait_for_end(_act(proposal, visitor(request), choice, form), RESULT_WAIT)
+                return redirect(proposal)
         except AppError as error:
-            show_refusal(request, error)
-            if isinstance(error, EditRefused):
-                request.session["attempted"] = form["command"]
+            show_refusal(request, _in_a_persons_words(error, proposal))
+        _typed.keep(request, proposal.get_absolute_url(), but=unsent)
         return redirect(proposal)
+
+
+def _act(proposal: Proposal, actor: User, choice: str, form: dict[str, Any]) -> Proposal:
+    approval = {"actor": actor, "plan_hash": form["plan_hash"], "reason": form["reason"]}
+    match choice:
+        case "reject":
+            return actions.reject(proposal, actor=actor, reason=form["reason"])
+        case "cancel":
+            return actions.cancel(proposal, actor=actor)
+        case "standing":
+            return actions.approve_standing(
+                proposal, hours=form["hours"] or 0, extend=form["extend"], **approval
+            )
+        case _ if choice in _APPROVALS:
+            execute_for = EXECUTE_FOR if choice.startswith("switch") else None
+            minutes = READS_MINUTES if choice.endswith("reads") else None
+            return actions.approve(proposal, execute_for=execute_for, allow_reads_minutes=minutes, **approval)
+    raise Invalid(_("No decision was sent."))
+
+
+def _in_a_persons_words(error: AppError, proposal: Proposal) -> AppError:
+    """Who was quicker, for the loser of a race."""
+    now = Proposal.objects.whole().get(pk=proposal.pk)
+    if error.code == "plan_changed":
+        return Conflict(
+            _("%s edited this command meanwhile, so nothing was done. Read its new plan.") % now.edited_by
+        )
+    if error.code != "wrong_status":
+        return error
+    about = {"name": now.cancelled_by or now.decided_by, "status": now.current_status.label}
+    if about["name"]:
+        return Conflict(
+            _("%(name)s was quicker, so nothing was done. Its status is now: %(status)s.") % about
+        )
+    return Conflict(_("Nothing was done. Its status is now: %(status)s.") % about)

@@ -147,7 +147,12 @@ class Edit(CommandView):
     def post(self, request: Request) -> Response:
         """Replace a pending proposal's command. Approving it then takes the new `plan_hash`."""
         asked, actor = params(request, shapes.EditForm), caller(request)
-        proposal = edit(proposal_for(actor, asked["id"]), actor=actor, command=asked["command"])
+        proposal = edit(
+            proposal_for(actor, asked["id"]),
+            actor=actor,
+            command=asked["command"],
+            plan_hash=asked["plan_hash"],
+        )
         return Response(self.shown(shapes.Decided, proposal))
 
 

@@ -13,8 +13,11 @@ class EditRefused(AppError):
     status, code = 422, "refused"
 
 
-def edit(proposal: Proposal, *, actor: User, command: str) -> Proposal:
-    """Replace a pending proposal's command. It is judged as if its proposer had sent it, and still waits."""
+def edit(proposal: Proposal, *, actor: User, command: str, plan_hash: str = "") -> Proposal:
+    """Replace a pending proposal's command. It is judged as if its proposer had sent it, and still waits.
+
+    With `plan_hash`, only if that is still the plan.
+    """
     require(actor, Permission.DECIDE)
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
     if proposal.current_status is not Status.PENDING or (plan := proposal.latest.plan) is None:
@@ -28,13 +31,15 @@ def edit(proposal: Proposal, *, actor: User, command: str) -> Proposal:
     if not verdict.allowed:
         record(Event.EDIT_REFUSED, proposal, actor=actor, attempted=command, reason=verdict.reason)
         raise EditRefused(verdict.reason)
-    return revise(proposal, actor, command, verdict)
+    return revise(proposal, actor, command, verdict, plan_hash)
 
 
 @audited()
-def revise(proposal: Proposal, actor: User, command: str, verdict: Verdict) -> Proposal:
+def revise(proposal: Proposal, actor: User, command: str, verdict: Verdict, plan_hash: str = "") -> Proposal:
     proposal = advance(proposal, Status.PENDING, to=Status.PENDING)
     before = proposal.latest
+    if plan_hash not in ("", before.plan_hash):
+        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
     if (command, verdict.plan) != (before.command, before.plan):
         proposal.original_command = proposal.original_command or before.command
         add_revision(proposal, command, verdict, author=actor)

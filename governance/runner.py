@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import DatabaseError, connection
+from django.db.models import F
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited
@@ -233,11 +234,12 @@ def sweep() -> None:
 def _give_up_the_silent() -> None:
     running = Run.objects.filter(proposal__status=Status.RUNNING)
     silent = running.filter(heartbeat_at__lt=timezone.now() - PRESUMED_DEAD).values_list("pk", "heartbeat_at")
-    now = time.monotonic()
-    found = {each: suspects.get(each, now) for each in silent}
+    now, earlier = time.monotonic(), suspects.copy()
     suspects.clear()
-    # With a full disk no heartbeat can be written, so silence says nothing.
-    suspects.update({} if is_full() else found)
+    if found := {each: earlier.get(each, now) for each in silent}:
+        # Silence says nothing while nothing can be written. Then this fails, and the wait starts again.
+        running.filter(pk__in=[pk for pk, _ in found]).update(host=F("host"))
+        suspects.update({} if is_full() else found)
     lost = [pk for (pk, _), since in suspects.copy().items() if now - since >= _SECOND_LOOK]
     for proposal in Proposal.objects.filter(pk__in=lost):
         give_up(proposal)

@@ -2,7 +2,7 @@ import json
 from typing import Any
 
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import OpenApiExample, extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 
 from ailab.core.models import LONGEST_TIMEOUT
@@ -25,6 +25,12 @@ class Wait(Number):
         return min(super().to_internal_value(data), LONGEST_WAIT)
 
 
+def _example(**body: str) -> Any:
+    """Swagger would otherwise invent a node and an incident that do not exist."""
+    return extend_schema_serializer(examples=[OpenApiExample("A first try", body, request_only=True)])
+
+
+@_example(command="df -h")
 class CheckForm(Form):
     command = Text(allow_blank=True, trim_whitespace=False)
     dry_run = serializers.BooleanField(default=False)
@@ -34,6 +40,7 @@ class CheckForm(Form):
     node = Text(default=LOCAL, max_length=100)
 
 
+@_example(command="df -h", reason="Is there room for the model?")
 class ProposeForm(CheckForm):
     reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
     risk = Choice(Risk, default=Risk.LOW.value)
@@ -68,6 +75,9 @@ class ApproveForm(RejectForm):
 
 class EditForm(IdForm):
     command = Text(trim_whitespace=False)
+    plan_hash = Text(
+        default="", allow_blank=True, help_text="The plan that you edited. If it has changed, 409."
+    )
 
 
 class StandingForm(Form):

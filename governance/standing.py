@@ -116,12 +116,17 @@ def revoke(standing_id: int, *, actor: User) -> StandingApproval:
     return revoked
 
 
+def has_authority(standing: StandingApproval) -> bool:
+    grantor = standing.granted_by
+    return grantor.may(Permission.DECIDE) and (
+        grantor != standing.proposer or grantor.may(Permission.APPROVE_OWN)
+    )
+
+
 def covers(standing: StandingApproval, proposal: Proposal) -> bool:
     """Asked when a proposal is made, and again when its run is claimed."""
-    grantor, revision = standing.granted_by, proposal.latest
-    if standing.proposer_id != proposal.proposer_id or not grantor.may(Permission.DECIDE):
-        return False
-    if grantor == standing.proposer and not grantor.may(Permission.APPROVE_OWN):
+    revision = proposal.latest
+    if standing.proposer_id != proposal.proposer_id or not has_authority(standing):
         return False
     if standing.scope == StandingApproval.Scope.PLAN:
         return standing.plan_hash == revision.plan_hash and only_reads(revision)

@@ -1,9 +1,12 @@
 """Everything that changes an incident. Each change also brings its memory up to date."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, TypeVar, cast
 
+from django.conf import settings
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -17,14 +20,16 @@ from ailab.core.roles import require, require_unless_system
 from ailab.core.text import digest
 from incidents import episodes, outages
 from incidents.memories import remember_incidents
-from incidents.models import Check, Ending, Event, Incident
+from incidents.models import Check, Ending, Event, Incident, Severity
 from incidents.models.episodes import SLOT
-from incidents.reports import Aliases, Report
+from incidents.reports import Aliases, EventType, Report
 from incidents.watchdog.states import State
 
 Value = TypeVar("Value")
 
 LOCK = "incidents"
+_CHECK = "check:"
+_ALERTS = ("alertmanager:", "grafana:")
 # Reports in one transaction. An approval may have to wait for it.
 CHUNK = 20
 
@@ -54,6 +59,7 @@ def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
     names = [name for each in reports for name in (each.fingerprint, each.ended_by) if name]
     delivered = Event.objects.filter(fingerprint__in=names)
     seen = set(delivered.values_list("fingerprint", flat=True))
+    delivered.update(heard_at=timezone.now())
     affected, batch = {}, _Batch()
     for each in map(aliases.apply, reports):
         if each.fingerprint in seen or each.ended_by in seen:
@@ -64,8 +70,9 @@ def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
         ):
             continue
         seen.add(each.fingerprint or None)
-        if incident := apply(each, imported=imported, batch=batch):
-            affected[incident.pk] = incident
+        for one in [*_end_of_the_one_before(each, batch), each]:
+            if incident := apply(one, imported=imported, batch=batch):
+                affected[incident.pk] = incident
     remember_incidents(affected.values())
     return affected
 
@@ -82,9 +89,34 @@ class _Batch:
         return cast(Value, self._known[read])
 
 
+def _end_of_the_one_before(alert: Report, batch: _Batch) -> list[Report]:
+    """An alert that starts anew has ended in between. Alertmanager does not say so if it was silenced then."""
+    if not (alert.ended_by and alert.timestamp and alert.signal in batch.once(episodes.firing_signals)):
+        return []
+    incident = episodes.fired_by(alert.signal, alert.timestamp)
+    before = episodes.latest_failure(incident, alert.signal) if incident else None
+    if before is None or before.timestamp >= min(alert.timestamp, timezone.now()):
+        return []
+    ended = min(before.heard_at, alert.timestamp)
+    message = "The alert ended unannounced, and has started again"
+    return [
+        replace(
+            alert,
+            event_type=EventType.RECOVERED,
+            severity=Severity.INFO,
+            message=message,
+            timestamp=ended,
+            fingerprint="",
+            ended_by="",
+        )
+    ]
+
+
 def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incident | None:
     batch, now = batch or _Batch(), timezone.now()
     moment = min(each.timestamp or now, now)  # A sender's clock may be ahead.
+    if each.signal.startswith(_CHECK):
+        outages.end_outlasting(each.signal, moment)
     if each.is_recovery:
         incident = episodes.recover(each, moment)
     else:
@@ -106,6 +138,7 @@ def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incid
         timestamp=moment,
         slot=int(moment.timestamp() // SLOT),
         fingerprint=each.fingerprint or None,
+        signal=each.signal,
     )
     if incident and not imported:
         if not each.is_recovery and not incident.closed_at:
@@ -117,26 +150,34 @@ def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incid
 
 @audit.audited()
 @serialized(LOCK)
-def resolve(incident: Incident, *, actor: User, note: str = "") -> Incident:
+def resolve(incident: Incident, *, actor: User, note: str = "", replacing: str | None = None) -> Incident:
     require(actor, Permission.RESOLVE)
     incident.refresh_from_db()
     if incident.closed_at:
         raise Conflict("This incident has ended already. Its note can still be written.", code="wrong_status")
     episodes.close(incident, Ending.RESOLVED, timezone.now())
+    incident.outages.filter(ended_at=None, signal__startswith=_CHECK).update(outlasts=True)
     incident.save()
     audit.audit(audit.Event.INCIDENT_RESOLVED, actor=actor, incident=incident.pk)
     if note.strip():
-        return write_note(incident, actor=actor, note=note)
+        return write_note(incident, actor=actor, note=note, replacing=replacing)
     remember_incidents([incident])
     return incident
 
 
 @audit.audited()
 @serialized(LOCK)
-def write_note(incident: Incident, *, actor: User, note: str) -> Incident:
-    """Say what fixed it, at any time. An empty note removes the one before."""
+def write_note(incident: Incident, *, actor: User, note: str, replacing: str | None = None) -> Incident:
+    """Say what fixed it, at any time. An empty note removes the one before.
+
+    `replacing` is the digest of the note that the writer saw. If there is another by now, that is a conflict.
+    """
     require(actor, Permission.RESOLVE)
     incident.refresh_from_db()
+    if replacing not in (None, digest(incident.note)) and incident.note != redact(note.strip()):
+        raise Conflict(
+            "Someone has changed the note meanwhile. Read it, and save again.", code="note_changed"
+        )
     incident.note = redact(note.strip())
     incident.noted_by, incident.noted_at = (actor.username, timezone.now()) if incident.note else ("", None)
     incident.save()
@@ -156,8 +197,45 @@ def link_commands(incident_id: int, summaries: Mapping[str, str]) -> None:
     remember_incidents([incident])
 
 
+def _withdraw(incident: Incident, signal: str, moment: datetime) -> None:
+    """The signal will not report its end. What it has seen until `moment` still counts."""
+    incident.firing = [each for each in incident.firing if each != signal]
+    incident.last_event_at = max(incident.last_event_at, moment)
+    incident.outages.filter(signal=signal, ended_at=None).update(ended_at=incident.last_event_at)
+    episodes.retell(incident)
+    if not incident.firing:
+        episodes.close(incident, Ending.QUIET, incident.last_event_at)
+    incident.save()
+    remember_incidents([incident])
+
+
+@serialized(LOCK)
+def stop_watching(check: Check) -> None:
+    """For a check that is deleted, disabled, or given to another node or service."""
+    now = timezone.now()
+    outages.end_outlasting(check.signal, now)
+    if incident := episodes.fired_by(check.signal, now):
+        _withdraw(incident, check.signal, now)
+
+
+def _expire_alerts() -> None:
+    """An alert is repeated while it fires, and one that was silenced never sends its resolution."""
+    since = timezone.now() - timedelta(seconds=settings.AILAB.alert_expiry)
+    unheard = Event.objects.filter(incident__in=Incident.objects.filter(closed_at=None), heard_at__lt=since)
+    for pk, firing in dict(unheard.values_list("incident", "incident__firing")).items():
+        for signal in (signal for signal in firing if signal.startswith(_ALERTS)):
+            with giving_way(), serialized(LOCK):
+                incident = Incident.objects.get(pk=pk)
+                last = episodes.latest_failure(incident, signal)
+                if last and last.heard_at < since and signal in incident.firing and not incident.closed_at:
+                    _withdraw(incident, signal, last.heard_at)
+                    # If it is repeated after all, that must be news, and not a redelivery.
+                    Event.objects.filter(pk=last.pk).update(fingerprint=None)
+
+
 def close_quiet() -> None:
     """Close what no recovery will ever close, once it has been quiet for long enough."""
+    _expire_alerts()
     quiet = Incident.objects.filter(
         closed_at=None, last_event_at__lt=timezone.now() - episodes.quiet_period()
     )
@@ -168,7 +246,13 @@ def close_quiet() -> None:
         paused = {check.signal: check.pk for check in Check.objects.filter(enabled=False).only("pk")}
         for incident in quiet:
             if all(signal.startswith("check:") and signal not in watched for signal in incident.firing):
-                episodes.close(incident, Ending.QUIET, incident.last_event_at)
+                seen_failing = Check.objects.filter(
+                    pk__in=[paused.get(signal, 0) for signal in incident.firing]
+                )
+                last_seen = filter(
+                    None, [incident.last_event_at, *seen_failing.values_list("checked_at", flat=True)]
+                )
+                episodes.close(incident, Ending.QUIET, max(last_seen))
                 incident.save()
                 # Only a change of state is reported, so a check that is enabled again must start afresh.
                 ended = [paused[signal] for signal in incident.firing if signal in paused]

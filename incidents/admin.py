@@ -1,8 +1,21 @@
+from django import forms
 from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core.admin_base import AuditedAdmin
-from incidents.models import Alias, Check, Maintenance
+from ailab.core.models import Node
+from ailab.core.nodes import LOCAL
+from incidents.models import Alias, Check, Incident, Maintenance
+from incidents.reports import Aliases
+from incidents.watchdog.states import State
+
+_STATES = {
+    State.UP: _("up"),
+    State.DOWN: _("down"),
+    State.DEGRADED: _("degraded"),
+    State.FLAPPING: _("flapping"),
+    State.UNKNOWN: _("unknown"),
+}
 
 
 @admin.register(Check)
@@ -15,7 +28,7 @@ class CheckAdmin(AuditedAdmin[Check]):
         (None, {"fields": ["name", "kind", "target", "node", "service", "interval", "enabled"]}),
         (
             _("What counts as healthy"),
-            {"fields": ["status", "contains", "model", "full_percent", "slow_after"]},
+            {"fields": ["status", "contains", "follow_redirects", "model", "full_percent", "slow_after"]},
         ),
         (
             _("More"),
@@ -36,11 +49,27 @@ class CheckAdmin(AuditedAdmin[Check]):
 
     @admin.display(description=_("state"))
     def current(self, check: Check) -> str:
-        return check.current_state
+        return str(_STATES[check.current_state])
+
+
+class _MaintenanceForm(forms.ModelForm[Maintenance]):
+    def clean_node(self) -> str:
+        node, aliases = str(self.cleaned_data["node"]), Aliases()
+        named = {LOCAL, *Node.objects.values_list("name", flat=True)}
+        for model in (Check, Incident, Alias):
+            named.update(model.objects.order_by().values_list("node", flat=True).distinct())
+        known = {aliases.resolve(name, "")[0] for name in named} - {""}
+        if aliases.resolve(node, "")[0] not in known:
+            cause = _(
+                "No check, incident or alias names this node, so nothing would be silenced. The nodes are: %s."
+            )
+            raise forms.ValidationError(cause % ", ".join(sorted(known)[:50]))
+        return node
 
 
 @admin.register(Maintenance)
 class MaintenanceAdmin(AuditedAdmin[Maintenance]):
+    form = _MaintenanceForm
     list_display = ["node", "starts_at", "ends_at", "reason"]
 
 

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from django.db.models import Avg, Count, F, Q, QuerySet, Value
+from django.db.models import Avg, Case, Count, F, Model, Q, QuerySet, Value, When
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -14,6 +14,8 @@ from incidents.models import Check, Ending, Event, Incident, Outage, Severity
 from incidents.models.episodes import SLOT
 from incidents.outages import covered
 from incidents.reports import Aliases
+
+Row = TypeVar("Row", bound=Model)
 
 LABELS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d %H:00"}
 LATEST = 10
@@ -23,6 +25,11 @@ LATEST = 10
 class Window:
     days: int
     zone: tzinfo
+    # Only this one, on any node.
+    service: str = ""
+
+    def narrow(self, rows: QuerySet[Row], path: str = "") -> QuerySet[Row]:
+        return rows.filter(**{f"{path}service": self.service}) if self.service else rows
 
     @cached_property
     def end(self) -> datetime:
@@ -38,14 +45,14 @@ class Window:
 
     @property
     def events(self) -> QuerySet[Event]:
-        return Event.objects.filter(timestamp__range=(self.start, self.end)).order_by()
+        return self.narrow(Event.objects.filter(timestamp__range=(self.start, self.end)).order_by())
 
     @property
     def incidents(self) -> QuerySet[Incident]:
         """As a union of ids, or SQLite would walk the whole history in the order of a later grouping."""
         every = Incident.objects.order_by()
         still_open, ended = every.filter(closed_at=None), every.filter(closed_at__gte=self.start)
-        return every.filter(pk__in=still_open.values("pk").union(ended.values("pk"), all=True))
+        return self.narrow(every.filter(pk__in=still_open.values("pk").union(ended.values("pk"), all=True)))
 
     def local(self, slot: int) -> datetime:
         return datetime.fromtimestamp(slot * SLOT, self.zone)
@@ -82,8 +89,12 @@ def seconds(duration: timedelta | None) -> float | None:
 
 
 def downtime(window: Window) -> dict[tuple[str, str], timedelta]:
-    ended = Coalesce("ended_at", "incident__closed_at", Value(window.end))
-    outages = Outage.objects.filter(incident__in=window.incidents).annotate(ended=ended)
+    with_its_incident = Case(When(outlasts=False, then="incident__closed_at"))
+    outlasting = window.narrow(Outage.objects.filter(outlasts=True), "incident__").values("pk")
+    ids = Outage.objects.filter(incident__in=window.incidents).values("pk").union(outlasting, all=True)
+    outages = Outage.objects.filter(pk__in=ids).annotate(
+        ended=Coalesce("ended_at", with_its_incident, Value(window.end))
+    )
     spans = defaultdict(list)
     for node, service, start, end in outages.values_list(
         "incident__node", "incident__service", "started_at", "ended"
@@ -105,8 +116,11 @@ def episodes(window: Window) -> dict[str, Any]:
     aliases, down = Aliases(), downtime(window)
     watched = Check.objects.filter(enabled=True).values_list("node", "service")
     services: dict[tuple[str, str], Any] = {
-        aliases.resolve(node, service, node): {} for node, service in watched
+        names: {}
+        for node, service in watched
+        if window.service in ("", (names := aliases.resolve(node, service, node))[1])
     }
+    services |= {names: {} for names, time in down.items() if time}
     for each in overlapping.values("node", "service").annotate(**figures):
         services[each["node"], each["service"]] = each
     overall = overlapping.aggregate(**figures)
@@ -135,6 +149,7 @@ def analytics(window: Window) -> dict[str, Any]:
         "by_type": window.counts("event_type"),
         "by_severity": {name: count for name in Severity.values if (count := sum(day[name] for day in days))},
         "by_node": window.counts("node"),
+        "by_service": window.counts("service"),
         "timeline": days,
         "latest": window.events.order_by("-timestamp")[:LATEST],
         **episodes(window),

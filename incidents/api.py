@@ -22,7 +22,9 @@ from memory.values import Collection
 
 
 def window(asked: dict[str, Any]) -> analytics.Window:
-    return analytics.Window(asked["days"], asked["tz"] or timezone.get_default_timezone())
+    return analytics.Window(
+        asked["days"], asked["tz"] or timezone.get_default_timezone(), tidy(asked.get("service", ""))
+    )
 
 
 class IncidentView(APIView):

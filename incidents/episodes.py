@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from incidents import outages
-from incidents.models import Ending, Incident, Severity
+from incidents.models import Ending, Event, Incident, Severity
 from incidents.reports import LASTING, OUTAGES, EventType, Report
 
 # Senders round their times to the second, so a recovery may be dated just before its failure.
@@ -90,7 +90,7 @@ def absorb(incident: Incident, report: Report, moment: datetime) -> None:
         incident.closed_at = incident.last_event_at
 
 
-def weight(about: Report | Incident) -> tuple[int, bool]:
+def weight(about: Report | Incident | Event) -> tuple[int, bool]:
     return Severity(about.severity).rank, about.event_type in OUTAGES
 
 
@@ -116,9 +116,25 @@ def recover(report: Report, moment: datetime) -> Incident | None:
         signal for signal in incident.firing if report.signal and signal not in (report.signal, "")
     ]
     incident.last_event_at = max(incident.last_event_at, moment)
+    if incident.count > 1:
+        retell(incident)
     if not incident.firing and incident.ending != Ending.RESOLVED:
         close(incident, Ending.RECOVERED, incident.last_event_at)
     return incident
+
+
+def retell(incident: Incident) -> None:
+    """Its message is its worst event's, and while it is open, that of the worst which still fires."""
+    failures = incident.events.exclude(event_type=EventType.RECOVERED)
+    told = failures.filter(signal__in=incident.firing) if incident.firing else failures
+    if worst := max(told[:1000], key=weight, default=None):
+        incident.message, incident.source = worst.message, worst.source
+
+
+def latest_failure(incident: Incident, signal: str) -> Event | None:
+    """Of an alert, whose fingerprints begin with its signal."""
+    own = incident.events.filter(fingerprint__startswith=f"{signal}:")
+    return own.exclude(event_type=EventType.RECOVERED).last()
 
 
 def close(incident: Incident, ending: Ending, moment: datetime) -> None:

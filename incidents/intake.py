@@ -18,7 +18,7 @@ from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import Form
 from ailab.core.rest.params import body, params
 from ailab.core.rest.schema import writes
-from incidents import history, webhooks
+from incidents import episodes, history, webhooks
 from incidents import serializers as shapes
 from incidents.actions import CHUNK, report
 from incidents.models import CognitiveRecord, Incident, RoutingRecord
@@ -122,7 +122,7 @@ class UptimeKuma(Webhook):
             sent = json.loads(request._request.POST.get("data", "")) if multipart else body(request)
             if not isinstance(sent, Mapping):
                 raise Invalid("body: must be a JSON object.")
-            reports = webhooks.read_kuma(sent)
+            reports = webhooks.read_kuma(sent, episodes.firing_signals())
         except (ValueError, RecursionError, MultiPartParserError) as error:
             raise Invalid(f"body: {error}") from error
         return self.answer(report(reports, actor=caller(request)))

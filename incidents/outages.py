@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from incidents.models import Incident
+from incidents.models import Incident, Outage
 from incidents.reports import LASTING, OUTAGES, Report
 
 
@@ -23,6 +23,10 @@ def follow(incident: Incident, report: Report, moment: datetime) -> None:
     if (eased := was_down and not incident.outages.filter(ended_at=None).exists()) != incident.eased:
         incident.eased = eased
         incident.save(update_fields=["eased"])
+
+
+def end_outlasting(signal: str, moment: datetime) -> None:
+    Outage.objects.filter(outlasts=True, signal=signal, ended_at=None).update(ended_at=moment)
 
 
 def end(incident: Incident, moment: datetime, *, but: Iterable[str] = ()) -> None:

@@ -60,7 +60,12 @@ def find_patterns(window: Window) -> list[Pattern]:
     # An occasion is one incident in one hour, so that a burst of events counts once.
     hours = failures(window).annotate(hour=F("slot") / 4).values_list("node", "incident", "hour")
     occasions = [(node, incident, slot) for node, incident, _hour, slot in hours.annotate(Min("slot"))]
-    return [*repeated_failures(occasions), *peak_hours(window, occasions), *critical_share(window)]
+    return [
+        *repeated_failures(occasions),
+        *_failing_services(window),
+        *peak_hours(window, occasions),
+        *critical_share(window),
+    ]
 
 
 def repeated_failures(occasions: Sequence[tuple[str, int, int]]) -> Iterator[Pattern]:
@@ -79,6 +84,20 @@ def repeated_failures(occasions: Sequence[tuple[str, int, int]]) -> Iterator[Pat
                     "share": round(count / len(occasions), 2),
                 },
             )
+
+
+def _failing_services(window: Window) -> Iterator[Pattern]:
+    incidents = window.incidents.exclude(severity=Severity.INFO)
+    counts = incidents.exclude(service="").values_list("node", "service").annotate(number=Count("*"))
+    for node, service, count in counts.filter(number__gte=REPEATS).order_by("-number", "service")[:10]:
+        about = {"service": " · ".join(filter(None, [service, node])), "count": count}
+        yield Pattern(
+            "repeated_service_failure",
+            _("%(service)s had %(count)d incidents") % about,
+            Severity.CRITICAL if count >= 3 * REPEATS else Severity.WARNING,
+            round(count / (count + 2), 2),
+            {"node": node, "service": service, "count": count, "share": round(count / incidents.count(), 2)},
+        )
 
 
 def peak_hours(window: Window, occasions: Sequence[tuple[str, int, int]]) -> Iterator[Pattern]:
@@ -121,7 +140,9 @@ def critical_share(window: Window) -> Iterator[Pattern]:
 
 
 def latency_trends(window: Window) -> list[Trend]:
-    calls = RoutingRecord.objects.filter(timestamp__gte=window.start, success=True, latency_ms__gt=0)
+    calls = window.narrow(
+        RoutingRecord.objects.filter(timestamp__gte=window.start, success=True, latency_ms__gt=0)
+    )
     series: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for model, node, latency in (
         calls.order_by("timestamp").values_list("model", "node", "latency_ms").iterator()

@@ -113,6 +113,7 @@ class WindowForm(Form):
         ),
     )
     tz = Zone(default=None)
+    service = Text(default="", allow_blank=True, help_text="Only this service, on any node.")
 
 
 class TimelineForm(WindowForm):
@@ -209,6 +210,7 @@ class Analytics(Form):
     by_type = serializers.DictField(child=serializers.IntegerField())
     by_severity = serializers.DictField(child=serializers.IntegerField())
     by_node = serializers.DictField(child=serializers.IntegerField())
+    by_service = serializers.DictField(child=serializers.IntegerField())
     timeline = Day(many=True)
     latest = EventSerializer(many=True)
     incidents = serializers.IntegerField()

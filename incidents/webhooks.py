@@ -1,11 +1,11 @@
 """Reads what Alertmanager, Grafana and Uptime Kuma send."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+import regex
 from django.utils import timezone
 
 from ailab.core.text import digest
@@ -17,11 +17,30 @@ SEVERITIES = {
     **dict.fromkeys(["critical", "crit", "page", "emergency", "fatal", "error", "high"], Severity.CRITICAL),
     **dict.fromkeys(["info", "informational", "notice", "low"], Severity.INFO),
 }
-SOUNDS_DOWN = re.compile(
-    # The word must end there: DownloadStuck and Deadlocks are no outages.
-    r"(?i:(?<!slow)down|dead)(?![a-z])|(?i:unreachable|offline|probe.?failed|not.?responding|ca[ií]d[oa])"
+SOUNDS_DOWN = regex.compile(
+    # The word must end there, and stand for the service: DownloadStuck, SlowingDown and DeadTuples are no outages.
+    r"(?i:(?<!(?:slow|slowing|slowed|scale|scaled|scaling|count|cool)[_ -]?)down)(?![a-z])"
+    r"|(?i:dead)(?![a-z]|[_ -]?(?i:tuple|row|letter|lock|line|man))"
+    r"|(?i:unreachable|offline|probe.?failed|not.?responding|(?:targets?|job).?missing|ca[ií]d[oa])"
 )
+# These always fire, to show that alerting works.
+_ALWAYS_FIRES = regex.compile(r"(?i)dead.?mans?.?switch|^(?:watchdog|infoinhibitor)$")
+_EXPORTER = regex.compile(r"exporter|kube-state-metrics|kube-rbac-proxy|kubelet|cadvisor")
+_WORKLOADS = (
+    "container",
+    "deployment",
+    "statefulset",
+    "daemonset",
+    "job_name",
+    "persistentvolumeclaim",
+    "pod",
+)
+_MONITORING_FAULTS = {"DatasourceNoData": "gets no data", "DatasourceError": "cannot query its data source"}
 KUMA_DOWN, KUMA_UP = "0", "1"
+_KUMA_BY_URL = ("http", "keyword", "json-query", "real-browser", "websocket-upgrade")
+_KUMA_EXPIRY = regex.compile(
+    r"(?:\[(?P<name>[^]]*)\] ?)?(?:\[(?P<url>[^]]*)\] ?)?(?P<what>.*?)(?: will .*| expire.*)?", regex.DOTALL
+)
 
 
 def strings(value: object, name: str) -> dict[str, str]:
@@ -50,6 +69,21 @@ def fingerprint(signal: str, *parts: object) -> str:
     return f"{signal}:{identify(*parts)[:32]}"
 
 
+def _subject(labels: Mapping[str, str], name: str) -> tuple[str, str]:
+    """The node and the service. In Kubernetes, `service` and `instance` name the exporter, and not the app."""
+    node, service = (
+        first(labels, "node", "nodename", "hostname", "host"),
+        first(labels, "service", "container", "app", "job"),
+    )
+    apps = [app for label in _WORKLOADS if (app := labels.get(label)) and not _EXPORTER.search(app)]
+    if apps and (
+        _EXPORTER.search(f"{service} {labels.get('job')}")
+        or ("namespace" in labels and name.startswith("Kube"))
+    ):
+        return node or labels.get("namespace") or host_of(labels.get("instance", "")), apps[0]
+    return node or host_of(labels.get("instance", "")), service or name
+
+
 def read_alert(alert: Any, source: str) -> list[Report]:
     """A resolved alert also yields its start, which is a redelivery unless that never arrived."""
     if not isinstance(alert, Mapping):
@@ -58,8 +92,7 @@ def read_alert(alert: Any, source: str) -> list[Report]:
     if not labels or (status := str(alert.get("status")).lower()) not in ("firing", "resolved"):
         raise ValueError("needs labels, and a status of firing or resolved.")
     name, level = labels.get("alertname", "alert"), labels.get("severity", "").lower()
-    # Grafana's test, and the alert that always fires to show that alerting works.
-    if name == "TestAlert" or level == "none":
+    if name == "TestAlert" or level == "none" or _ALWAYS_FIRES.search(name):
         return []
     signal = f"{source}:{identify(alert.get('fingerprint') or sorted(labels.items()))[:16]}"
     instance, started = labels.get("instance", ""), moment(alert.get("startsAt"))
@@ -71,8 +104,7 @@ def read_alert(alert: Any, source: str) -> list[Report]:
     firing = Report(
         EventType.SERVICE_DOWN if SOUNDS_DOWN.search(name) else EventType.DEGRADED,
         SEVERITIES.get(level, Severity.WARNING),
-        node=first(labels, "node", "nodename", "hostname", "host") or host_of(instance),
-        service=first(labels, "service", "container", "app", "job") or name,
+        *_subject(labels, name),
         message=": ".join(filter(None, [name, first(notes, "summary", "message"), notes.get("description")])),
         source=source,
         timestamp=started,
@@ -82,6 +114,18 @@ def read_alert(alert: Any, source: str) -> list[Report]:
         until=until,
         names=(name, instance, host_of(instance)),
     )
+    if fault := _MONITORING_FAULTS.get(name):
+        # It keeps the rule's labels and annotations, which describe something that is not known to have happened.
+        rule = labels.get("rulename", name)
+        message = f"{name}: the rule {rule} {fault}. {notes.get('Error', '')}".strip()
+        firing = replace(
+            firing,
+            severity=Severity.WARNING,
+            node="",
+            service=f"monitoring: {rule}",
+            message=message,
+            names=(),
+        )
     if status == "firing":
         return [firing]
     ended = replace(
@@ -96,27 +140,47 @@ def read_alert(alert: Any, source: str) -> list[Report]:
     return [firing, ended] if started else [ended]
 
 
-def read_kuma(body: Mapping[str, Any]) -> list[Report]:
+def _kuma_signal(monitor: Mapping[str, str], host: str, firing: Collection[str], *, is_up: bool) -> str:
+    """A monitor keeps its id when it is renamed or moved. Two Kumas share ids, so its name and host count too."""
+    own = [identify(part)[:6] for part in (monitor.get("id"), monitor.get("name"), host)]
+    if (released := f"uptime-kuma:{identify(monitor.get('id'), host)[:16]}") in firing:
+        return released
+    same_id = sorted(signal for signal in firing if signal.startswith(f"uptime-kuma:{own[0]}"))
+    alike = [signal for signal in same_id if signal[-12:-6] == own[1] or signal[-6:] == own[2]]
+    exact = f"uptime-kuma:{''.join(own)}"
+    return exact if exact in firing else next(iter(alike or (same_id if is_up else [])), exact)
+
+
+def _expiry(message: str) -> Report:
+    """A certificate or a domain is about to expire."""
+    about = _KUMA_EXPIRY.fullmatch(message[:1000])
+    assert about
+    return Report(
+        EventType.NOTICE,
+        node=host_of(about["url"] or ""),
+        service=" ".join(filter(None, ["expiry:", about["name"], about["what"]])),
+        message=message,
+        source="uptime-kuma",
+        fingerprint=identify(message, timezone.now().date()),
+    )
+
+
+def read_kuma(body: Mapping[str, Any], firing: Collection[str] = ()) -> list[Report]:
+    """`firing` holds the signals of the open incidents."""
     monitor, beat = strings(body.get("monitor"), "monitor"), strings(body.get("heartbeat"), "heartbeat")
     if not isinstance(message := body.get("msg"), str):
         raise ValueError("msg is missing. Choose the request body application/json or multipart/form-data.")
     if not (monitor and beat):
-        if message.split()[-1:] == ["Testing"]:
-            return []
-        today = timezone.now().date()  # A certificate or a domain is about to expire.
-        return [
-            Report(
-                EventType.NOTICE,
-                service="expiry",
-                message=message,
-                source="uptime-kuma",
-                fingerprint=identify(message, today),
-            )
-        ]
+        return [] if message.split()[-1:] == ["Testing"] else [_expiry(message)]
     if (status := beat.get("status")) not in (KUMA_DOWN, KUMA_UP):
         return []
-    name, host = monitor.get("name", ""), monitor.get("hostname") or host_of(monitor.get("url", ""))
-    signal = f"uptime-kuma:{identify(monitor.get('id'), host)[:16]}"
+    # A monitor keeps the fields of the type that it had before.
+    hosts = [monitor.get("hostname"), host_of(monitor.get("url", ""))]
+    name, host = (
+        monitor.get("name", ""),
+        next(filter(None, hosts[::-1] if monitor.get("type") in _KUMA_BY_URL else hosts), ""),
+    )
+    signal = _kuma_signal(monitor, host, firing, is_up=status == KUMA_UP)
     return [
         Report(
             EventType.SERVICE_DOWN if status == KUMA_DOWN else EventType.RECOVERED,

@@ -161,6 +161,7 @@ class RemoteEmbedder(Embedder):
             return self._ask([text])[0]
         except _Refused:
             if len(text) <= _SHORTEST_PART:
+                self._ask([_HARMLESS])  # Raises if the server has failed meanwhile.
                 return nothing
             middle = len(text) // 2
             return (self._in_parts(text[:middle], nothing) + self._in_parts(text[middle:], nothing)) / 2

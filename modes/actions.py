@@ -23,7 +23,7 @@ def write_mode(mode: Mode | str, *, actor: User, reason: str = "", ttl: int | No
     record_expiry()
     current, reason, now = read_mode(), reason.strip(), timezone.now()
     previous: Mode | None = current.mode
-    if mode == current.mode and ttl:
+    if mode == current.mode and (ttl or current.expires_at):
         previous, reason = current.previous_mode, reason or current.reason
     elif mode == current.mode:
         raise Conflict(f"The mode is already {mode}.", code="same_mode")

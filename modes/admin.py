@@ -4,14 +4,15 @@ from django import forms
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST
 
+from ailab.core._phrases import translate
 from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
 from ailab.core.errors import AppError, Invalid
 from ailab.core.permissions import Permission
+from ailab.core.site import action_view
 from ailab.core.templatetags.ailab import revealed
 from modes.actions import write_mode
 from modes.models import Transition
@@ -56,10 +57,10 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
 
     @admin.display(description=_("reason"))
     def why(self, transition: Transition) -> str:
-        return revealed(transition.reason)
+        return revealed(translate(transition.reason))
 
     def get_urls(self) -> list[URLPattern]:
-        switch = self.admin_site.admin_view(require_POST(self.switch))
+        switch = action_view(self.switch, lambda: reverse("ops:home"))
         return [path("switch/", switch, name="modes_switch"), *super().get_urls()]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:

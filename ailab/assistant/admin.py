@@ -1,6 +1,8 @@
 import json
+import re
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
@@ -17,6 +19,8 @@ from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text import shorten
 
+_PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+
 
 class ProfileModels(admin.TabularInline[ProfileModel, Backend]):
     model = ProfileModel
@@ -29,8 +33,16 @@ class BackendAdmin(AuditedAdmin[Backend]):
     inlines = [ProfileModels]
 
 
+class _RunbookForm(forms.ModelForm[Runbook]):
+    def clean_events(self) -> str:
+        if flaw := runbooks.flaw_in_rules((events := str(self.cleaned_data["events"])).splitlines()):
+            raise forms.ValidationError(flaw)
+        return events
+
+
 @admin.register(Runbook)
 class RunbookAdmin(AuditedAdmin[Runbook]):
+    form = _RunbookForm
     list_display = ["title", "slug", "events"]
     search_fields = ["title", "script"]
     prepopulated_fields = {"slug": ["title"]}
@@ -55,7 +67,7 @@ class TurnAdmin(ReadOnlyAdmin[Turn]):
     ordering = ["-id"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Turn]:
-        return Turn.objects.defer("prompt_messages", "activity", "reply")
+        return Turn.objects.defer("prompt_messages", "tools", "activity", "reply")
 
     @admin.display(description=_("message"))
     def message(self, turn: Turn) -> str:
@@ -69,14 +81,26 @@ class TurnAdmin(ReadOnlyAdmin[Turn]):
             **self.admin_site.each_context(request),
             "title": _("Turn %(number)d") % {"number": turn.turn},
             "turn": turn,
-            "prompt": [
-                (each["role"], text_of(each) or as_json(each))
-                for each in turn.prompt_messages or []
-                if isinstance(each, dict)
-            ],
+            "prompt": [_shown(each) for each in turn.prompt_messages or [] if isinstance(each, dict)],
+            "tools": as_json(turn.tools) if turn.tools else "",
             "tool_calls": as_json(turn.tool_calls) if turn.tool_calls else "",
         }
         return TemplateResponse(request, "admin/assistant/turn.html", context)
+
+
+def _shown(message: dict[str, Any]) -> dict[str, Any]:
+    """Only a picture that the trace holds is drawn. One on another server is named, and never fetched."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    pictures, others = [], []
+    for part in (part for part in parts if part.get("type") != "text"):
+        url = image.get("url") if isinstance(image := part.get("image_url"), dict) else image
+        if isinstance(url, str) and _PICTURE.fullmatch(url):
+            pictures.append(url)
+        else:
+            others.append(shorten(as_json(part), 500))
+    rest = {name: value for name, value in message.items() if name not in ("role", "content") and value}
+    texts = [text_of(message), *others, as_json(rest) if rest else ""]
+    return {"role": message["role"], "texts": list(filter(None, texts)), "pictures": pictures}
 
 
 def as_json(value: object) -> str:

@@ -95,6 +95,7 @@ def prepare(body: Any, *, user: str, settled: object = None, background: bool = 
     turn = Turn(
         user=user, persona=persona.name, turn=number, user_message=question.text, persona_fields=persona.trace
     )
+    turn.tools = body.get("tools") or body.get("functions") or []
     exchange = Exchange(body, persona, question, turn)
 
     turn.guard_rule = persona.input_guard.check(question.text)

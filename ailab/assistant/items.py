@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +17,8 @@ from memory.words import WORD, stem
 
 LONGEST_SCRIPT = 60_000
 FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+_OPENS_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n\s*(?i:id|title|keywords?|events?|commands?):")
+_LISTS = ("events", "commands", "keywords")
 HEADING = re.compile(r"^#+ +(.+)$", re.MULTILINE)
 
 Lines = Annotated[
@@ -54,11 +58,17 @@ def explain(path: Path, error: ValidationError) -> Invalid:
 def read_item(path: Path) -> CuratedItem:
     text = storable(read_text(path))
     front = FRONT_MATTER.match(text)
+    if not front and _OPENS_FRONT_MATTER.match(text):
+        raise Invalid(f"{path}: its front matter is never closed. End it with a line of ---.")
     script = text[front.end() if front else 0 :].strip()
+    if not script:
+        raise Invalid(f"{path}: script: the note is empty.")
     try:
         fields: Any = (yaml.safe_load(front[1]) if front else None) or {}
         if not isinstance(fields, dict):
             raise Invalid(f"{path}: the front matter must be `name: value` lines.")
+        _refuse_misspelt(path, fields)
+        _refuse_split_commands(path, front[1] if front else "")
         heading = HEADING.search(script)
         defaults = {
             "id": re.sub(r"[^\w-]+", "-", path.stem).lower(),
@@ -73,20 +83,59 @@ def read_item(path: Path) -> CuratedItem:
         ) from error
 
 
-def read_items(folder: Path) -> list[CuratedItem]:
+def _refuse_misspelt(path: Path, fields: dict[Any, Any]) -> None:
+    """Other names belong to other tools. `comments` is a common one."""
+    for name in (str(name) for name in fields if name not in _LISTS):
+        if not name.lower().startswith("comment") and (
+            meant := get_close_matches(name.lower(), _LISTS, 1, 0.8)
+        ):
+            raise Invalid(f"{path}: `{name}` is not a field. Write `{meant[0]}`.")
+
+
+def _refuse_split_commands(path: Path, front_matter: str) -> None:
+    """Between brackets, YAML ends an entry at any comma."""
+    for name, value in getattr(yaml.compose(front_matter, yaml.SafeLoader), "value", ()):
+        if (
+            isinstance(name, yaml.ScalarNode)
+            and name.value == "commands"
+            and isinstance(value, yaml.SequenceNode)
+        ):
+            for first, second in pairwise(value.value):
+                if second.start_mark.index == first.end_mark.index + 1 and not getattr(first, "style", None):
+                    cause = f"the comma after `{first.value}` would split a command in two"
+                    raise Invalid(f"{path}: commands: {cause}. Put that command in quotes.")
+
+
+def read_folder(folder: Path) -> tuple[dict[Path, CuratedItem], list[str]]:
+    """The items that can be read, and what is wrong with each other file."""
     paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() == ".md"
-        and not path.is_dir()
-        and path.name[0] != "_"
-        and not any(part[0] == "." for part in path.relative_to(folder).parts)
+        (
+            path
+            for path in folder.rglob("*")
+            if path.suffix.lower() == ".md"
+            and not path.is_dir()
+            and path.name[0] != "_"
+            and not any(part[0] == "." for part in path.relative_to(folder).parts)
+        ),
     )
-    items: dict[str, CuratedItem] = {}
+    items, problems, taken = {}, [], dict[str, Path]()
     for path in paths:
-        if (item := read_item(path)).id in items:
-            raise Invalid(f"{path}: another file has the id {item.id}. Set `id` in its front matter.")
-        items[item.id] = item
+        try:
+            item = read_item(path)
+            if (other := taken.setdefault(item.id, path)) != path:
+                raise Invalid(
+                    f"{path}: another file has the id {item.id}: {other}. Set `id` in its front matter."
+                )
+            items[path] = item
+        except Invalid as error:
+            problems.append(str(error))
+    return items, problems
+
+
+def read_items(folder: Path) -> list[CuratedItem]:
+    items, problems = read_folder(folder)
+    if problems:
+        raise Invalid(problems[0])
     return list(items.values())
 
 

@@ -120,6 +120,8 @@ class Turn(models.Model):
     user_message = models.TextField(blank=True)
     reply = models.TextField(blank=True)
     tool_calls = models.JSONField(default=list)
+    # The definitions of the tools that the client offered.
+    tools = models.JSONField(default=list)
     safety_input_blocked = models.BooleanField(_("input blocked"), default=False)
     safety_output_blocked = models.BooleanField(_("output blocked"), default=False)
     guard_rule = models.CharField(max_length=100, blank=True)

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiExample
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -21,6 +23,7 @@ from ailab.core.permissions import Permission
 from ailab.core.rest.auth import BearerAuthentication, caller
 from ailab.core.rest.errors import openai_error_body as error_body
 from ailab.core.rest.params import body
+from ailab.core.rest.schema import reads, writes
 from ailab.core.web import Continued
 
 EVENT_STREAM = [
@@ -28,28 +31,37 @@ EVENT_STREAM = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+_QUESTION = {"model": "ailab-router/auto", "messages": [{"role": "user", "content": "What is down?"}]}
 
 
 class _View(APIView):
     needs = [Permission.CHAT]
     authentication_classes = [BearerAuthentication]
-    schema = None
+    http_method_names = ["get", "post"]
 
     def http_method_not_allowed(self, request: Any, *args: Any, **kwargs: Any) -> Response:
         raise NotFound("AI-LAB serves GET /v1/models and POST /v1/chat/completions.")
 
 
 class Unknown(_View):
-    pass
+    schema = None
 
 
 class Models(_View):
+    @reads(None, OpenApiTypes.OBJECT, operation_id="v1_models_list")
     def get(self, request: Request, wanted: str = "") -> Response:
+        """The router's models, as OpenAI lists them."""
         return Response(describe_models(wanted))
 
 
 class Completions(_View):
+    @writes(
+        OpenApiTypes.OBJECT,
+        OpenApiTypes.OBJECT,
+        examples=[OpenApiExample("A question", _QUESTION, request_only=True)],
+    )
     def post(self, request: Request) -> HttpResponse:
+        """OpenAI's chat completion, with hard facts and recall. Its errors have OpenAI's shape."""
         recorder.require_room()
         # Open WebUI can name a background task in a header of the connection, and leaves it empty for a chat.
         background = request.headers.get("X-AILAB-Task", "") not in ("", "{{TASK}}")

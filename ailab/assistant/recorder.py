@@ -21,7 +21,13 @@ from incidents import history
 from incidents.actions import CHUNK, LOCK
 from incidents.models import CognitiveRecord
 
-TEXT: dict[str, Any] = {"user_message": "", "reply": "", "prompt_messages": None, "tool_calls": []}
+TEXT: dict[str, Any] = {
+    "user_message": "",
+    "reply": "",
+    "prompt_messages": None,
+    "tool_calls": [],
+    "tools": [],
+}
 
 # What people type where a client insists on a key. Masking these would garble every trace.
 PLACEHOLDER_KEYS = {"", "ollama", "lm-studio", "lmstudio", "vllm", "empty", "none", "dummy"}

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ailab.assistant import recorder
-from ailab.assistant._reasoning import ReplyGate
+from ailab.assistant._reasoning import ReplyGate, opens_reasoning
 from ailab.assistant.exchange import Exchange
 from ailab.assistant.llm import PING, Chunk, as_chunk
 from ailab.assistant.messages import is_part, text_of
@@ -68,8 +68,9 @@ def content_of(message: dict[str, Any]) -> str:
     return text_of(message) if readable else ""
 
 
-def _gate_for(exchange: Exchange) -> ReplyGate:
-    return ReplyGate(exchange.persona.output_guard, hold_all=exchange.persona.guards.hold_replies)
+def _gate_for(exchange: Exchange, *, reasoning: bool = False) -> ReplyGate:
+    persona = exchange.persona
+    return ReplyGate(persona.output_guard, hold_all=persona.guards.hold_replies, reasoning=reasoning)
 
 
 async def complete(exchange: Exchange) -> Chunk:
@@ -83,7 +84,8 @@ async def complete(exchange: Exchange) -> Chunk:
             return without_a_model(exchange, error)
         note_usage(exchange, answer)
         for choice in answer["choices"]:
-            text, gate = content_of(choice.get("message") or {}), _gate_for(exchange)
+            text = content_of(choice.get("message") or {})
+            gate = _gate_for(exchange, reasoning=opens_reasoning(text))
             guard = partial(gate.feed, text, last=True)
             free = await asyncio.to_thread(guard) if is_long(text) else guard()
             if gate.rule:

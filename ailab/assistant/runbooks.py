@@ -1,14 +1,20 @@
 """Runbooks are the curated items of the `ops` persona. They are indexed where recall never reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from typing import Any
+
+from django.utils.translation import gettext as _
 
 from ailab.assistant.items import CuratedItem, by_keywords
 from ailab.assistant.models import Runbook
 from ailab.assistant.personas import DEFAULT, personas
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.models import AuditEntry
+from ailab.core.text import fold
 from ailab.core.times import EARLIEST
+from incidents.models import Event as IncidentEvent
+from incidents.reports import EventType
 from memory.actions import discard, remember
 from memory.models import Memory
 from memory.quality import RELEVANT
@@ -29,6 +35,25 @@ def find(text: str) -> CuratedItem | None:
         return by_id[text]
     hits = [hit for hit in search(text, [COLLECTION], 1).hits if hit.score >= RELEVANT and hit.key in by_id]
     return by_id[hits[0].key] if hits else by_keywords(by_id.values(), text)
+
+
+def is_starter(item: CuratedItem) -> bool:
+    """One that an admin has edited is theirs."""
+    about = (item.id, item.script, item.events, item.commands)
+    return any(
+        (each.id, each.script, each.events, each.commands) == about for each in personas()[DEFAULT].items
+    )
+
+
+def flaw_in_rules(rules: Iterable[str]) -> str:
+    """Senders may use event types of their own, so only a word that is surely not one is refused."""
+    for kind in (fold(rule).split()[0] for rule in rules if fold(rule).strip()):
+        if kind == "*" or kind in list(EventType) or IncidentEvent.objects.filter(event_type=kind).exists():
+            continue
+        if "_" not in kind or get_close_matches(kind, list(EventType), 1, 0.85):
+            about = {"kind": kind, "kinds": ", ".join(EventType)}
+            return _("“%(kind)s” is not an event type. Begin each rule with * or one of: %(kinds)s.") % about
+    return ""
 
 
 def index() -> None:

@@ -1,7 +1,7 @@
 """When an incident opens, proposes the diagnostic commands of the runbook that applies to it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from operator import call
@@ -48,9 +48,19 @@ def notice(incident: Incident, event: Event, once: Callable[..., Any] = call, **
     """In the event's transaction. Planning needs the node, so it comes later."""
     if incident.count > 1 and Triage.objects.filter(incident=incident).exists():
         return
-    scores = {runbook: specificity(runbook, event) for runbook in once(runbooks.items) if runbook.commands}
-    if best := max((runbook for runbook in scores if scores[runbook]), key=scores.__getitem__, default=None):
+    if best := runbook_for(event, [each for each in once(runbooks.items) if each.commands]):
         Triage.objects.create(incident=incident, runbook=best.title, commands=best.commands[:MOST_COMMANDS])
+
+
+def runbook_for(event: Event, among: Sequence[CuratedItem]) -> CuratedItem | None:
+    """The user's own before any starter, unless it is for every event. Then the most specific."""
+    scores = {runbook: score for runbook in among if (score := specificity(runbook, event))}
+
+    def rank(runbook: CuratedItem) -> tuple[bool, int, bool]:
+        is_own = not runbooks.is_starter(runbook)
+        return is_own and runbook.events != ("*",), scores[runbook], is_own
+
+    return max(scores, key=rank, default=None)
 
 
 def fill(template: str, node: str, service: str) -> str:

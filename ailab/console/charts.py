@@ -20,8 +20,18 @@ class Chart:
     highest: int
 
     @property
+    def scale(self) -> list[int]:
+        """The counts at the top, the middle and the foot."""
+        return [top := _top(self.highest), top // 2, 0]
+
+    @property
     def ticks(self) -> list[str]:
         return [self.bars[position].label for position in (0, len(self.bars) // 2, -1)]
+
+
+def _top(highest: int) -> int:
+    """Even, so that the middle line is a whole number too."""
+    return max(highest + highest % 2, 2)
 
 
 def stacked(columns: Sequence[tuple[str, Mapping[str, int]]]) -> Chart:
@@ -31,7 +41,7 @@ def stacked(columns: Sequence[tuple[str, Mapping[str, int]]]) -> Chart:
         top, parts = 100.0, []
         for severity in reversed(Severity.values):
             if count := counts.get(severity):
-                top -= (height := 100 * count / highest)
+                top -= (height := 100 * count / _top(highest))
                 parts.append((severity, round(top, 2), round(height, 2)))
         bars.append(Bar(label, total, parts))
     return Chart(bars, highest)

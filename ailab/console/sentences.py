@@ -4,6 +4,8 @@ import re
 
 from django.utils.translation import gettext, gettext_noop
 
+from ailab.core._phrases import translate
+
 SENTENCES = [
     gettext_noop("It only reads."),
     gettext_noop("It runs a script."),
@@ -35,6 +37,8 @@ SENTENCES = [
     gettext_noop("Answered HTTP %s"),
     gettext_noop("The host name is not known"),
     gettext_noop("The answer does not contain “%s”"),
+    gettext_noop("Redirected to %(place)s, which is not followed. The answer does not contain “%(text)s”"),
+    gettext_noop("Redirected to %(place)s. The answer does not contain “%(text)s”"),
     gettext_noop("The model %s is not listed"),
     gettext_noop("The disk of %(folder)s is full: %(share)s used"),
     gettext_noop("The disk of %(folder)s is nearly full: %(share)s used"),
@@ -62,4 +66,4 @@ def explained(text: str) -> str:
         if found := pattern.fullmatch(text):
             values = found.groupdict("")
             return values["prefix"] + gettext(sentence) % values.get("only", values)
-    return text
+    return translate(text)

@@ -12,5 +12,6 @@ urlpatterns = [
     path("ops/incidents/<str:pk>", incidents.incident, name="incident"),
     path("ops/incidents/<str:pk>/note", incidents.note, name="note"),
     path("ops/incidents/<str:pk>/approve", incidents.approve, name="approve"),
+    path("ops/incidents/<str:pk>/again", incidents.again, name="again"),
     path("ops/incidents/<str:pk>/reads", incidents.allow_reads, name="reads"),
 ]

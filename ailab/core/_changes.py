@@ -3,13 +3,15 @@
 import re
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Model
 
 from ailab.core.redaction import MASK, redact
 from ailab.core.text import digest, shorten, storable
 
 _LONGEST = 1000
-_VARIABLE = re.compile(r"(?:[A-Z_][A-Z0-9_]*)?")
+# In a URL: its user, and a part of its path that is long enough to be a key.
+_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=/)(?=[\w-]*\d)[\w-]{20,}")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.-]+=)[^&#\s]+")
 
 
@@ -32,9 +34,19 @@ def shown(name: str, value: Any) -> Any:
     if value is None or isinstance(value, bool | int):
         return value
     # People paste the key itself where its variable's name belongs, and put keys in URLs.
-    if name == "password" or (name == "key_variable" and not _VARIABLE.fullmatch(value)):
+    if name == "password" or (name == "key_variable" and not is_variable_name(value)):
         return MASK
     text = redact(_QUERY_VALUE.sub(rf"\1{MASK}", storable(str(value))))
+    text = _IN_URL.sub(MASK, text) if name in ("url", "target") else text
     if isinstance(value, float) and text not in ("nan", "inf", "-inf"):
         return value
     return text if len(text) <= _LONGEST else f"{shorten(text, _LONGEST)} (SHA-256 {digest(text)})"
+
+
+def is_variable_name(text: str) -> bool:
+    """As against the key itself, which is long and has letters and digits mixed."""
+    if not re.fullmatch(r"(?:[A-Za-z_]\w*)?", text, re.ASCII) or redact(text) != text:
+        return False
+    return not re.search(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}|[A-Za-z]{24}", text) or bool(
+        settings.AILAB.secret(text)
+    )

@@ -1,5 +1,7 @@
 """Released names that AI-LAB no longer uses."""
 
+import codecs
+
 ROLES_AND_PERMISSIONS = """
     SELECT held.role, kind.app_label, permission.codename
     FROM (
@@ -13,3 +15,15 @@ ROLES_AND_PERMISSIONS = """
     LEFT JOIN auth_permission permission ON permission.id = held.permission_id
     LEFT JOIN django_content_type kind ON kind.id = permission.content_type_id
 """
+
+MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end

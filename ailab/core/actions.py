@@ -9,6 +9,8 @@ from django.contrib.auth.models import Group
 from django.core.exceptions import ValidationError
 from django.db import OperationalError
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
+from django.utils.http import urlsafe_base64_encode
 
 from ailab.core.account_audit import acting_as
 from ailab.core.audit import SYSTEM, Event, audit, audited
@@ -63,9 +65,16 @@ def profile_named(name: str) -> ExecutionProfile:
 
 
 @audited()
-def create_token(user: User, *, actor: User | str, expires_at: datetime | None = None) -> tuple[Token, str]:
-    """The new token and its secret, which is not stored."""
-    secret = f"ailab_{secrets.token_urlsafe(32)}"
+def create_token(
+    user: User, *, actor: User | str, expires_at: datetime | None = None, nonce: str = ""
+) -> tuple[Token, str]:
+    """The new token and its secret, which is not stored. The same request with the same `nonce` gets the same token."""
+    seed = salted_hmac(
+        "token", f"{nonce or secrets.token_hex(32)} {user.pk} {expires_at}", algorithm="sha256"
+    ).digest()
+    secret = f"ailab_{urlsafe_base64_encode(seed)}"
+    if made := Token.objects.filter(digest=digest(secret)).first():
+        return made, secret
     token = user.tokens.create(prefix=secret[:12], digest=digest(secret), expires_at=expires_at)
     expiry = expires_at.timestamp() if expires_at else None
     audit(Event.TOKEN_CREATED, actor=actor, user=user.username, token=token.prefix, expires_at=expiry)

@@ -11,6 +11,8 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core import actions
+from ailab.core._forms import PermissionsField, TokenForm, UserForm, is_last_admin
+from ailab.core._labels import EVENTS, TOKEN_STATES
 from ailab.core.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
 from ailab.core.audit import Event
 from ailab.core.models import AuditEntry, ExecutionProfile, Node, Token, User
@@ -23,8 +25,19 @@ admin.site.disable_action("delete_selected")
 admin.site.unregister(Group)
 
 
+class _NamesPermissions(admin.ModelAdmin[Any]):
+    def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name.endswith("permissions"):
+            kwargs |= {
+                "form_class": PermissionsField,
+                "queryset": db_field.related_model.objects.select_related("content_type"),
+            }
+        return super().formfield_for_manytomany(db_field, request, **kwargs)
+
+
 @admin.register(User)
-class UserAdmin(auth_admin.UserAdmin[User]):
+class UserAdmin(_NamesPermissions, auth_admin.UserAdmin[User]):
+    form = UserForm
     list_display = ["username", "role_names", "profile", "is_active", "last_login"]
     list_filter = ["groups", "profile", "is_active"]
     list_select_related = ["profile"]
@@ -50,8 +63,11 @@ class UserAdmin(auth_admin.UserAdmin[User]):
     def save_model(self, request: HttpRequest, user: User, form: Any, change: bool) -> None:
         if "groups" in form.changed_data:
             names = {group.name for group in form.cleaned_data["groups"]}
-            user.is_staff |= any(role.uses_admin for role in Role if role in names)
+            user.is_staff |= bool(names - {role for role in Role if not role.uses_admin})
         super().save_model(request, user, form, change)
+
+    def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
+        return not (obj and is_last_admin(obj)) and super().has_delete_permission(request, obj)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """A user's tokens go with the user, although they cannot be deleted one by one."""
@@ -60,7 +76,7 @@ class UserAdmin(auth_admin.UserAdmin[User]):
 
 
 @admin.register(Group)
-class RoleAdmin(auth_admin.GroupAdmin):
+class RoleAdmin(_NamesPermissions, auth_admin.GroupAdmin):
     """The four built-in roles are defined in code. Other groups are the operator's."""
 
     def has_change_permission(self, request: HttpRequest, obj: Group | None = None) -> bool:
@@ -84,11 +100,16 @@ class ExecutionProfileAdmin(admin.ModelAdmin[ExecutionProfile]):
 
 @admin.register(Token)
 class TokenAdmin(admin.ModelAdmin[Token]):
-    list_display = ["__str__", "user", "state", "created_at", "expires_at", "last_used_at"]
+    form = TokenForm
+    list_display = ["__str__", "user", "state_name", "created_at", "expires_at", "last_used_at"]
     list_display_links = None
     list_select_related = ["user"]
     search_fields = ["user__username", "prefix"]
     actions = ["revoke"]
+
+    @admin.display(description=_("state"))
+    def state_name(self, token: Token) -> str:
+        return str(TOKEN_STATES[token.state])
 
     def has_change_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
         return obj is None and super().has_change_permission(request)
@@ -98,7 +119,7 @@ class TokenAdmin(admin.ModelAdmin[Token]):
 
     def save_model(self, request: HttpRequest, token: Any, form: Any, change: bool) -> None:
         stored, token.secret = actions.create_token(
-            token.user, actor=visitor(request), expires_at=token.expires_at
+            token.user, actor=visitor(request), expires_at=token.expires_at, nonce=form.cleaned_data["nonce"]
         )
         token.pk, token.prefix = stored.pk, stored.prefix
 
@@ -121,7 +142,7 @@ class EventFilter(admin.SimpleListFilter):
     parameter_name = "event_type"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(event, event) for event in Event]
+        return [(event, str(EVENTS[event])) for event in Event]
 
     def queryset(self, request: HttpRequest, entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
         return entries.filter(event_type=self.value()) if self.value() else entries
@@ -131,11 +152,15 @@ class EventFilter(admin.SimpleListFilter):
 class AuditEntryAdmin(ReadOnlyAdmin[AuditEntry]):
     needs = Permission.READ_AUDIT
     ordering = ["-seq"]
-    list_display = ["seq", "timestamp", "event_type", "actor", "subject"]
-    list_display_links = ["seq", "event_type"]
+    list_display = ["seq", "timestamp", "event", "actor", "subject"]
+    list_display_links = ["seq", "event"]
     list_filter = [EventFilter, "timestamp"]
     search_fields = ["body"]
-    fields = ["seq", "timestamp", "event_type", "actor", "record"]
+    fields = ["seq", "timestamp", "event", "actor", "record"]
+
+    @admin.display(description=_("event"), ordering="event_type")
+    def event(self, entry: AuditEntry) -> str:
+        return str(EVENTS.get(entry.event_type, entry.event_type))
 
     @admin.display(description=_("about"))
     def subject(self, entry: AuditEntry) -> str:

@@ -6,6 +6,8 @@ from django.db.models import Model
 from django.http import HttpRequest
 
 from ailab.core._changes import differences, shown, values_of
+from ailab.core._forms import VariableField
+from ailab.core._phrases import translate
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import AppError
 from ailab.core.models import User
@@ -22,7 +24,7 @@ def visitor(request: HttpRequest) -> User:
 def show_refusal(request: HttpRequest, error: AppError) -> None:
     """Show an action's refusal on the next page."""
     audit_denial(error, request.path)
-    messages.error(request, str(error))
+    messages.error(request, translate(str(error)))
 
 
 class ReadOnlyAdmin(admin.ModelAdmin[Row]):
@@ -53,6 +55,11 @@ class ReadOnlyAdmin(admin.ModelAdmin[Row]):
 
 class AuditedAdmin(admin.ModelAdmin[Row]):
     """Settings that an admin edits in place. The trail holds each old and new value, also of inline rows."""
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name == "key_variable":
+            kwargs["form_class"] = VariableField
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def record(
         self, request: HttpRequest, row: Model, change: str, fields: Iterable[str] = (), **details: Any

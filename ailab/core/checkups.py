@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from kombu.exceptions import OperationalError
 
+from ailab.core.config import unknown_settings
 from ailab.core.database import unapplied_migrations
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
@@ -29,6 +30,11 @@ def state_folder() -> Iterator[Finding]:
         yield warning(f"Other users can open {home}. Run: chmod 700 {home}")
     else:
         yield ok(str(home))
+
+
+@checkup
+def setting() -> Iterator[Finding]:
+    yield from map(warning, unknown_settings())
 
 
 @checkup

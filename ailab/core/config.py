@@ -4,8 +4,9 @@ import os
 import re
 import secrets
 import zoneinfo
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -26,6 +27,8 @@ class Source:
     """Typed readers over raw settings. An empty value counts as unset."""
 
     values: Mapping[str, str]
+    # The names that have been looked up.
+    asked: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def load(cls, environ: Mapping[str, str]) -> Self:
@@ -51,6 +54,7 @@ class Source:
         return self.number("PORT", last, most=65535)
 
     def text(self, name: str, default: str = "") -> str:
+        self.asked.add(name)
         return self.values.get(f"AILAB_{name}", "").strip() or default
 
     def items(self, name: str, default: str = "") -> tuple[str, ...]:
@@ -179,10 +183,14 @@ class Config:
     qdrant_key: str = field(repr=False)
     helper_socket: Path | None = None
     more_hosts: tuple[str, ...] = ()
+    alert_expiry: int = 13 * 3600
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
-        source = Source.load(environ)
+        return cls._read(Source.load(environ))
+
+    @classmethod
+    def _read(cls, source: Source) -> Self:
         home = source.home
         if len(workspace := source.paths("WORKSPACE", "/tmp/ai-lab")) != 1:
             raise source.error("WORKSPACE", "one path")
@@ -235,6 +243,7 @@ class Config:
             qdrant_url=source.url("QDRANT_URL", "http", "https"),
             qdrant_key=source.text("QDRANT_KEY"),
             helper_socket=next(iter(source.paths("HELPER_SOCKET", "")), None),
+            alert_expiry=source.number("ALERT_EXPIRY", cls.alert_expiry, most=365 * 24 * 3600),
             more_hosts=source.hosts("ALLOWED_HOSTS"),
         )
 
@@ -274,6 +283,20 @@ class Config:
         if not secret:
             raise Misconfigured(f"{path} is empty. Delete it, and a new secret is made.")
         return secret
+
+
+def unknown_settings(environ: Mapping[str, str] = os.environ) -> Iterator[str]:
+    """A sentence for each. A name that ends in _KEY or _TOKEN may be the one that a check or a backend names."""
+    Config._read(source := Source.load(environ))
+    known = sorted(source.asked | {"HOME", "HOST", "URL", "TOKEN", "LLM_KEY"})
+    for name in sorted(each[6:] for each in source.values if each.startswith("AILAB_")):
+        if name not in known and not re.fullmatch(r"TEST_.*|.*_(?:KEY|TOKEN)", name):
+            meant = "".join(f" Did you mean AILAB_{each}?" for each in _nearest(name, known))
+            yield f"AILAB_{name} is not a setting, and is ignored.{meant}"
+
+
+def _nearest(name: str, known: list[str]) -> list[str]:
+    return get_close_matches(name.replace("DB_", "DATABASE_"), known, 1, 0.7)
 
 
 def _host_of(address: str) -> str:

@@ -93,7 +93,9 @@ class Token(models.Model):
     def state(self) -> str:
         if self.revoked_at:
             return "revoked"
-        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+        if self.expires_at and self.expires_at <= timezone.now():
+            return "expired"
+        return "active" if self.user.is_active else "deactivated"
 
 
 class AppendOnly(models.QuerySet["AuditEntry"]):

@@ -1,10 +1,10 @@
-"""Reads JSON objects from a file as people save it, one at a time and in bounded memory.
+"""Reads JSON objects from a file as people save it, one at a time.
 
 The file may be JSONL, a JSON array or indented objects; in UTF-8 or UTF-16, with or without a byte
 order mark; or in Windows-1252.
 """
 
-import codecs
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from charset_normalizer import from_bytes
+
+from ailab.core._retired import MARKS, as_windows_1252  # noqa: F401
 from ailab.core.errors import Invalid
 
 LONGEST_RECORD = 8 * 1024 * 1024
@@ -22,12 +25,11 @@ INDENTED = re.compile(r"\{[ \t]*\n")
 BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a\x1e,\[\]]*")
 # Comments, and the fence of a Markdown block.
 COMMENT_MARKS = "#/`"
-MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Any bytes pass for Windows-1252. These are what Spanish becomes there, from DOS's code page or from damaged UTF-8.
+_NOT_A_WORD = re.compile(
+    "[A-Za-z]{1,20}(?:[¤¢£¥\u201a]|¡(?=[a-z])|(?<=\\b[b-df-np-tv-xz])\xa0(?=[a-z])|Ã[¡©\xad±³º])[a-z]{0,20}"
+)
 
 
 @dataclass(frozen=True)
@@ -42,24 +44,18 @@ class BadRecord:
     cause: str
 
 
-def as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("windows-1252", as_windows_1252)
-
-
 def open_text(path: Path) -> TextIO:
     try:
-        with path.open("rb") as file:
-            start = file.read(4)
-        encoding = next((name for mark, name in MARKS if start.startswith(mark)), "utf-8-sig")
-        if encoding == "utf-8-sig" and len(start) > 1 and start[:2].count(0) == 1:
-            encoding = "utf-16-be" if start[0] == 0 else "utf-16-le"
-        return path.open(encoding=encoding, errors="windows-1252" if encoding == "utf-8-sig" else "replace")
+        found = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     except OSError as error:
         raise Invalid(f"Cannot read {path}: {error.strerror}.") from error
+    if found is None:
+        raise Invalid(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if found.encoding == "cp1252" and (word := _NOT_A_WORD.search(str(found))):
+        raise Invalid(
+            f"{path} is not UTF-8, and as Windows-1252 it would hold “{word[0]}”. Save it as UTF-8."
+        )
+    return io.TextIOWrapper(io.BytesIO(found.output()), "utf-8")
 
 
 def read_text(path: Path) -> str:

@@ -15,10 +15,13 @@ SECRET_NAME = (
     r"|(?:api|access|secret|private|auth|master|encryption)[_-]?key)"
 )
 
-# "Cannot refresh the token: connection refused".
+# "Cannot refresh the token: connection refused", or "Wrong password: reset it in the vault".
 PROSE = (
-    r"(?<![\w-])(?:token|credentials?): "
-    r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not) [a-z]"
+    r"(?<![\w-])(?:token|credentials?|password|passphrase|secret|contrase(?:ñ|n)a|api.?key): "
+    r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not|reset|rotated?"
+    r"|changed?|renew(?:ed)?|regenerated?|updated?|check|try|use|ask|see|set|it|the|an?|is|was|had|has|must|please|too"
+    r"|authentication|wrong|incorrect|el|la|los|se|hay|ha|es|est[aá]|era|caduc\w{1,3}|restabl\w{1,8}|c[aá]mbi\w{1,6}"
+    r"|renov\w{1,5}|revis\w{1,4}|usar?|ver|pedir|falta) [^\W\d]"
 )
 # In configuration files: names too short to trust inside another word, and directives without an equals sign.
 _SHORT_NAME = (

@@ -139,7 +139,9 @@ async def require_answering() -> None:
     if _last_look is None or (_last_look[1].done() and time.monotonic() > _last_look[0] + _PATIENCE):
         _last_look = time.monotonic(), asyncio.create_task(_is_frozen())
     if await asyncio.shield(_last_look[1]):
-        raise _not_answering()
+        raise Unavailable(
+            f"{_not_answering()} This request may still take effect once it does.", code="database"
+        )
 
 
 async def _is_frozen() -> bool:

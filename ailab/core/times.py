@@ -29,6 +29,16 @@ def from_iso(text: str, zone: tzinfo) -> datetime:
 
 
 def span(elapsed: timedelta, language: str | None = "en") -> str:
+    """From two hours on it has a second unit, or 2 h 59 min would read as 2 h."""
+    seconds = max(elapsed.total_seconds(), 0)
+    for size, smaller, unit in [(86400, 3600, "h"), (3600, 60, "min")]:
+        if seconds >= 2 * size:
+            rest = seconds % size // smaller
+            return f"{_roughly(elapsed, language)} {rest:.0f} {unit}" if rest else _roughly(elapsed, language)
+    return _roughly(elapsed, language)
+
+
+def _roughly(elapsed: timedelta, language: str | None) -> str:
     seconds = max(elapsed.total_seconds(), 0)
     for size, unit in [(86400, "días" if language == "es" else "days"), (3600, "h"), (60, "min")]:
         if seconds >= 2 * size:
@@ -37,4 +47,4 @@ def span(elapsed: timedelta, language: str | None = "en") -> str:
 
 
 def age(elapsed: timedelta, language: str | None = "en") -> str:
-    return f"hace {span(elapsed, language)}" if language == "es" else f"{span(elapsed)} ago"
+    return f"hace {_roughly(elapsed, language)}" if language == "es" else f"{_roughly(elapsed, language)} ago"

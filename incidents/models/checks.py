@@ -67,6 +67,7 @@ class Check(models.Model):
     model = models.CharField(_("expected model"), max_length=200, blank=True)
     key_variable = models.CharField(_("environment variable with the key"), max_length=100, blank=True)
     verify_tls = models.BooleanField(_("verify the certificate"), default=True)
+    follow_redirects = models.BooleanField(_("follow redirects"), default=False)
     full_percent = models.PositiveSmallIntegerField(
         _("disk is degraded from, in %"), default=90, validators=between(1, 100)
     )

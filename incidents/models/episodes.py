@@ -88,6 +88,8 @@ class Outage(models.Model):
     # Null while it lasts as long as its incident does.
     ended_at = models.DateTimeField(null=True)
     signal = models.CharField(max_length=LONGEST_NAME, blank=True)
+    # A person closed its incident while the check was still down, so it lasts until the check says otherwise.
+    outlasts = models.BooleanField(default=False, db_index=True)
 
     class Meta:
         default_permissions = ()
@@ -109,6 +111,9 @@ class Event(models.Model):
     # The timestamp in quarter hours, which any database can group by, for any time zone.
     slot = models.IntegerField()
     fingerprint = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001  (Nulls never collide.)
+    signal = models.CharField(max_length=LONGEST_NAME, blank=True)
+    # When its sender last repeated it.
+    heard_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         ordering = ["timestamp", "id"]

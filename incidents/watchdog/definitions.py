@@ -12,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.forms.models import model_to_dict
 
+from ailab.core._changes import differences, values_of
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Invalid
 from ailab.core.records import read_text
@@ -59,6 +60,8 @@ def fill(row: Model, values: Mapping[str, Any]) -> None:
             value == "" and name in values and not field.empty_strings_allowed and name != "depends_on"
         ):
             raise ValidationError({name: f"Cannot be {value!r}."})
+        if name == "kind" and value not in Check.Kind.values:
+            raise ValidationError({name: f"Is {value!r}, and must be one of {', '.join(Check.Kind.values)}."})
         setattr(row, name, None if name == "depends_on" else value)
     row.clean_fields()
     row.full_clean()
@@ -68,6 +71,9 @@ def fill(row: Model, values: Mapping[str, Any]) -> None:
 def apply(path: Path, *, actor: str, prune: bool = False) -> list[str]:
     """Apply all of the file or none of it, and describe each change. A check keeps its state."""
     document, changes = read(path), []
+    earlier = {
+        (table, row.name): values_of(row) for table, model in TABLES.items() for row in model.objects.all()
+    }
     for table, model in TABLES.items():
         stored: dict[str, Any] = {row.name: row for row in model.objects.all()}
         before = {name: model_to_dict(row) for name, row in stored.items()}
@@ -85,7 +91,10 @@ def apply(path: Path, *, actor: str, prune: bool = False) -> list[str]:
             if model_to_dict(stored[name]) != before.get(name):
                 changes.append((table, name, "changed" if name in before else "created"))
     for table, name, change in changes:
-        audit(Event.SETTING_CHANGED, actor=actor, kind=table, name=name, change=change)
+        values = differences(
+            earlier.get((table, name), {}), values_of(TABLES[table].objects.filter(name=name).first())
+        )
+        audit(Event.SETTING_CHANGED, actor=actor, kind=table, name=name, change=change, values=values)
     return [f"{change} {table} {name}" for table, name, change in changes]
 
 

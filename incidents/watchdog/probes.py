@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import httpx
+from charset_normalizer import from_bytes
 from django.conf import settings
 
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
@@ -72,37 +73,62 @@ async def probe(check: Check, slots: asyncio.Semaphore) -> Outcome:
     return Outcome(Result.DEGRADED, flaw) if flaw else Outcome(Result.UP, f"Answered in {took * 1000:.0f} ms")
 
 
-async def fetch(check: Check, url: str, *, read: bool) -> bytes:
+@dataclass(frozen=True)
+class _Page:
+    body: bytes
+    encoding: str | None
+    # Says where it was sent, if it was redirected.
+    detour: str
+
+
+async def _get(check: Check, url: str, *, read: bool) -> _Page:
     headers = {"Accept-Encoding": "identity", "User-Agent": "AI-LAB watchdog"}
     if key := settings.AILAB.secret(check.key_variable):
         headers["Authorization"] = f"Bearer {key}"
     client = httpx.AsyncClient(verify=tls_context(verify=check.verify_tls), timeout=None, trust_env=False)
-    async with client, client.stream("GET", url, headers=headers) as answer:
+    async with (
+        client,
+        client.stream("GET", url, headers=headers, follow_redirects=check.follow_redirects) as answer,
+    ):
+        detour = _detour(answer)
         if answer.status_code != check.status if check.status else answer.status_code >= 400:
-            raise Failure(f"Answered HTTP {answer.status_code}")
+            raise Failure(f"{detour}Answered HTTP {answer.status_code}")
         body = bytearray()
         if read:
-            async for chunk in answer.aiter_raw():
+            async for chunk in answer.aiter_bytes():  # Some servers compress whatever they are asked.
                 if len(body := body + chunk) > MOST_BYTES:
                     raise Failure("The answer is longer than 1 MiB")
-        return bytes(body)
+        return _Page(bytes(body), answer.charset_encoding, detour)
+
+
+def _detour(answer: httpx.Response) -> str:
+    """Without the query, where a login puts its secrets."""
+    if not (answer.next_request or answer.history):
+        return ""
+    url = (answer.next_request or answer.request).url
+    return f"Redirected to {url.host}{url.path[:200]}{', which is not followed' if answer.next_request else ''}. "
+
+
+async def fetch(check: Check, url: str, *, read: bool) -> bytes:
+    return (await _get(check, url, read=read)).body
 
 
 async def http(check: Check) -> str:
-    body = await fetch(check, check.target, read=bool(check.contains))
-    if check.contains.encode() not in body and check.contains not in body.decode("latin-1"):
-        raise Failure(f"The answer does not contain “{check.contains}”")
+    page = await _get(check, check.target, read=bool(check.contains))
+    readings = from_bytes(page.body, cp_isolation=[page.encoding or "utf_8", "utf_8", "cp1252"], threshold=10)
+    if check.contains and not any(check.contains in str(text) for text in readings):
+        raise Failure(f"{page.detour}The answer does not contain “{check.contains}”")
     return ""
 
 
 async def model(check: Check) -> str:
     """Only lists the models, because a completion would make the server load one."""
     base = check.target.rstrip("/").removesuffix("/models")
-    body = await fetch(check, f"{base}/models" if urlsplit(base).path else f"{base}/v1/models", read=True)
+    page = await _get(check, f"{base}/models" if urlsplit(base).path else f"{base}/v1/models", read=True)
     try:
-        listed = listed_models(json.loads(body))
+        listed = listed_models(json.loads(page.body))
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise Failure("The answer is not a list of models") from None
+        raise Failure(f"{page.detour}The answer is not a list of models") from None
     missing = check.model and untagged(check.model) not in listed
     return f"The model {check.model} is not listed" if missing else ""
 

@@ -113,3 +113,8 @@ def test_while_traces_cannot_be_stored_turns_are_refused_and_none_is_lost(chat, 
     recorder.flush()
     assert Turn.objects.count() == 2
     assert chat("Four") == "Hello there."
+
+
+def test_a_whole_reply_may_lack_its_opening_tag(chat, backend):
+    backend.respond = says(REJECTS_IT.removeprefix("<think>"))
+    assert chat("Tell me something").endswith("Free some space in /var/cache.")

@@ -38,6 +38,8 @@ ROUTES = {
     "GET /api/runtime/patterns": READERS,
     "GET /api/watchdog": READERS,
     "GET /api/commands/policy": READERS,
+    "GET /v1/models": {"agent", "approver"},
+    "POST /v1/chat/completions": {"agent", "approver"},
     "GET /api/nodes": READERS,
     "GET /api/ready": EVERYONE,
     "GET /metrics": {"viewer", "approver"},

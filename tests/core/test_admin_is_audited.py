@@ -111,9 +111,7 @@ def test_each_change_and_deletion_is_audited_with_its_values(browse, admin, mode
                 assert {entry["actor"] for entry in entries} == {admin.username}, field.name
                 if not isinstance(field.field, forms.ModelMultipleChoiceField):
                     [values] = [entry["payload"]["values"] for entry in entries]
-                    assert (
-                        values[field.name]["old"] != values[field.name]["new"] or field.name == "key_variable"
-                    )
+                    assert values[field.name]["old"] != values[field.name]["new"]
                 break
     assert changed or model is Node
     seq = AuditEntry.objects.last().seq
@@ -141,7 +139,7 @@ def test_an_inline_row_is_audited_and_secrets_are_masked(browse, admin):
     assert save(profile_models__0__model="tiny")["values"] == {"model": {"old": "small", "new": "tiny"}}
     assert save(profile_models__0__DELETE="on")["values"]["model"] == {"old": "tiny", "new": None}
     assert not ProfileModel.objects.exists()
-    assert "hunter2" not in json.dumps(save(url="http://gpu-a.lan/v1?key=hunter2", key_variable="hunter2"))
+    assert "hunter2" not in json.dumps(save(url=f"http://gpu-a.lan/{'hunter2' * 3}/v1?key=hunter2"))
 
 
 def test_a_denied_decision_is_audited_in_the_admin_too(browse, vera, ada, executing, propose, trail):

@@ -11,6 +11,7 @@ import pytest
 from ailab.core.config import Config
 from ailab.core.errors import Misconfigured
 from ailab.core.models import Token, User
+from ailab.core.web import _turns
 from ailab.core.web._turns import FOR_ONE_CALLER
 from governance import _waiting, actions
 from tests.installation import eventually
@@ -92,3 +93,19 @@ def test_agents_wait_without_a_thread_each_and_wake_when_it_ends(served, ada, bo
         for link in links:
             with link.makefile("rb") as answer:
                 assert b"Not now" in answer.read()
+
+
+def test_deciding_goes_on_while_every_other_thread_is_stuck(served, ada, token_of, propose):
+    stuck = threading.Event()
+    try:
+        for _ in range(_turns.THREADS):
+            _turns._others.submit(stuck.wait)
+        headers = {"Authorization": f"Bearer {token_of(ada)}"}
+        assert (
+            httpx.post(
+                f"{served}/api/commands/reject?id={propose().pk}", headers=headers, timeout=20
+            ).status_code
+            == 200
+        )
+    finally:
+        stuck.set()

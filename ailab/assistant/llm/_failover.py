@@ -87,7 +87,7 @@ class Call:
                 self._note(attempt, error)
                 if isinstance(error, TimeoutError) and not attempt.begun and patience == target.timeout:
                     suspect_until[target.url, target.model] = time.monotonic() + SUSPECT_FOR
-                if attempt.begun or attempt.status in CLIENTS_FAULT:
+                if attempt.begun or (attempt.status in CLIENTS_FAULT and not attempt.unsuited):
                     raise _failed(attempt, attempt.status or 502) from None
             finally:
                 attempt.latency_ms = (time.perf_counter() - started) * 1000

@@ -3,11 +3,12 @@
 import asyncio
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import httpx
 from django.conf import settings
 from django.http import HttpResponse
+from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.views import APIView
@@ -26,6 +27,9 @@ class Tools(APIView):
     throttle_classes = ()
     http_method_names = ["post"]
     schema = None
+
+    def http_method_not_allowed(self, request: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise MethodNotAllowed(request.method, "This server is stateless. Use POST.")
 
     def post(self, request: Request) -> HttpResponse:
         messages: asyncio.Queue[Message] = asyncio.Queue()

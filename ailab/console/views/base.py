@@ -1,16 +1,18 @@
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
+from ailab.core import _typed
 from ailab.core.admin_base import show_refusal, visitor
 from ailab.core.errors import AppError, NotFound
 from ailab.core.permissions import Permission
+from ailab.core.site import action_view
 
 View = Callable[..., HttpResponse]
 
@@ -32,12 +34,7 @@ def page(template: str, *needs: Permission) -> Callable[[Callable[..., dict[str,
                 }
             except NotFound as error:
                 raise Http404 from error
-            # A refresh in the background must not use up a message that nobody would see.
-            return render(
-                request,
-                f"ops/{template}.html",
-                context | ({"messages": []} if "X-Live" in request.headers else {}),
-            )
+            return render(request, f"ops/{template}.html", context)
 
         return admin.site.admin_view(require_safe(view))
 
@@ -54,9 +51,11 @@ def action(back_to: Callable[[Any], str]) -> Callable[[Callable[..., object]], V
                 messages.success(request, str(act(request, pk)))
             except AppError as error:
                 show_refusal(request, error)
+                # After a conflict the page shows the other note, so the next save replaces it knowingly.
+                _typed.keep(request, back_to(pk), but=("replacing",) if error.code == "note_changed" else ())
             return redirect(back_to(pk))
 
-        return admin.site.admin_view(require_POST(view))
+        return cast(View, action_view(view, back_to))
 
     return decorate
 

@@ -1,4 +1,5 @@
 import re
+import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -16,10 +17,27 @@ PER_PAGE = 25
 TABS = {
     "": pgettext_lazy("proposals", "All"),
     Status.PENDING: pgettext_lazy("proposals", "Pending"),
+    Status.RUNNING: pgettext_lazy("proposals", "Running"),
     Status.EXECUTED: pgettext_lazy("proposals", "Executed"),
     Status.FAILED: pgettext_lazy("proposals", "Failed"),
     Status.REJECTED: pgettext_lazy("proposals", "Rejected"),
+    Status.CANCELLED: pgettext_lazy("proposals", "Cancelled"),
 }
+
+
+def _holding(query: str) -> Q:
+    """SQLite ignores case only in ASCII, so for other text each letter is given in both cases."""
+    lookup, value = "icontains", query
+    if not query.isascii():
+        letters = unicodedata.normalize("NFC", query)
+        lookup, value = (
+            "regex",
+            "".join(f"(?:{re.escape(each.lower())}|{re.escape(each.upper())})" for each in letters),
+        )
+    return Q(
+        *((f"{field}__{lookup}", value) for field in ("revision__command", "reason", "proposed_by")),
+        _connector=Q.OR,
+    )
 
 
 @page("commands", Permission.READ_COMMANDS)
@@ -30,12 +48,7 @@ def commands(request: HttpRequest) -> dict[str, Any]:
     if standing := (standing if re.fullmatch(r"[0-9]{1,15}", standing) else ""):
         found = found.filter(standing=int(standing))
     if query:
-        found = found.filter(
-            Q(revision__command__icontains=query)
-            | Q(reason__icontains=query)
-            | Q(proposed_by=query)
-            | Q(pk=query)
-        )
+        found = found.filter(_holding(query) | Q(pk=query))
     # Counting everything is quick, and grouping it is not. So the commonest status is found by subtraction.
     others = found.filter(status__in=set(Status) - {Status.EXECUTED}).order_by()
     counts = Counter(dict(others.values_list("status").annotate(count=Count("*"))))

@@ -12,11 +12,13 @@ from ailab.console.views.base import action, page
 from ailab.core.admin_base import visitor
 from ailab.core.permissions import Permission
 from governance import standing
-from governance.models import Proposal
+from governance.models import Proposal, StandingApproval, Status
 from governance.queries import pending
-from incidents.models import Ending, Incident
+from incidents.models import Ending, Incident, Maintenance
 from incidents.queries import open_incidents, watchdog
 from modes.admin import switch_context
+from modes.queries import read_mode
+from modes.rules import Capability
 
 SHOWN = 20
 ASK_FOR_NOTES = timedelta(days=7)
@@ -28,6 +30,15 @@ def next_step(has_checks: bool) -> str:
     if not has_checks:
         return "checks"
     return "" if settings.AILAB.notify.urls or settings.AILAB.demo else "notify"
+
+
+def _obstacle(approval: StandingApproval) -> str:
+    """Why it approves nothing just now."""
+    if not standing.has_authority(approval):
+        return _("%s may no longer approve it.") % approval.granted_by
+    if not approval.proposer.may(Permission.PROPOSE):
+        return _("%s may no longer propose.") % approval.proposer
+    return "" if read_mode().allows(Capability.APPROVE) else _("It works only in execute.")
 
 
 @page("home", Permission.READ_COMMANDS, Permission.READ_MEMORY)
@@ -52,7 +63,9 @@ def home(request: HttpRequest) -> dict[str, Any]:
             ((check, states[check.name]) for check in seen.details),
             key=lambda pair: WORST_FIRST.index(pair[1]),
         ),
-        "standing": standing.in_force(),
+        "running": Proposal.objects.whole().in_status(Status.APPROVED, Status.RUNNING)[:SHOWN],
+        "maintenance": Maintenance.objects.filter(starts_at__lte=timezone.now(), ends_at__gt=timezone.now()),
+        "standing": [(each, _obstacle(each)) for each in standing.in_force()],
     }
 
 

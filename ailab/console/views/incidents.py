@@ -8,15 +8,19 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from ailab.assistant import runbooks
 from ailab.assistant.models import Triage
+from ailab.assistant.triage import runbook_for
 from ailab.console.charts import stacked
 from ailab.console.views.base import action, chosen, page
+from ailab.core import _typed
 from ailab.core.admin_base import show_refusal, visitor
-from ailab.core.errors import AppError, Invalid
+from ailab.core.errors import AppError, Conflict, Invalid
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.rest.params import validated_form
 from ailab.core.roles import Role
+from ailab.core.text import digest
 from governance import actions as commands
 from governance import standing
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
@@ -24,6 +28,7 @@ from governance.models import Proposal, Status
 from governance.queries import host_of, proposer_named, wait_for_end
 from incidents import actions, analytics, patterns
 from incidents.queries import incident_by_id, similar_incidents
+from incidents.reports import tidy
 from incidents.serializers import NoteForm
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
@@ -31,11 +36,15 @@ from modes.rules import Capability, Mode, can_transition
 WINDOWS = ["7", "1", "30", "90"]
 PER_PAGE, MOST_COMMANDS = 20, 50
 READS_MINUTES = 30
+SERVICES_SHOWN = 10
 
 
 @page("incidents", Permission.READ_MEMORY)
 def incidents(request: HttpRequest) -> dict[str, Any]:
-    window = analytics.Window(int(chosen(request, "days", WINDOWS)), timezone.get_default_timezone())
+    service = tidy(request.GET.get("service", ""))
+    window = analytics.Window(int(chosen(request, "days", WINDOWS)), timezone.get_default_timezone(), service)
+    figures = analytics.episodes(window)
+    services = sorted(figures["services"], key=lambda each: (-each["incidents"], each["uptime"]))
     buckets = analytics.timeline(window, "hour" if window.days == 1 else "day")
     hours: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for slot, severity, count in window.slots:
@@ -48,7 +57,10 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
         "timeline": stacked([(bucket["label"], bucket) for bucket in buckets]),
         "hours": stacked([(f"{hour:02}:00", hours[hour]) for hour in range(24)]),
         "nodes": nodes,
-        "figures": analytics.episodes(window),
+        "figures": figures,
+        "service": service,
+        "services": services[:SERVICES_SHOWN],
+        "other_services": services[SERVICES_SHOWN:],
         "patterns": patterns.find_patterns(window),
         "trends": [trend for trend in patterns.latency_trends(window) if trend.direction != "stable"],
         "page": Paginator(window.incidents.order_by("-opened_at"), PER_PAGE).get_page(
@@ -61,7 +73,14 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
 def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     found, mode = incident_by_id(pk), read_mode()
     linked = Proposal.objects.whole().filter(incident=found)
-    waiting = list(linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS])
+    every = {_mark(each): each for each in linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS]}
+    seen = request.headers["X-Seen"].split() if "X-Seen" in request.headers else every
+    waiting = [proposal for mark, proposal in every.items() if mark in seen]
+    first, typed = found.events.first(), _typed.take(request)
+    if digest(typed.get("note", "")) == typed.get(
+        "replacing"
+    ):  # It was only shown, and may be outdated by now.
+        typed = {}
     decided = list(linked.in_status(*set(Status) - {Status.PENDING})[:MOST_COMMANDS])
     return {
         "title": str(found),
@@ -69,6 +88,11 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "events": found.latest_events(100),
         "linked": decided[::-1],
         "waiting": waiting,
+        "seen": " ".join(every),
+        "unseen": 0 if found.closed_at else len(every) - len(waiting),
+        "note": typed.get("note", found.note),
+        "replacing": typed.get("replacing", digest(found.note)),
+        "runbook": runbook_for(first, runbooks.items()) if first else None,
         "hosts": {node: host_of(each) for node, each in {each.node: each for each in waiting}.items()},
         "triage": Triage.objects.filter(incident=found).first(),
         "similar": similar_incidents(found),
@@ -77,6 +101,10 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "can_approve": mode.allows(Capability.APPROVE),
         "can_switch": can_transition(mode.mode, Mode.EXECUTE),
     }
+
+
+def _mark(proposal: Proposal) -> str:
+    return digest(proposal.pk + proposal.latest.plan_hash)[:16]
 
 
 def _agents() -> list[str]:
@@ -93,13 +121,24 @@ def incident_page(pk: str) -> str:
 @action(incident_page)
 def note(request: HttpRequest, pk: str) -> str:
     found = incident_by_id(pk)
-    text = validated_form(NoteForm, request.POST)["note"].replace("\r\n", "\n")
+    posted, actor = _typed.posted(request), visitor(request)
+    text, replacing = validated_form(NoteForm, posted)["note"], posted.get("replacing")
+    # A note that was only shown must not come back over a newer one.
+    is_typed = digest(text) != replacing and bool(text or replacing or "resolve" not in posted)
     # It may have recovered while the note was being written, and the note must not be lost.
-    if "resolve" in request.POST and not found.closed_at:
-        actions.resolve(found, actor=visitor(request), note=text)
-    else:
-        actions.write_note(found, actor=visitor(request), note=text)
+    if "resolve" in posted and not found.closed_at:
+        found = actions.resolve(found, actor=actor, note=text if is_typed else "", replacing=replacing)
+        is_typed = is_typed and not text
+    if is_typed:
+        actions.write_note(found, actor=actor, note=text, replacing=replacing)
     return _("Saved.")
+
+
+@action(incident_page)
+def again(request: HttpRequest, pk: str) -> str:
+    """Shows the page anew, without losing the note."""
+    _typed.keep(request, incident_page(pk))
+    return _("This is what waits now.")
 
 
 @action(incident_page)
@@ -108,6 +147,13 @@ def approve(request: HttpRequest, pk: str) -> str:
     shown = dict(each.rpartition(" ")[::2] for each in request.POST.getlist("plan"))
     if not all(shown.values()):
         raise Invalid("plan: each needs its hash.")
+    if incident_by_id(pk).closed_at:
+        raise Conflict(
+            _(
+                "The incident has ended, so nothing was approved. Each command's own page can still approve it."
+            )
+        )
+    _typed.keep(request, incident_page(pk))
     approved = []
     for proposal in Proposal.objects.filter(incident=incident_by_id(pk), pk__in=shown).order_by("created_at"):
         try:
@@ -126,6 +172,7 @@ def approve(request: HttpRequest, pk: str) -> str:
 
 @action(incident_page)
 def allow_reads(request: HttpRequest, pk: str) -> str:
+    _typed.keep(request, incident_page(pk))
     commands.allow_reads(
         proposer_named(request.POST.get("proposer", "")),
         actor=visitor(request),

@@ -26,10 +26,10 @@ def find_token(secret: str) -> Token:
 
 
 def accept(token: Token) -> User:
+    if token.state == "deactivated":
+        raise Unauthenticated("This token's user is deactivated. An admin can activate it again.")
     if token.state != "active":
         raise Unauthenticated(f"This token is {token.state}. `ailab token create` makes a new one.")
-    if not token.user.is_active:
-        raise Unauthenticated("This token's user is deactivated. An admin can activate it again.")
     note_use(token)
     return token.user
 

@@ -1,4 +1,4 @@
-"""How requests reach Django: in turns, on a few threads, none of which ever waits for a model or a command."""
+"""How requests reach Django: in turns, on a few threads. Waiting for a reply or a command takes none."""
 
 from ailab.core.web._handler import Continued, Handler, answer_later, can_continue
 

@@ -101,7 +101,10 @@ class Handler(ASGIHandler):
             return
 
     def _admitting(self, scope: Message, receive: Receive) -> Callable[[], Awaitable[Any]]:
-        """Django stores a whole body before it looks at who sent it. So for a large one, it is asked first."""
+        """Django stores a whole body before it looks at who sent it. So for a large one, it is asked first.
+
+        The request goes through the middleware without its body, and `admit_upload` answers 204 if it may come.
+        """
         declared, received, admitted = int(header(scope, "content-length") or 0), 0, False
 
         async def receiving() -> Message:

@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import CommandParser
 
-from ailab.core.config import Source
+from ailab.core.config import Source, unknown_settings
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, refuse_double
@@ -19,6 +19,8 @@ class Command(AppCommand):
         parser.add_argument("--node", default=settings.AILAB.node, help="its name (default: %(default)s)")
 
     def handle(self, *, node: str, **options: Any) -> None:
+        for problem in unknown_settings():
+            self.say(f"Warning: {problem}")
         name = Source({"AILAB_NODE": node}).name("NODE", LOCAL)
         if name != LOCAL and bool(settings.AILAB.database_url) != bool(settings.AILAB.redis_url):
             raise Invalid("A node on another machine needs both AILAB_DATABASE_URL and AILAB_REDIS_URL.")

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ailab.assistant import runbooks
-from ailab.assistant.items import read_item, read_items
+from ailab.assistant.items import read_folder, read_item
 from ailab.core.account_audit import operator
 from ailab.core.database import migrate
 from ailab.core.errors import Invalid
@@ -27,6 +27,15 @@ class Command(AppCommand):
                 self.say(f"{item.id:<28} {item.title}")
             return
         path = options["path"]
-        if not (items := read_items(path) if path.is_dir() else [read_item(path)]):
+        found, skipped = read_folder(path) if path.is_dir() else ({path: read_item(path)}, [])
+        items = []
+        for file, item in found.items():
+            if flaw := runbooks.flaw_in_rules(item.events):
+                skipped.append(f"{file}: events: {flaw}")
+            else:
+                items.append(item)
+        if not (items or skipped):
             raise Invalid(f"{path} holds no .md file.")
         self.say(f"{runbooks.store(items, actor=operator())} of {len(items)} runbooks were new or changed.")
+        if skipped:
+            raise Invalid("\n".join(["These were skipped:", *skipped]))

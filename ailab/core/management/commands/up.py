@@ -6,7 +6,7 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from ailab.core.actions import FirstCredentials, create_first_users
-from ailab.core.config import DEFAULT_PORT, LAST_PORT, Source
+from ailab.core.config import DEFAULT_PORT, LAST_PORT, Source, unknown_settings
 from ailab.core.database import migrate
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, LOOPBACK, refuse_double
@@ -73,6 +73,8 @@ class Command(AppCommand):
         if credentials:
             usable = local if reachable in LOOPBACK else public or local
             self.say(WELCOME.format(credentials=credentials, local=usable, address=public or local))
+        for problem in unknown_settings():
+            self.say(f"\nWarning: {problem}")
         if host not in LOOPBACK and not public and not settings.AILAB.more_hosts:
             self.say("\nWarning: other machines are refused until AILAB_PUBLIC_URL is the address they use.")
         if public.startswith("http:"):

@@ -5,38 +5,57 @@ const withoutTokens = (element) => element.innerHTML.replace(/name="csrfmiddlewa
 const regions = () => [...document.querySelectorAll("[data-live]")];
 const served = new Map(regions().map((region) => [region.id, withoutTokens(region)]));
 
+const offline = document.getElementById("offline");
+const texts = (within) => [...within.querySelectorAll("textarea, input[type=text]")];
+// The server marks as typed what it has handed back unsaved.
+const isUnsaved = (field) => field.value !== field.defaultValue || "typed" in field.dataset;
+
 function isInUse(region) {
   const selection = getSelection();
-  const fields = [...region.querySelectorAll("textarea, input[type=text]")];
   return (
     (!selection.isCollapsed && region.contains(selection.anchorNode)) ||
-    fields.some((field) => field === document.activeElement || field.value !== field.defaultValue)
+    texts(region).some((field) => field === document.activeElement || isUnsaved(field))
   );
 }
 
-// Whatever has an id keeps its focus, its scroll position, and being open.
+const isAtEnd = (element) => element.scrollHeight - element.scrollTop - element.clientHeight < 4;
+
+// Whatever has an id keeps its focus, its scroll position, its choice, and being open.
+// Output that is marked to be followed stays at its end, unless the reader has scrolled back.
 function replace(region, fresh) {
   const focused = region.contains(document.activeElement) && document.activeElement.id;
-  const kept = [...region.querySelectorAll("[id]")].map((old) => [old.id, old.open, old.scrollLeft, old.scrollTop]);
+  const kept = new Map(
+    [...region.querySelectorAll("[id]")].map((old) => {
+      const { open, checked, scrollLeft, scrollTop } = old;
+      const chosen = old instanceof HTMLSelectElement && old.value;
+      return [old.id, { open, checked, chosen, scrollLeft, scrollTop, follows: "follow" in old.dataset && isAtEnd(old) }];
+    }),
+  );
   served.set(region.id, withoutTokens(fresh));
   region.replaceChildren(...fresh.childNodes);
-  for (const [id, open, left, top] of kept) {
-    const element = document.getElementById(id);
-    if (element && open) element.open = true;
-    if (element && (left || top)) element.scrollTo(left, top);
+  for (const element of region.querySelectorAll("[id]")) {
+    const old = kept.get(element.id) ?? { follows: "follow" in element.dataset };
+    if (old.open) element.open = true;
+    if (element.type === "checkbox" && "checked" in old) element.checked = old.checked;
+    if (old.chosen && [...element.options].some((option) => option.value === old.chosen)) element.value = old.chosen;
+    if (old.follows || old.scrollLeft || old.scrollTop) {
+      element.scrollTo(old.scrollLeft ?? 0, old.follows ? element.scrollHeight : old.scrollTop);
+    }
   }
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
   if (document.hidden) return;
-  const offline = document.getElementById("offline");
   try {
-    const answer = await fetch(location.href, { headers: { "X-Live": "1" }, signal: AbortSignal.timeout(15000) });
-    if (answer.redirected) return location.reload(); // The session has ended.
+    const headers = { "X-Live": "1", "X-Seen": offline.dataset.seen };
+    const answer = await fetch(location.href, { headers, signal: AbortSignal.timeout(15000) });
+    document.getElementById("logged-out").hidden = !answer.redirected;
+    if (answer.redirected) return texts(document).some(isUnsaved) || location.reload();
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     document.title = page.title;
+    offline.dataset.every = page.getElementById("offline").dataset.every;
     for (const region of regions()) {
       const fresh = page.getElementById(region.id);
       if (fresh && withoutTokens(fresh) !== served.get(region.id) && !isInUse(region)) replace(region, fresh);
@@ -56,14 +75,15 @@ function countDown() {
   }
 }
 
-async function keepCurrent(seconds) {
-  await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+async function keepCurrent() {
+  await new Promise((resolve) => setTimeout(resolve, offline.dataset.every * 1000));
   await refresh();
   countDown();
-  keepCurrent(seconds);
+  keepCurrent();
 }
 
 document.addEventListener("visibilitychange", refresh);
 setInterval(countDown, 1000);
 countDown();
-keepCurrent(Number(document.getElementById("offline").dataset.every));
+for (const output of document.querySelectorAll("[data-follow]")) output.scrollTop = output.scrollHeight;
+keepCurrent();

@@ -1,0 +1,25 @@
+"""What a person typed into a page's form. Until it is saved, it is kept for when that page is next shown."""
+
+from django.http import HttpRequest
+
+_KEY = "typed"
+_FIELDS, _LONGEST = ("reason", "command", "note", "replacing", "plan_hash"), 20_000
+
+
+def posted(request: HttpRequest) -> dict[str, str]:
+    """A browser sends each line break as two characters, though it counted and showed one."""
+    return {name: str(request.POST[name]).replace("\r\n", "\n") for name in request.POST}
+
+
+def keep(request: HttpRequest, page: str, *, but: tuple[str, ...] = ()) -> None:
+    fields = {
+        name: text[:_LONGEST] for name, text in posted(request).items() if name in _FIELDS and name not in but
+    }
+    if any(fields.values()):
+        request.session[_KEY] = {"page": page, "fields": fields}
+
+
+def take(request: HttpRequest) -> dict[str, str]:
+    if "X-Live" in request.headers or request.session.get(_KEY, {}).get("page") != request.path:
+        return {}
+    return dict(request.session.pop(_KEY)["fields"])
