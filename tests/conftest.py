@@ -46,8 +46,10 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The slow tests go first, so that parallel processes end together. They use no test database."""
-    items.sort(key=lambda item: "end_to_end" not in item.path.parts)
+    """The slow tests go first, so that parallel processes end together.
+
+    Those that use the test database keep their place."""
+    items.sort(key=lambda item: "end_to_end" not in item.path.parts or "served" in item.fixturenames)
 
 
 def pytest_runtest_setup(item):

@@ -14,7 +14,7 @@ _LONGEST_LINE = 1500
 _REFUSAL = re.compile(
     r"(?P<subject>`.*?`|The command)(?: \(stage (?P<stage>\d+)\))? (?P<cause>[a-z].*?)\. (?P<fix>.*)"
 )
-_NEXT_SENTENCE = re.compile(r"(?<=\.) (?=\S)")
+_NEXT_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 _Table = list[tuple[re.Pattern[str], str]]
 

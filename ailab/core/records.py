@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from ailab.core._retired import MARKS, as_windows_1252  # noqa: F401
 from ailab.core.errors import Invalid
@@ -25,11 +25,8 @@ INDENTED = re.compile(r"\{[ \t]*\n")
 BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a\x1e,\[\]]*")
 # Comments, and the fence of a Markdown block.
 COMMENT_MARKS = "#/`"
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # Any bytes pass for Windows-1252. These are what Spanish becomes there, from DOS's code page or from damaged UTF-8.
-_NOT_A_WORD = re.compile(
-    "[A-Za-z]{1,20}(?:[¤¢£¥\u201a]|¡(?=[a-z])|(?<=\\b[b-df-np-tv-xz])\xa0(?=[a-z])|Ã[¡©\xad±³º])[a-z]{0,20}"
-)
+_NOT_A_WORD = re.compile(r"[A-Za-z](?:[¤¢£¥\u201a]|¡[a-z])|\b[b-df-np-tv-xz]\xa0[a-z]|Ã[¡©\xad±³º]")
 
 
 @dataclass(frozen=True)
@@ -44,23 +41,22 @@ class BadRecord:
     cause: str
 
 
-def open_text(path: Path) -> TextIO:
+def read_text(path: Path) -> str:
     try:
-        found = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        content = path.read_bytes()
     except OSError as error:
         raise Invalid(f"Cannot read {path}: {error.strerror}.") from error
-    if found is None:
-        raise Invalid(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if found.encoding == "cp1252" and (word := _NOT_A_WORD.search(str(found))):
+    found = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "cp1252"])
+    text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
+    if not encoding.startswith("utf") and (encoding != "cp1252" or _NOT_A_WORD.search(text)):
         raise Invalid(
-            f"{path} is not UTF-8, and as Windows-1252 it would hold “{word[0]}”. Save it as UTF-8."
+            f"{path} is not in UTF-8, UTF-16 or Windows-1252, so its accents would be wrong. Save it as UTF-8."
         )
-    return io.TextIOWrapper(io.BytesIO(found.output()), "utf-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
-        return file.read()
+def open_text(path: Path) -> TextIO:
+    return io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8")
 
 
 def count_lines(path: Path) -> int:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import httpx
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 from django.conf import settings
 
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
@@ -115,8 +115,8 @@ async def fetch(check: Check, url: str, *, read: bool) -> bytes:
 
 async def http(check: Check) -> str:
     page = await _get(check, check.target, read=bool(check.contains))
-    readings = from_bytes(page.body, cp_isolation=[page.encoding or "utf_8", "utf_8", "cp1252"], threshold=10)
-    if check.contains and not any(check.contains in str(text) for text in readings):
+    text = UnicodeDammit(page.body, user_encodings=["utf-8", page.encoding or "cp1252"]).unicode_markup
+    if check.contains not in (text or ""):
         raise Failure(f"{page.detour}The answer does not contain “{check.contains}”")
     return ""
 

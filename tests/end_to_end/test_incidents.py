@@ -60,7 +60,7 @@ def test_a_real_alertmanager_fires_and_resolves(installation):
         "http_config": {"authorization": {"credentials": token}},
     }
     config = {
-        "route": {"receiver": "ailab", "group_wait": "0s", "group_interval": "1s"},
+        "route": {"receiver": "ailab", "group_wait": "0s", "group_interval": "1s", "repeat_interval": "2s"},
         "receivers": [{"name": "ailab", "webhook_configs": [hook]}],
     }
     (path := installation.folder / "alertmanager.yml").write_text(json.dumps(config))
@@ -88,5 +88,30 @@ def test_a_real_alertmanager_fires_and_resolves(installation):
             ).raise_for_status()
             eventually(lambda: agent.get("/api/incidents?status=resolved&node=gpu-b").json()["total"])
             assert event_types(agent) == [["service_down", "recovered"]]
+
+            # It resolves while it is silenced, which Alertmanager never tells, and then fires again.
+            def send(**times):
+                other = {"labels": {"alertname": "NginxDown", "instance": "nas:80", "job": "nginx"}}
+                sender.post("/api/v2/alerts", json=[other | times]).raise_for_status()
+
+            def statuses():
+                return [each["status"] for each in agent.get("/api/incidents?node=nas").json()["incidents"]]
+
+            send()
+            eventually(statuses)
+            silence = {
+                "matchers": [{"name": "job", "value": "nginx", "isRegex": False}],
+                "startsAt": datetime.now(UTC).isoformat(),
+                "endsAt": "2199-01-01T00:00:00Z",
+                "createdBy": "ada",
+                "comment": "Working on it",
+            }
+            silenced = sender.post("/api/v2/silences", json=silence).json()["silenceID"]
+            send(endsAt=datetime.now(UTC).isoformat())
+            time.sleep(3)  # A few of its group's intervals.
+            assert statuses() == ["open"]
+            sender.delete(f"/api/v2/silence/{silenced}").raise_for_status()
+            send(startsAt=datetime.now(UTC).isoformat())
+            eventually(lambda: statuses() == ["open", "resolved"])
         finally:
             process.kill()

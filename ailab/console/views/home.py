@@ -1,3 +1,4 @@
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.utils.translation import gettext as _
 from ailab.assistant.facts import WORST_FIRST
 from ailab.console.views.base import action, page
 from ailab.core.admin_base import visitor
+from ailab.core.models import User
 from ailab.core.permissions import Permission
 from governance import standing
 from governance.models import Proposal, StandingApproval, Status
@@ -32,13 +34,20 @@ def next_step(has_checks: bool) -> str:
     return "" if settings.AILAB.notify.urls or settings.AILAB.demo else "notify"
 
 
-def _obstacle(approval: StandingApproval) -> str:
-    """Why it approves nothing just now."""
-    if not standing.has_authority(approval):
-        return _("%s may no longer approve it.") % approval.granted_by
-    if not approval.proposer.may(Permission.PROPOSE):
-        return _("%s may no longer propose.") % approval.proposer
-    return "" if read_mode().allows(Capability.APPROVE) else _("It works only in execute.")
+def _with_obstacles(approvals: Iterable[StandingApproval]) -> Iterator[tuple[StandingApproval, str]]:
+    """Each with why it approves nothing just now, if it does not."""
+    people, executing = dict[int, User](), read_mode().allows(Capability.APPROVE)
+    for each in approvals:
+        # One object for each person, since it remembers their permissions.
+        each.granted_by, each.proposer = (
+            people.setdefault(who.pk, who) for who in (each.granted_by, each.proposer)
+        )
+        if not standing.has_authority(each):
+            yield each, _("%s may no longer approve it.") % each.granted_by
+        elif not each.proposer.may(Permission.PROPOSE):
+            yield each, _("%s may no longer propose.") % each.proposer
+        else:
+            yield each, "" if executing else _("It works only in execute.")
 
 
 @page("home", Permission.READ_COMMANDS, Permission.READ_MEMORY)
@@ -65,7 +74,7 @@ def home(request: HttpRequest) -> dict[str, Any]:
         ),
         "running": Proposal.objects.whole().in_status(Status.APPROVED, Status.RUNNING)[:SHOWN],
         "maintenance": Maintenance.objects.filter(starts_at__lte=timezone.now(), ends_at__gt=timezone.now()),
-        "standing": [(each, _obstacle(each)) for each in standing.in_force()],
+        "standing": list(_with_obstacles(standing.in_force())),
     }
 
 

@@ -1,0 +1,104 @@
+"""No page, in Spanish, shows text that is still English."""
+
+import ast
+import html
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from django.contrib import admin as django_admin
+from django.urls import reverse
+from django.utils import translation
+
+from ailab.assistant.models import Turn
+from ailab.console.sentences import explained
+from ailab.core._labels import EVENTS, PERMISSIONS
+from ailab.core.actions import create_token
+from ailab.core.audit import Event
+from ailab.core.permissions import Permission
+from governance import actions, node
+from governance.policy.forbidden import PROGRAMS
+from governance.policy.planner import make_plan
+from incidents.actions import report
+from incidents.models import Check
+from incidents.reports import Report
+
+ROOT = Path(__file__).parents[2]
+ENGLISH = re.compile(
+    r"(?i)(?<![\w./-])(?:the|is|are|was|not|and|with|of|to|for|this|it|that|be|can|cannot|from|by|only|already|active"
+    r"|revoked|expired|unknown|up|down|state|reason|command|user|created|proposed|approved|refused|switched)(?![\w=/-])"
+)
+# Code, what people typed, and the names of modes and roles stay as they are.
+NOT_PROSE = re.compile(r"(?s)<(script|style|pre|code|textarea|svg)\b.*?</\1>|<!--.*?-->|<[^>]+>|`[^`]*`")
+
+
+def english_in(text):
+    prose = html.unescape(NOT_PROSE.sub("\n", text))
+    return [line.strip() for line in prose.splitlines() if ENGLISH.search(line)]
+
+
+def test_every_page(browse, admin, bot, propose, configure):
+    browser = browse(admin)
+    browser.cookies["ailab_language"] = "es"
+    [incident] = report([Report("service_down", node="nas", service="wiki")])
+    Check.objects.create(name="wiki", node="nas")
+    create_token(bot, actor="prueba")
+    proposals = [
+        propose(line, incident=incident.pk) for line in ("uname", "sudo ls; sort $(id)", "cat .env > x")
+    ]
+    actions.approve(propose("date"), actor=admin, execute_for=600, allow_reads_minutes=5)
+    turn = Turn.objects.create(turn=1, recall={"reason": "There are no memories to recall yet."})
+    paths = [
+        "/ops",
+        "/ops/commands",
+        "/ops/incidents",
+        f"/ops/incidents/{incident.pk}",
+        "/ops/memory?q=disco+lleno",
+    ]
+    paths += ["/admin/", f"/admin/assistant/turn/{turn.pk}/change/"]
+    paths += [f"/admin/core/user/{bot.pk}/change/", *(each.get_absolute_url() for each in proposals)]
+    for model in django_admin.site._registry:
+        paths += [
+            reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}")
+            for view in ("changelist", "add")
+        ]
+    # That list shows the memories themselves, which are stored in English for the model.
+    pages = {path: browser.get(path).text for path in paths if path != "/admin/memory/memory/"}
+    for mode in ("execute", "readonly", "readonly", "execute", "plan", "execute"):
+        pages[f"{len(pages)} {mode}"] = browser.post(
+            "/admin/modes/transition/switch/", {"mode": mode}, follow=True
+        ).text
+    assert "command_proposed" not in NOT_PROSE.sub("", pages["/admin/core/auditentry/"])
+    assert {path: found for path, page in pages.items() if (found := english_in(page))} == {}
+
+
+def test_the_detector_sees_english(browse, admin):
+    assert english_in(browse(admin).get("/ops").text)
+
+
+@pytest.mark.parametrize("packs", [(), ("host",)])
+def test_every_refusal_of_the_policys_cases(configure, workspace, packs):
+    configure(policy_packs=packs)
+    files = [ROOT / f"tests/governance/policy/{name}.jsonl" for name in ("cases", "host")]
+    lines = [json.loads(line)["command"] for file in files for line in file.read_text().splitlines()]
+    reasons = {make_plan(line, node.policy(), suggest=False).reason for line in lines}
+    with translation.override("es"):
+        assert [found for reason in reasons for found in english_in(html.escape(explained(reason)))] == []
+
+
+def test_every_phrase_of_a_refusal_in_the_source_has_its_translation():
+    tables = tomllib.loads((ROOT / "ailab/locale/es/phrases.toml").read_text())
+    known, wanted = {*tables["causes"], *tables["sentences"]}, set(PROGRAMS)
+    for path in (ROOT / "governance").rglob("*.py"):
+        for call in (each for each in ast.walk(ast.parse(path.read_text())) if isinstance(each, ast.Call)):
+            if ast.unparse(call.func) in ("Refusal", "self.refusal", "needs_shell"):
+                for text in (each.value for each in call.args[1:] if isinstance(each, ast.Constant)):
+                    wanted.update(re.split(r"(?<=\.) (?=[A-Z])", text))
+    assert {each for each in wanted - known if not each.startswith(("This would work", "Add `"))} == set()
+
+
+def test_every_event_and_permission_has_a_name():
+    assert set(EVENTS) == set(Event)
+    assert set(PERMISSIONS) == {each.codename for each in Permission}

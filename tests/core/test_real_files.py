@@ -1,0 +1,93 @@
+"""Files and settings as people save and type them."""
+
+import pytest
+from django.core.management import CommandError, call_command
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ailab.assistant.models import Runbook
+from ailab.core.config import unknown_settings
+from ailab.core.errors import Invalid
+from ailab.core.records import read_text
+from ailab.core.redaction import redact
+
+TEXTS = [
+    "año\n",
+    "# Disco\n\n¿Qué ocurrió? La cámara, aquí.\n",
+    '{"a": "plain"}\n' * 5000 + "conexión",
+    "más",
+    "don\u2019t \u2013 5 €",
+]
+
+
+@pytest.mark.parametrize("text", TEXTS, ids=range(len(TEXTS)))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(folder, text, encoding):
+    (folder / "a").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert read_text(folder / "a") == text
+
+
+@given(st.text("abñé¿ {}[]<>|/#$%&*=_~─│✓😀€\n", max_size=300))
+def test_utf_8_is_never_taken_for_anything_else(folder, text):
+    (folder / "a").write_bytes(text.encode())
+    assert read_text(folder / "a") == text
+
+
+@pytest.mark.parametrize(
+    "content", [*(text.encode("cp850") for text in TEXTS[:4]), "año ".encode() + b"\xf1u"], ids=range(5)
+)
+def test_a_file_that_would_be_garbled_is_refused(folder, content):
+    (folder / "a").write_bytes(content)
+    with pytest.raises(Invalid, match="Save it as UTF-8"):
+        read_text(folder / "a")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("---\nid: index\n---\nAgain", "another file has the id index"),
+        (
+            "---\ncommands: [ps -eo pid,rss,comm, df -h]\n---\nLook",
+            "after `ps -eo pid` would split a command",
+        ),
+        ("---\nEvents: service_down\n---\nLook", "Write `events`"),
+        ("---\ncommand: df\n---\nLook", "Write `commands`"),
+        ("---\nevents: service_down\nLook", "never closed"),
+        ("---\nevents: down gitea\n---\nLook", "“down” is not an event type"),
+    ],
+)
+def test_a_bad_note_is_named_and_the_rest_is_imported(db, folder, text, cause):
+    (folder / "lab/index.md").write_text(
+        "---\ncommands: ['ps -eo pid,rss', df -h]\ncomments: true\nevents: backup_late\n---\nFine"
+    )
+    (folder / "lab/other.md").write_text(text)
+    with pytest.raises(CommandError, match=f"other.md: .*{cause}"):
+        call_command("runbooks", "import", folder / "lab")
+    assert Runbook.objects.get().item.commands == ("ps -eo pid,rss", "df -h")
+
+
+def test_a_wrong_kind_of_check_lists_the_kinds(db, folder):
+    (folder / "c.toml").write_text("[[check]]\nname='a'\nkind='ping'\ntarget='nas'\nnode='nas'\nservice='a'")
+    with pytest.raises(CommandError, match="must be one of http, tcp"):
+        call_command("checks", "apply", folder / "c.toml")
+
+
+def test_a_misspelt_setting_is_named(folder):
+    (folder / "ailab.env").write_text(
+        "AILAB_DB_URL=postgresql://x\nAILAB_GPU_KEY=k\nAILAB_HOST=::\nAILAB_TICK=3\n"
+    )
+    assert list(unknown_settings({"AILAB_HOME": str(folder)})) == [
+        "AILAB_DB_URL is not a setting, and is ignored. Did you mean AILAB_DATABASE_URL?"
+    ]
+
+
+def test_masking_leaves_a_sentence_about_a_password_alone():
+    for sentence in (
+        "Wrong password: reset it in the vault",
+        "Contraseña: caducó ayer",
+        "API key: rotate it monthly",
+    ):
+        assert redact(sentence) == sentence
+    assert "reset" not in redact("password: reset")
+    assert "letmein" not in redact("password: letmein for admin")
