@@ -124,7 +124,8 @@ def lab(folder: Path, **environment: str) -> Iterator[Lab]:
         yield made
 
 
-def bulk_work() -> list[bool]:
+@contextmanager
+def _lab_with_a_model() -> Iterator[Lab]:
     stub = free_port()
     backend = {"AILAB_LLM_URL": f"http://127.0.0.1:{stub}/v1", "AILAB_LLM_MODEL": "stub"}
     with (
@@ -132,6 +133,11 @@ def bulk_work() -> list[bool]:
         running([sys.executable, "-m", "benchmarks.stub_backend", str(stub)], stub),
         lab(folder, **backend) as at,
     ):
+        yield at
+
+
+def bulk_work() -> list[bool]:
+    with _lab_with_a_model() as at:
 
         def chat(text: str, *, stream: bool) -> "list[subprocess.Popen[str]]":
             body = {"model": "auto", "stream": stream, "messages": [{"role": "user", "content": text}]}
@@ -164,6 +170,26 @@ def bulk_work() -> list[bool]:
                 then=10,
             ),
         ]
+
+
+def all_at_once() -> list[bool]:
+    with _lab_with_a_model() as at:
+        agents = [at.installation.member(f"agent{number}", "agent") for number in range(2)]
+        paths = [
+            [f"/api/commands/{at.propose(agent)}?wait=30" for _ in range(WAITING // 2)] for agent in agents
+        ]
+        items = [{"key": str(number), "text": log(62_000, number)} for number in range(300)]
+        looping = {"model": "auto", "stream": True, "messages": [{"role": "user", "content": "#loop"}]}
+
+        def load() -> "list[subprocess.Popen[str]]":
+            return [
+                at.send(at.monitor, ["/api/memory/items"], {"collection": "incidents", "items": items}),
+                at.send(at.monitor, ["/api/hooks/alertmanager"], alerts("one", 1000)),
+                at.send(at.agent, ["/v1/chat/completions"], looping),
+                *map(at.send, agents, paths),
+            ]
+
+        return [at.during("the alerts, the upload, the loop and the agents together", load)]
 
 
 def waiting_agents(at: Lab) -> list[bool]:
@@ -263,7 +289,10 @@ def guard_time() -> list[bool]:
 
 
 def main() -> bool:
-    parts = {each.__name__: each for each in (bulk_work, first_notification, stalled_uploads, guard_time)}
+    parts = {
+        each.__name__: each
+        for each in (bulk_work, all_at_once, first_notification, stalled_uploads, guard_time)
+    }
     return all([met for name in sys.argv[1:] or parts for met in parts[name]()])  # noqa: C419  (Run them all.)
 
 

@@ -11,7 +11,8 @@ _TAG = re.compile(f"({'|'.join(_TAGS)})")
 
 def opens_reasoning(reply: str) -> bool:
     """Some templates write the opening tag themselves. That shows only in a whole reply."""
-    return bool(first := _TAG.search(reply)) and first[0].startswith("</")
+    first = _TAG.search(reply)
+    return first is not None and first[0].startswith("</")
 
 
 class ReplyGate:

@@ -69,7 +69,8 @@ class VariableField(forms.CharField):
     """The name of the variable that holds a key. A key that is pasted here is neither stored nor shown again."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"widget": _VariableInput({"class": "vTextField"})})
+        options["widget"] = _VariableInput({"class": "vTextField"})
+        super().__init__(**options)
 
     def validate(self, value: str) -> None:
         if not is_variable_name(value):

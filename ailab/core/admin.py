@@ -26,7 +26,7 @@ admin.site.unregister(Group)
 
 
 class _NamesPermissions(admin.ModelAdmin[Any]):
-    def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+    def formfield_for_manytomany(self, db_field: Any, request: Any = None, **kwargs: Any) -> Any:
         if db_field.name.endswith("permissions"):
             kwargs |= {
                 "form_class": PermissionsField,
