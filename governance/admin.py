@@ -124,7 +124,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         if not self.has_view_permission(request):
             raise PermissionDenied
         proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
-        user, mode = visitor(request), read_mode()
+        user, mode, typed = visitor(request), read_mode(), _typed.take(request)
         context = {
             "title": _("Review a command"),
             "proposal": proposal,
@@ -135,7 +135,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             "host": host_of(proposal),
             "earlier": earlier_like(proposal),
             "only_reads": only_reads(proposal.latest),
-            "typed": _typed.take(request),
+            "typed": typed if _is_edited(proposal, typed) else typed | {"command": ""},
             "outdated": request.headers.get("X-Seen", "") not in ("", proposal.latest.plan_hash),
             "every": 15 if proposal.is_finished else 2 if proposal.status == Status.PENDING else 1,
             "confinement": confinement_of(proposal),
@@ -155,11 +155,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             raise PermissionDenied from error
         proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
         choice, typed = request.POST.get("decision", ""), _typed.posted(request)
-        shown = proposal.revisions.filter(plan_hash=typed.get("plan_hash", "")).last() or proposal.latest
-        is_edited = typed.get("command", shown.command).strip() not in (
-            shown.command.strip(),
-            as_lines(shown.command).strip(),
-        )
+        is_edited = _is_edited(proposal, typed)
         unsent = ("plan_hash",) if is_edited else ("plan_hash", "command")
         try:
             form = DecisionForm.read(request)
@@ -178,6 +174,14 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             show_refusal(request, _in_a_persons_words(error, proposal))
         _typed.keep(request, proposal.get_absolute_url(), but=unsent)
         return redirect(proposal)
+
+
+def _is_edited(proposal: Proposal, typed: dict[str, str]) -> bool:
+    """Whether the edit box differs from the command that its page showed."""
+    if "command" not in typed:
+        return False
+    shown = proposal.revisions.filter(plan_hash=typed.get("plan_hash", "")).last() or proposal.latest
+    return typed["command"].strip() != as_lines(shown.command).strip()
 
 
 def _act(proposal: Proposal, actor: User, choice: str, form: dict[str, Any]) -> Proposal:

@@ -19,7 +19,7 @@ SEVERITIES = {
 }
 SOUNDS_DOWN = regex.compile(
     # The word must end there, and stand for the service: DownloadStuck, SlowingDown and DeadTuples are no outages.
-    r"(?i:(?<!(?:slow|slowing|slowed|scale|scaled|scaling|count|cool)[_ -]?)down)(?![a-z])"
+    r"(?<!(?:(?i:slow(?:ing|ed)?)|(?:Scal|(?<![A-Za-z])scal)(?:ed?|ing))[_ -]?)(?i:down)(?![a-z])"
     r"|(?i:dead)(?![a-z]|[_ -]?(?i:tuple|row|letter|lock|line|man))"
     r"|(?i:unreachable|offline|probe.?failed|not.?responding|(?:targets?|job).?missing|ca[ií]d[oa])"
 )
@@ -145,10 +145,10 @@ def _kuma_signal(monitor: Mapping[str, str], host: str, firing: Collection[str],
     own = [identify(part)[:6] for part in (monitor.get("id"), monitor.get("name"), host)]
     if (released := f"uptime-kuma:{identify(monitor.get('id'), host)[:16]}") in firing:
         return released
-    same_id = sorted(signal for signal in firing if signal.startswith(f"uptime-kuma:{own[0]}"))
-    alike = [signal for signal in same_id if signal[-12:-6] == own[1] or signal[-6:] == own[2]]
     exact = f"uptime-kuma:{''.join(own)}"
-    return exact if exact in firing else next(iter(alike or (same_id if is_up else [])), exact)
+    same_id = sorted(signal for signal in firing if signal.startswith(exact[:-12]))
+    alike = (signal for signal in same_id if signal[-12:-6] == own[1] or signal[-6:] == own[2])
+    return next(alike, exact) if is_up and exact not in firing else exact
 
 
 def _expiry(message: str) -> Report:

@@ -8,6 +8,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
+from ailab.core import _typed
 from ailab.core._phrases import translate
 from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
 from ailab.core.errors import AppError, Invalid
@@ -41,10 +42,10 @@ class SwitchForm(forms.Form):
     )
 
 
-def switch_context() -> dict[str, Any]:
+def switch_context(reason: str = "") -> dict[str, Any]:
     state = read_mode()
     options = [(mode, meaning, can_transition(state.mode, mode)) for mode, meaning in MEANINGS.items()]
-    form = SwitchForm(initial={"ttl": DURATIONS[0][0]})
+    form = SwitchForm(initial={"ttl": DURATIONS[0][0], "reason": reason})
     return {"state": state, "meaning": MEANINGS[state.mode], "options": options, "form": form}
 
 
@@ -64,10 +65,14 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
         return [path("switch/", switch, name="modes_switch"), *super().get_urls()]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
-        return super().changelist_view(request, {"title": _("Mode"), **switch_context()})
+        return super().changelist_view(
+            request, {"title": _("Mode"), **switch_context(_typed.take(request).get("reason", ""))}
+        )
 
     def switch(self, request: HttpRequest) -> HttpResponse:
-        form = SwitchForm(request.POST)
+        form, back = SwitchForm(request.POST), request.POST.get("next", "")
+        if not (back.startswith("/") and url_has_allowed_host_and_scheme(back, None)):
+            back = reverse("admin:modes_transition_changelist")
         try:
             if not form.is_valid():
                 raise Invalid(form.errors.as_text())
@@ -76,6 +81,5 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
             messages.success(request, _("The mode is now %(mode)s.") % {"mode": mode})
         except AppError as error:
             show_refusal(request, error)
-        back = request.POST.get("next", "")
-        is_ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, None)
-        return redirect(back if is_ours else "admin:modes_transition_changelist")
+            _typed.keep(request, back)
+        return redirect(back)

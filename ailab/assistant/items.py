@@ -17,8 +17,8 @@ from memory.words import WORD, stem
 
 LONGEST_SCRIPT = 60_000
 FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
-_OPENS_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n\s*(?i:id|title|keywords?|events?|commands?):")
-_LISTS = ("events", "commands", "keywords")
+_OPENS_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n\s*(?:.+\n){0,30}?(?i:id|title|keywords|events?|commands?):")
+_FOR_TRIAGE = ("events", "commands")
 HEADING = re.compile(r"^#+ +(.+)$", re.MULTILINE)
 
 Lines = Annotated[
@@ -84,11 +84,10 @@ def read_item(path: Path) -> CuratedItem:
 
 
 def _refuse_misspelt(path: Path, fields: dict[Any, Any]) -> None:
-    """Other names belong to other tools. `comments` is a common one."""
-    for name in (str(name) for name in fields if name not in _LISTS):
-        if not name.lower().startswith("comment") and (
-            meant := get_close_matches(name.lower(), _LISTS, 1, 0.8)
-        ):
+    """Other names belong to other tools, which use `comments`, and `event` for a conference."""
+    for name in (str(name) for name in fields if name not in _FOR_TRIAGE):
+        is_theirs = name.lower().startswith("comment") or (name == "event" and "commands" not in fields)
+        if not is_theirs and (meant := get_close_matches(name.lower(), _FOR_TRIAGE, 1, 0.8)):
             raise Invalid(f"{path}: `{name}` is not a field. Write `{meant[0]}`.")
 
 

@@ -3,19 +3,21 @@
 import secrets
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib.auth import forms as auth_forms
 from django.contrib.auth.models import Permission as StoredPermission
+from django.http import QueryDict
 from django.utils import timezone
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core._changes import is_variable_name
+from ailab.core._changes import is_variable_name, values_of
 from ailab.core._labels import PERMISSIONS
 from ailab.core.models import Token, User
 from ailab.core.roles import Role
+from ailab.core.text import digest
 
 _VERBS = {"add": _("add"), "change": _("change"), "delete": _("delete"), "view": _("view")}
 
@@ -24,7 +26,7 @@ def is_last_admin(user: User) -> bool:
     admins = User.objects.filter(is_superuser=True, is_staff=True, is_active=True).exclude(
         groups__name=Role.AGENT
     )
-    return list(admins.values_list("pk", flat=True)[:2]) == [user.pk]
+    return [admin.pk for admin in admins if admin.has_usable_password()] == [user.pk]
 
 
 class UserForm(auth_forms.UserChangeForm[User]):
@@ -35,6 +37,33 @@ class UserForm(auth_forms.UserChangeForm[User]):
         if not stays and is_last_admin(self.instance):
             raise forms.ValidationError(_("This is the only admin. Make another one first."))
         return values
+
+
+class PasswordForm(auth_forms.AdminPasswordChangeForm):  # type: ignore[type-arg]  # It cannot be subscripted.
+    def clean_usable_password(self) -> str:
+        if self.cleaned_data["usable_password"] == "false" and is_last_admin(self.user):
+            raise forms.ValidationError(_("This is the only admin. Make another one first."))
+        return str(self.cleaned_data["usable_password"])
+
+
+class KnowsItsRow(forms.ModelForm[Any]):
+    """Saves over only the values that it showed."""
+
+    shown = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._stored = digest(repr(values_of(self.instance))) if self.instance.pk else ""
+        self.initial["shown"] = self._stored
+
+    def clean(self) -> dict[str, Any] | None:
+        if self._stored and self.cleaned_data.get("shown") not in ("", self._stored):
+            self.data = cast(QueryDict, self.data).copy()
+            self.data["shown"] = self._stored
+            raise forms.ValidationError(
+                _("Someone has changed this since you opened it. Save again to replace their change.")
+            )
+        return super().clean()
 
 
 class TokenForm(forms.ModelForm[Token]):

@@ -15,6 +15,8 @@ def keep(request: HttpRequest, page: str, *, but: tuple[str, ...] = ()) -> None:
     fields = {
         name: text[:_LONGEST] for name, text in posted(request).items() if name in _FIELDS and name not in but
     }
+    # Which commands an incident's page listed, and which of them were ticked.
+    fields |= {name: " ".join(request.POST.getlist(name))[:_LONGEST] for name in ("listed", "plan")}
     if any(fields.values()):
         request.session[_KEY] = {"page": page, "fields": fields}
 

@@ -11,7 +11,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core import actions
-from ailab.core._forms import PermissionsField, TokenForm, UserForm, is_last_admin
+from ailab.core._forms import PasswordForm, PermissionsField, TokenForm, UserForm, is_last_admin
 from ailab.core._labels import EVENTS, TOKEN_STATES
 from ailab.core.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
 from ailab.core.audit import Event
@@ -38,6 +38,7 @@ class _NamesPermissions(admin.ModelAdmin[Any]):
 @admin.register(User)
 class UserAdmin(_NamesPermissions, auth_admin.UserAdmin[User]):
     form = UserForm
+    change_password_form = PasswordForm
     list_display = ["username", "role_names", "profile", "is_active", "last_login"]
     list_filter = ["groups", "profile", "is_active"]
     list_select_related = ["profile"]

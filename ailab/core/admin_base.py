@@ -6,7 +6,7 @@ from django.db.models import Model
 from django.http import HttpRequest
 
 from ailab.core._changes import differences, shown, values_of
-from ailab.core._forms import VariableField
+from ailab.core._forms import KnowsItsRow, VariableField
 from ailab.core._phrases import translate
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import AppError
@@ -55,6 +55,16 @@ class ReadOnlyAdmin(admin.ModelAdmin[Row]):
 
 class AuditedAdmin(admin.ModelAdmin[Row]):
     """Settings that an admin edits in place. The trail holds each old and new value, also of inline rows."""
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        kwargs["form"] = type("Form", (KnowsItsRow, self.form), {})
+        return super().get_form(request, obj, change, **kwargs)
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        (title, first), *rest = super().get_fieldsets(request, obj)
+        own = [name for name in first["fields"] if name != "shown"]
+        can_save = self.has_change_permission(request, obj) if obj else True
+        return [(title, {**first, "fields": [*own, "shown"] if can_save else own}), *rest]
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "key_variable":

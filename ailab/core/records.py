@@ -26,7 +26,7 @@ BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a\x1e,\[\]]*")
 # Comments, and the fence of a Markdown block.
 COMMENT_MARKS = "#/`"
 # Any bytes pass for Windows-1252. These are what Spanish becomes there, from DOS's code page or from damaged UTF-8.
-_NOT_A_WORD = re.compile(r"[A-Za-z](?:[¤¢£¥\u201a]|¡[a-z])|\b[b-df-np-tv-xz]\xa0[a-z]|Ã[¡©\xad±³º]")
+_NOT_A_WORD = re.compile(r"[A-Za-z](?:[¤¢\u201a]|[£¥][a-z])|[ÂÃ][\xa0-\xbf]|â€|\x00")
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,11 @@ def read_text(path: Path) -> str:
         raise Invalid(f"Cannot read {path}: {error.strerror}.") from error
     found = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "cp1252"])
     text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
-    if not encoding.startswith("utf") and (encoding != "cp1252" or _NOT_A_WORD.search(text)):
-        raise Invalid(
-            f"{path} is not in UTF-8, UTF-16 or Windows-1252, so its accents would be wrong. Save it as UTF-8."
-        )
+    if "\0" in text[:4] or (
+        not encoding.startswith("utf") and (encoding != "cp1252" or _NOT_A_WORD.search(text))
+    ):
+        cause = "is damaged, or is not in UTF-8, UTF-16 or Windows-1252"
+        raise Invalid(f"{path} {cause}, so its accents would be wrong. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -17,10 +17,11 @@ SECRET_NAME = (
 
 # "Cannot refresh the token: connection refused", or "Wrong password: reset it in the vault".
 PROSE = (
-    r"(?<![\w-])(?:token|credentials?|password|passphrase|secret|contrase(?:ñ|n)a|api.?key): "
+    r"(?<=\b(?:wrong|bad|expired|invalid|incorrect|missing|revoked|stale|lost) )\w{1,12}: [a-z]{1,12} [a-z]"
+    r"|(?<![\w-])(?:token|credentials?|password|passphrase|secret|contrase(?:ñ|n)a|api.?key): "
     r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not|reset|rotated?"
-    r"|changed?|renew(?:ed)?|regenerated?|updated?|check|try|use|ask|see|set|it|the|an?|is|was|had|has|must|please|too"
-    r"|authentication|wrong|incorrect|el|la|los|se|hay|ha|es|est[aá]|era|caduc\w{1,3}|restabl\w{1,8}|c[aá]mbi\w{1,6}"
+    r"|changed?|renew(?:ed)?|regenerated?|updated?|check|try|use|ask|see|set|it|is|was|had|has|must|please|too"
+    r"|authentication|wrong|incorrect|se|hay|ha|es|est[aá]|era|caduc\w{1,3}|restabl\w{1,8}|c[aá]mbi\w{1,6}"
     r"|renov\w{1,5}|revis\w{1,4}|usar?|ver|pedir|falta) [^\W\d]"
 )
 # In configuration files: names too short to trust inside another word, and directives without an equals sign.

@@ -17,7 +17,7 @@ from ailab.core.roles import Role
 from governance import actions
 from governance.editing import edit
 from incidents.actions import report
-from incidents.models import Maintenance
+from incidents.models import Alias, Maintenance
 from incidents.reports import Report
 from modes.actions import write_mode
 from modes.queries import read_mode
@@ -183,3 +183,46 @@ def test_a_trace_shows_tools_calls_and_pictures_and_a_viewer_is_told_why_not(bro
     assert refused.status_code == 403
     assert "take the role approver" in refused.text
     assert 'class="sections"' in browse(vera).get("/admin/").text
+
+
+def test_an_admins_form_does_not_save_over_a_change_that_it_did_not_show(browse, admin):
+    alias = Alias.objects.create(name="10.0.0.2", node="nas")
+    browser, page = browse(admin), f"/admin/incidents/alias/{alias.pk}/change/"
+    mine = {
+        "name": "10.0.0.2",
+        "node": "tower",
+        "shown": browser.get(page).context["adminform"].form["shown"].value(),
+    }
+    Alias.objects.update(service="theirs")
+    form = browser.post(page, mine).context["adminform"].form
+    assert "Someone has changed this" in str(form.errors)
+    assert form["node"].value() == "tower"
+    browser.post(page, mine | {"shown": form["shown"].value()})
+    assert Alias.objects.get().node == "tower"
+
+
+def test_the_only_admin_keeps_a_password(browse, admin):
+    answer = browse(admin).post(
+        f"/admin/core/user/{admin.pk}/password/", {"usable_password": "false", "unset-password": "1"}
+    )
+    assert "only admin" in answer.text
+
+
+def test_logging_in_again_does_not_bring_back_a_command_that_was_only_shown(ada, bob, propose):
+    proposal, browser = propose("df"), Client()
+    shown = {"command": "df", "plan_hash": proposal.latest.plan_hash, "reason": "Mine", "decision": "approve"}
+    browser.post(f"/admin/governance/proposal/{proposal.pk}/decide/", shown)
+    edit(proposal, actor=bob, command="date")
+    browser.force_login(ada, backend="ailab.core.roles.RoleBackend")
+    typed = browser.get(proposal.get_absolute_url()).context["typed"]
+    assert typed["reason"] == "Mine"
+    assert typed["command"] == ""
+
+
+def test_an_unticked_command_and_a_refused_switchs_reason_come_back_as_they_were(browse, ada, propose):
+    [incident] = report([Report("service_down", node="local")])
+    unticked, new = (propose(line, incident=incident.pk) for line in ("df", "date"))
+    page = browse(ada).post(f"/ops/incidents/{incident.pk}/again", {"listed": unticked.pk}, follow=True)
+    assert page.context["ticked"] == [new.pk]
+    switch = {"mode": "plan", "reason": "My reason", "next": "/ops"}
+    assert "My reason" in browse(ada).post("/admin/modes/transition/switch/", switch, follow=True).text

@@ -15,7 +15,7 @@ TEXTS = [
     "año\n",
     "# Disco\n\n¿Qué ocurrió? La cámara, aquí.\n",
     '{"a": "plain"}\n' * 5000 + "conexión",
-    "más",
+    "más, GB£5, ya¡urgente!, 2 h\xa0de más",
     "don\u2019t \u2013 5 €",
 ]
 
@@ -34,7 +34,13 @@ def test_utf_8_is_never_taken_for_anything_else(folder, text):
 
 
 @pytest.mark.parametrize(
-    "content", [*(text.encode("cp850") for text in TEXTS[:4]), "año ".encode() + b"\xf1u"], ids=range(5)
+    "content",
+    [
+        *(text.encode("cp850") for text in TEXTS[:3]),
+        "90° año".encode()[:-2],
+        "cut short".encode("utf-16")[:-1],
+    ],
+    ids=range(5),
 )
 def test_a_file_that_would_be_garbled_is_refused(folder, content):
     (folder / "a").write_bytes(content)
@@ -54,12 +60,13 @@ def test_a_file_that_would_be_garbled_is_refused(folder, content):
         ("---\nEvents: service_down\n---\nLook", "Write `events`"),
         ("---\ncommand: df\n---\nLook", "Write `commands`"),
         ("---\nevents: service_down\nLook", "never closed"),
+        ("---\ntags: [x]\nevents: service_down\nLook", "never closed"),
         ("---\nevents: down gitea\n---\nLook", "“down” is not an event type"),
     ],
 )
 def test_a_bad_note_is_named_and_the_rest_is_imported(db, folder, text, cause):
     (folder / "lab/index.md").write_text(
-        "---\ncommands: ['ps -eo pid,rss', df -h]\ncomments: true\nevents: backup_late\n---\nFine"
+        "---\ncommands: ['ps -eo pid,rss', df -h]\ncomments: true\nkeyword: x\nevents: backup_late\n---\nFine"
     )
     (folder / "lab/other.md").write_text(text)
     with pytest.raises(CommandError, match=f"other.md: .*{cause}"):
@@ -89,5 +96,8 @@ def test_masking_leaves_a_sentence_about_a_password_alone():
         "API key: rotate it monthly",
     ):
         assert redact(sentence) == sentence
+    for sentence in ("Wrong password: retry in a minute", "Bad token: generate a new one"):
+        assert redact(sentence) == sentence
+    assert "the" not in redact("passphrase: the horse staple")
     assert "reset" not in redact("password: reset")
     assert "letmein" not in redact("password: letmein for admin")

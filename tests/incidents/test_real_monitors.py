@@ -71,9 +71,7 @@ def test_an_alert_expires_unless_it_is_repeated_and_comes_back_if_it_is(deliver)
     assert incidents() == [("nginx", "open"), ("redis", "open")]
 
 
-@pytest.mark.parametrize(
-    "change", [{"url": "http://b.lan/"}, {"name": "Docs"}, {"url": "http://b.lan/", "name": "Docs"}]
-)
+@pytest.mark.parametrize("change", [{"url": "http://b.lan/"}, {"name": "Docs"}])
 def test_a_kuma_monitor_that_has_moved_closes_its_incident(kuma, change):
     kuma(0, url="http://a.lan/")
     kuma(1, **{"url": "http://a.lan/"} | change)
@@ -92,6 +90,14 @@ def test_two_kumas_may_use_one_id_and_an_incident_from_the_first_release_closes(
         ("mail · b.lan", "open"),
         ("wiki · a.lan", "resolved"),
     ]
+
+
+def test_twin_monitors_at_two_sites_stay_apart(kuma):
+    kuma(0, url="http://a.lan/")
+    kuma(0, url="http://b.lan/")
+    kuma(1, url="http://b.lan/")
+    kuma(1, url="http://z.lan/", name="Printer")
+    assert incidents() == [("wiki · a.lan", "open"), ("wiki · b.lan", "resolved")]
 
 
 def test_kuma_names_each_certificate_and_the_host_of_its_monitors_type(api, monitor, kuma):
@@ -128,6 +134,9 @@ def test_a_kubernetes_alert_is_about_the_app_and_not_the_exporter(deliver):
         ("HaproxyHttpSlowingDown", ["degraded"]),
         ("PrometheusTargetMissing", ["service_down"]),
         ("PrometheusAllTargetsMissing", ["service_down"]),
+        ("TailscaleDown", ["service_down"]),
+        ("account_down", ["service_down"]),
+        ("HpaScaledDown", ["degraded"]),
         ("NodeDead", ["service_down"]),
     ],
 )

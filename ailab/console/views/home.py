@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from ailab.assistant.facts import WORST_FIRST
 from ailab.console.views.base import action, page
+from ailab.core import _typed
 from ailab.core.admin_base import visitor
 from ailab.core.models import User
 from ailab.core.permissions import Permission
@@ -59,7 +60,7 @@ def home(request: HttpRequest) -> dict[str, Any]:
     )
     return {
         "title": _("Overview"),
-        **switch_context(),
+        **switch_context(_typed.take(request).get("reason", "")),
         "next_step": next_step(bool(seen.details)),
         "base_url": settings.AILAB.base_url,
         "waiting": pending()[:SHOWN],

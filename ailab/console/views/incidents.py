@@ -25,6 +25,7 @@ from governance import actions as commands
 from governance import standing
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
 from governance.models import Proposal, Status
+from governance.policy.verdict import Risk
 from governance.queries import host_of, proposer_named, wait_for_end
 from incidents import actions, analytics, patterns
 from incidents.queries import incident_by_id, similar_incidents
@@ -77,6 +78,15 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     seen = request.headers["X-Seen"].split() if "X-Seen" in request.headers else every
     waiting = [proposal for mark, proposal in every.items() if mark in seen]
     first, typed = found.events.first(), _typed.take(request)
+    ticked = [
+        each.pk
+        for each in waiting
+        if (
+            each.pk in typed["plan"]
+            if each.pk in typed.get("listed", "")
+            else each.latest.assessed_risk == Risk.LOW
+        )
+    ]
     if digest(typed.get("note", "")) == typed.get(
         "replacing"
     ):  # It was only shown, and may be outdated by now.
@@ -88,6 +98,7 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "events": found.latest_events(100),
         "linked": decided[::-1],
         "waiting": waiting,
+        "ticked": ticked,
         "seen": " ".join(every),
         "unseen": 0 if found.closed_at else len(every) - len(waiting),
         "note": typed.get("note", found.note),
@@ -131,6 +142,7 @@ def note(request: HttpRequest, pk: str) -> str:
         is_typed = is_typed and not text
     if is_typed:
         actions.write_note(found, actor=actor, note=text, replacing=replacing)
+    _typed.keep(request, incident_page(pk), but=("note", "replacing"))
     return _("Saved.")
 
 

@@ -55,6 +55,9 @@ async function refresh() {
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     document.title = page.title;
+    // Logging in from another tab changes the token.
+    const token = page.querySelector("[name=csrfmiddlewaretoken]").value;
+    for (const field of document.querySelectorAll("[name=csrfmiddlewaretoken]")) field.value = token;
     offline.dataset.every = page.getElementById("offline").dataset.every;
     for (const region of regions()) {
       const fresh = page.getElementById(region.id);
