@@ -25,7 +25,7 @@ from governance.lifecycle import advance, record, refuse
 from governance.models import UNFINISHED, Proposal, Run, StandingApproval, Status, overdue
 from governance.policy.risk import outside_the_logs
 from governance.policy.verdict import Refusal
-from governance.sandbox.execution import Execution
+from governance.sandbox.execution import KILLED, Execution
 from modes.queries import guard
 from modes.rules import Capability, Mode
 
@@ -58,7 +58,7 @@ def run(proposal_id: str) -> None:
             execution.say(f"the sandbox failed: {error}")
     if execution.timed_out:
         execution.say(f"stopped at its timeout of {execution.plan.timeout} s")
-    elif execution.stopping.is_set() and exit_code != 0:
+    elif execution.stopping.is_set() and exit_code == KILLED:
         execution.say(monitor.why_stopped)
     for attempts_left in reversed(range(SAVE_ATTEMPTS)):
         try:

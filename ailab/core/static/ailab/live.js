@@ -85,8 +85,11 @@ async function keepCurrent() {
   keepCurrent();
 }
 
-document.addEventListener("visibilitychange", refresh);
-setInterval(countDown, 1000);
-countDown();
-for (const output of document.querySelectorAll("[data-follow]")) output.scrollTop = output.scrollHeight;
-keepCurrent();
+// Only a page that includes admin/live.html has it.
+if (offline) {
+  document.addEventListener("visibilitychange", refresh);
+  setInterval(countDown, 1000);
+  countDown();
+  for (const output of document.querySelectorAll("[data-follow]")) output.scrollTop = output.scrollHeight;
+  keepCurrent();
+}
