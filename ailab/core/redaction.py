@@ -17,7 +17,8 @@ SECRET_NAME = (
 
 # "Cannot refresh the token: connection refused", or "Wrong password: reset it in the vault".
 PROSE = (
-    r"(?<=\b(?:wrong|bad|expired|invalid|incorrect|missing|revoked|stale|lost) )\w{1,12}: [a-z]{1,12} [a-z]"
+    r"(?<=\b(?:wrong|bad|expired|invalid|incorrect|missing|revoked|stale|lost) )\w{1,12}: [a-z]{1,12} "
+    r"(?:it|them|an?|the|your|again|later|in an?)\b"
     r"|(?<![\w-])(?:token|credentials?|password|passphrase|secret|contrase(?:ñ|n)a|api.?key): "
     r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not|reset|rotated?"
     r"|changed?|renew(?:ed)?|regenerated?|updated?|check|try|use|ask|see|set|it|is|was|had|has|must|please|too"

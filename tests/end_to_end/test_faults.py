@@ -142,6 +142,7 @@ def test_with_postgresql_frozen_requests_are_answered(folder):
         eventually(lambda: agent.get("/api/mode").status_code == 200)
 
 
-def test_the_version_and_a_worker_without_a_database(installation):
+def test_the_version_and_a_worker_without_a_database(folder):
+    installation = Installation(folder, embedded=True)
     assert installation.ailab("--version").stdout.startswith("ailab 0.")
     assert "AILAB_DATABASE_URL" in installation.ailab("worker", "--node", "gpu-b").stderr

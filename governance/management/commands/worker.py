@@ -2,6 +2,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import CommandParser
+from django.db import connection
 
 from ailab.core.config import Source, unknown_settings
 from ailab.core.errors import Invalid
@@ -24,7 +25,7 @@ class Command(AppCommand):
         name = Source({"AILAB_NODE": node}).name("NODE", LOCAL)
         if name != LOCAL and bool(settings.AILAB.database_url) != bool(settings.AILAB.redis_url):
             raise Invalid("A node on another machine needs both AILAB_DATABASE_URL and AILAB_REDIS_URL.")
-        if not settings.AILAB.database_url and not settings.DATABASES["default"]["NAME"].exists():
+        if not settings.AILAB.database_url and not connection.introspection.table_names():
             raise Invalid(
                 f"There is no database in {settings.AILAB.home}. On another machine, set AILAB_DATABASE_URL and "
                 "AILAB_REDIS_URL to the main machine's. On the main one, start `ailab web` first."
