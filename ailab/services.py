@@ -23,6 +23,8 @@ def web(descriptor: str) -> None:
 
     from ailab.core.config import Config
 
+    # After each query a thread waits this long for every busy one. At the usual 5 ms, a storm delays approvals.
+    sys.setswitchinterval(0.001)
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     # Inherited by every connection. Without it, a kept-alive client waits 40 ms for each body.

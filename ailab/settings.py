@@ -207,6 +207,7 @@ LOGGING = {
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         "apprise": {"level": "CRITICAL"},  # Its warnings can quote a URL.
+        "bs4": {"level": "ERROR"},  # It warns of an empty file.
         "celery.worker.state": {"level": "ERROR"},
     },
 }

@@ -97,7 +97,8 @@ class Lab:
         lives = self.agent.get(f"/api/commands/{endless}").json()["status"] == "running"
         self.agent.post(f"/api/commands/cancel?id={endless}")
         refused = sum(not status.startswith("2") for status in statuses)
-        detail = f"{max(times):.0f} ms against {quiet:.0f} ms, among {len(times)}; the load took {took:.1f} s"
+        detail = f"{max(times):.0f} ms against {quiet:.0f} ms, number {times.index(max(times)) + 1} of {len(times)}; "
+        detail += f"the load took {took:.1f} s"
         return all(
             [
                 report(f"worst approval during {name} / quiet median", max(times) / quiet, 10, detail),

@@ -115,7 +115,8 @@ async def fetch(check: Check, url: str, *, read: bool) -> bytes:
 
 async def http(check: Check) -> str:
     page = await _get(check, check.target, read=bool(check.contains))
-    text = UnicodeDammit(page.body, user_encodings=["utf-8", page.encoding or "cp1252"]).unicode_markup
+    encodings = ["utf-8", page.encoding or "cp1252", "latin-1"]
+    text = UnicodeDammit(page.body, user_encodings=encodings).unicode_markup if page.body else ""
     if check.contains not in (text or ""):
         raise Failure(f"{page.detour}The answer does not contain “{check.contains}”")
     return ""

@@ -99,6 +99,9 @@ async def events(
                     index = choice.get("index", 0)
                     finished[index] = finished.get(index) or bool(choice.get("finish_reason"))
                 yield chunk
+                await asyncio.sleep(
+                    0
+                )  # One piece can hold hundreds of chunks, and other requests must get a turn.
                 deadline, any_data = asyncio.get_running_loop().time() + pause, True
             elif line.startswith(b":"):
                 yield PING

@@ -11,6 +11,7 @@ from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
+from rest_framework.validators import ProhibitSurrogateCharactersValidator
 
 from ailab.core.text import UNSTORABLE
 from ailab.core.times import parse_time
@@ -18,8 +19,23 @@ from ailab.core.times import parse_time
 DEEPEST = 32
 
 
+def _refuse_surrogates(text: str) -> None:
+    """DRF's own check loops over each character in Python, which takes seconds for a bulk upload."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        ProhibitSurrogateCharactersValidator()(text[error.start])
+
+
 class Text(serializers.CharField):
     """DRF's own would turn a number into text."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.validators = [
+            _refuse_surrogates if isinstance(each, ProhibitSurrogateCharactersValidator) else each
+            for each in self.validators
+        ]
 
     def to_internal_value(self, data: Any) -> str:
         if not isinstance(data, str):
