@@ -1,12 +1,36 @@
-"""The helper, which runs the reads that need root, with its definitions and its client.
+"""The helper, which runs repairs and the reads that need root, with its definitions and its client.
 
 It is the only privileged code, so it uses the standard library alone. Whoever owns the server, its database
-and the worker can do no more through it than this machine's definitions declare.
+and the worker can do no more through it than this machine's definitions declare, and no more often.
 """
 
 from governance.host._client import Helper
-from governance.host._definitions import PROGRAM_FOLDERS, SHIPPED, Read, choose, load_reads
-from governance.host._protocol import Refused
-from governance.host._server import main
+from governance.host._definitions import PROGRAM_FOLDERS, SHIPPED, Read, choose, find_program
+from governance.host._loading import Definitions, load_definitions, load_reads
+from governance.host._protocol import Action, Order, Progress, Refused
+from governance.host._repairing import changed_since
+from governance.host._repairs import PARTS, PLACEHOLDER, RESTORE_ARGUMENTS, Repair
+from governance.host._server import SYSTEM_STATE, main
 
-__all__ = ["PROGRAM_FOLDERS", "SHIPPED", "Helper", "Read", "Refused", "choose", "load_reads", "main"]
+__all__ = [
+    "PARTS",
+    "PLACEHOLDER",
+    "PROGRAM_FOLDERS",
+    "RESTORE_ARGUMENTS",
+    "SHIPPED",
+    "SYSTEM_STATE",
+    "Action",
+    "Definitions",
+    "Helper",
+    "Order",
+    "Progress",
+    "Read",
+    "Refused",
+    "Repair",
+    "changed_since",
+    "choose",
+    "find_program",
+    "load_definitions",
+    "load_reads",
+    "main",
+]

@@ -6,13 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ailab.core.files import create_once
 from governance.host._definitions import Read
-from governance.host._protocol import HEADER, KEY_FILE, SHORTEST_KEY, Frame, Refused, Request
+from governance.host._protocol import (
+    HEADER,
+    KEY_FILE,
+    SHORTEST_KEY,
+    Action,
+    Frame,
+    Refused,
+    RepairRequest,
+    Request,
+)
 
 GLANCE = 0.05
 PATIENCE = 2
+# It may have to read every tracked file first.
+PATIENCE_WITH_REPAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,14 @@ class Helper:
             write(kind, content)
         return None
 
+    def ask(self, action: Action, **details: Any) -> Any:
+        """One request about repairs, and its answer."""
+        deadline = time.monotonic() + PATIENCE_WITH_REPAIRS
+        request = RepairRequest(self._key(), action, **details)
+        for _, content in self._ask(request, lambda: time.monotonic() > deadline):
+            return json.loads(content)
+        raise self._unreachable("no answer")
+
     def _key(self) -> str:
         path = self.home / KEY_FILE
         try:
@@ -65,7 +85,9 @@ class Helper:
         except OSError as error:
             raise Refused(f"Cannot use the helper's key, {path}: {error.strerror}.") from error
 
-    def _ask(self, request: Request, must_end: Callable[[], bool]) -> Iterator[tuple[int, bytes]]:
+    def _ask(
+        self, request: Request | RepairRequest, must_end: Callable[[], bool]
+    ) -> Iterator[tuple[int, bytes]]:
         with socket.socket(socket.AF_UNIX) as link:
             try:
                 link.settimeout(PATIENCE)

@@ -4,30 +4,83 @@ import hashlib
 import json
 import os
 import re
-import tomllib
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self, get_args, get_origin
 
 from governance.host._protocol import Refused
 
 SHIPPED = Path(__file__).with_name("shipped")
 PROGRAM_FOLDERS = ("/usr/bin", "/bin", "/usr/sbin", "/sbin", "/usr/local/bin", "/usr/local/sbin")
 LONGEST_TIMEOUT = 600
-_KINDS = {
+_KINDS: dict[Any, str] = {
     str: "text",
     bool: "true or false",
     int: "a whole number",
-    list: "a list of texts",
-    dict: "a table of texts",
+    list[str]: "a list of texts",
+    list[list[str]]: 'a list of steps, each a list of words, such as [["sync"], ["sleep", "1"]]',
+    dict[str, str]: "a table of texts",
+    dict[str, Any]: "a table",
 }
 
 
+def _is_of(kind: Any, value: Any) -> bool:
+    if (container := get_origin(kind)) is None:
+        return kind is Any or type(value) is kind
+    return type(value) is container and all(
+        _is_of(get_args(kind)[-1], each) for each in (value.values() if container is dict else value)
+    )
+
+
+def find_program(name: str) -> str:
+    candidates = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in PROGRAM_FOLDERS]
+    return next(filter(os.path.isfile, candidates), candidates[0])
+
+
 @dataclass(frozen=True)
-class Read:
+class Definition:
+    """One [SECTION.NAME] table."""
+
+    section: ClassVar[str]
+
     name: str
+
+    @classmethod
+    def from_table(cls, name: str, table: object) -> Self:
+        """Raises ValueError, with the key at fault first."""
+        where, kinds = f"{cls.section}.{name}", {each.name: each.type for each in fields(cls)[1:]}
+        if not isinstance(table, dict):
+            raise ValueError(f"{where}: must be a table")
+        for key, value in table.items():
+            if key not in kinds:
+                raise ValueError(f"{where}.{key}: is not known. The keys are {', '.join(kinds)}")
+            if not _is_of(kinds[key], value):
+                raise ValueError(f"{where}.{key}: must be {_KINDS[kinds[key]]}")
+        definition = cls(name, **table)
+        if flaw := definition._flaw():
+            raise ValueError(f"{where}.{flaw}")
+        return definition
+
+    def _flaw(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """Only what is set, so that a key that a later release adds changes no digest."""
+        blank = type(self)(self.name)
+        return {key: value for key, value in vars(self).items() if value != getattr(blank, key)}
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self.name, self.table], sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Read(Definition):
+    section = "reads"
+
     commands: list[str] = field(default_factory=list)
     path: str = ""
     flags: str = ""
@@ -44,24 +97,6 @@ class Read:
     includes: str = ""
     timeout: int = 60
     trial: str = ""
-
-    @classmethod
-    def from_table(cls, name: str, table: object) -> Self:
-        """Raises ValueError, with the key at fault first."""
-        if not isinstance(table, dict):
-            raise ValueError(f"reads.{name}: must be a table")
-        blank, keys = cls(name), [each.name for each in fields(cls)[1:]]
-        for key, value in table.items():
-            if key not in keys:
-                raise ValueError(f"reads.{name}.{key}: is not known. The keys are {', '.join(keys)}")
-            kind = type(getattr(blank, key))
-            inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-            if type(value) is not kind or not all(isinstance(each, str) for each in inside):
-                raise ValueError(f"reads.{name}.{key}: must be {_KINDS[kind]}")
-        read = cls(name, **table)
-        if flaw := read._flaw():
-            raise ValueError(f"reads.{name}.{flaw}")
-        return read
 
     def _flaw(self) -> str:
         if not self.commands or not all(re.fullmatch(r"\w[\w.+-]*( \S+)*", each) for each in self.commands):
@@ -86,18 +121,8 @@ class Read:
                 return "includes: must have one group, for the path"
         return ""
 
-    @property
-    def table(self) -> dict[str, Any]:
-        """Only what is set, so that a key that a later release adds changes no digest."""
-        return {key: value for key, value in vars(self).items() if value != getattr(Read(self.name), key)}
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self.name, self.table], sort_keys=True).encode()).hexdigest()
-
     def program(self, name: str) -> str:
-        candidates = [self.path] if self.path else [f"{folder}/{name}" for folder in PROGRAM_FOLDERS]
-        return next(filter(os.path.isfile, candidates), candidates[0])
+        return find_program(self.path or name)
 
     def is_installed(self, command: str) -> bool:
         return os.path.isfile(self.program(command.split()[0]))
@@ -170,19 +195,3 @@ def choose(reads: Iterable[Read], argv: Sequence[str]) -> Read | None:
     if refusals:
         raise min(refusals, key=lambda pair: pair[0])[1]
     return None
-
-
-def load_reads(folder: Path, pattern: str = "*.toml") -> Mapping[str, Read]:
-    reads: dict[str, Read] = {}
-    for path in sorted(folder.glob(pattern)):
-        try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            tables = document.pop("reads", {})
-            if document or not isinstance(tables, dict):
-                raise ValueError(f"{min(document, default='reads')}: is not known. Write [reads.NAME] tables")
-            if twice := tables.keys() & reads.keys():
-                raise ValueError(f"reads.{min(twice)}: is defined in another file too")
-            reads |= {name: Read.from_table(name, table) for name, table in tables.items()}
-        except (OSError, ValueError) as error:
-            raise Refused(f"{path}: {error}.") from error
-    return reads

@@ -2,8 +2,9 @@
 
 import json
 import struct
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any
 
 KEY_FILE = "helper.key"
 SHORTEST_KEY = 32
@@ -23,6 +24,7 @@ class Frame(IntEnum):
     EXIT = 3
     REFUSAL = 4
     DEFINITIONS = 5
+    ANSWER = 6
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,87 @@ class Request:
     merged: bool = False
 
 
-def parse_request(line: bytes) -> Request:
+class Action(StrEnum):
+    MENU = "menu"
+    PLAN = "plan"
+    START = "start"
+    PROGRESS = "progress"
+    STOP = "stop"
+    UNDO = "undo"
+
+
+@dataclass(frozen=True)
+class RepairRequest:
+    """Its answer is one frame of JSON. `run` is the proposal's id, and `digest` that of the approved order."""
+
+    key: str
+    action: str
+    run: str = ""
+    repair: str = ""
+    arguments: dict[str, str] = field(default_factory=dict)
+    digest: str = ""
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Restore:
+    """`version` takes the place of `replaces`. Each owner is like `root:root 0644`, or empty for no file."""
+
+    path: str
+    version: str
+    replaces: str
+    changed_at: float
+    owner_now: str
+    owner_after: str
+    diff: str
+
+
+@dataclass(frozen=True)
+class Order:
+    """A repair with its arguments filled in. Plans store it, so a new field needs a default."""
+
+    name: str
+    title: str
+    service: str
+    arguments: tuple[tuple[str, str], ...]
+    precondition: tuple[tuple[str, ...], ...]
+    steps: tuple[tuple[str, ...], ...]
+    undo: tuple[tuple[str, ...], ...]
+    verify_within: int
+    timeout: int
+    restore: Restore | None = None
+    # Of all the above, and of the definition.
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One that has begun. Without an exit code it is running, or was when the helper died."""
+
+    part: str
+    number: int
+    exit_code: int | None
+    output: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    steps: tuple[Step, ...]
+    is_active: bool
+    # Seconds since anything happened, by the helper's clock.
+    age: float
+    # Why it was stopped between two steps.
+    stopped: str
+
+
+def parse_request(line: bytes) -> Request | RepairRequest:
     if len(line) > MOST_REQUEST_BYTES:
         raise Refused(f"A request may be {MOST_REQUEST_BYTES // 1024} KiB at most.")
     try:
-        request = Request(**json.loads(line.decode()))
+        given = json.loads(line.decode())
+        if "action" in given:
+            return _checked(RepairRequest(**given))
+        request = Request(**given)
     except (ValueError, TypeError, RecursionError):
         raise Refused("A request is a JSON object of key, read, digest, argv and merged.") from None
     argv: object = request.argv
@@ -50,6 +128,18 @@ def parse_request(line: bytes) -> Request:
     if not all(map(_is_text, [request.key, request.read, request.digest, *argv])):
         raise Refused("A request's words must be text, without NUL.")
     return Request(request.key, request.read, request.digest, tuple(argv), request.merged is True)
+
+
+def _checked(request: RepairRequest) -> RepairRequest:
+    arguments: Any = request.arguments
+    if request.action not in list(Action) or not isinstance(arguments, dict):
+        raise Refused(f"An action is one of {', '.join(Action)}, and its arguments are an object.")
+    words = [request.key, request.run, request.repair, request.digest, *arguments, *arguments.values()]
+    if not all(map(_is_text, words)) or not isinstance(request.dry_run, bool):
+        raise Refused("A request's words must be text, without NUL.")
+    if request.action not in (Action.MENU, Action.PLAN) and not 1 <= len(request.run) <= 64:
+        raise Refused("A run's id has from 1 to 64 characters.")
+    return request
 
 
 def _is_text(value: object) -> bool:

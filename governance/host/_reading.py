@@ -20,6 +20,7 @@ from governance.sandbox import landlock, launcher
 
 MOST_OUTPUT_BYTES = 32 * 1024 * 1024
 TIMED_OUT = 124
+_OF_A_SESSION = ("XDG_RUNTIME_DIR", "DOCKER_HOST", "DBUS_SESSION_BUS_ADDRESS")
 PR_CAPBSET_DROP, CAP_DAC_READ_SEARCH = 24, 2
 # What a listing program needs in order to start, and to name users and mounts.
 NEEDED_TO_LIST = (
@@ -59,7 +60,7 @@ def run(read: Read, request: Request, caller: socket.socket) -> int:
         cwd="/",
         start_new_session=True,
         preexec_fn=_only_listing(program) if read.listing else None,
-        **_identity(read),
+        **identity(read),
     )
     try:
         deadline, held = time.monotonic() + read.timeout, b""
@@ -80,9 +81,10 @@ def run(read: Read, request: Request, caller: socket.socket) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _identity(read: Read) -> dict[str, Any]:
+def identity(read: Read | None = None) -> dict[str, Any]:
+    """The user and the environment of a program, as Popen takes them."""
     own = os.geteuid()
-    uid = validating_user(read) if read.configuration and own == 0 else own
+    uid = validating_user(read) if read and read.configuration and own == 0 else own
     try:
         user = pwd.getpwuid(uid)
     except KeyError:
@@ -92,11 +94,8 @@ def _identity(read: Read) -> dict[str, Any]:
     environment = {"PATH": ":".join(PROGRAM_FOLDERS), "LANG": "C.UTF-8", "HOME": user.pw_dir}
     if uid != own:
         return {"env": environment, "user": uid, "group": user.pw_gid, "extra_groups": []}
-    # An ordinary user's own containers are found through these.
-    return {
-        "env": environment
-        | {name: os.environ[name] for name in ("XDG_RUNTIME_DIR", "DOCKER_HOST") if name in os.environ}
-    }
+    # An ordinary user's own containers and units are found through these.
+    return {"env": environment | {name: os.environ[name] for name in _OF_A_SESSION if name in os.environ}}
 
 
 def _only_listing(program: str) -> Callable[[], None]:

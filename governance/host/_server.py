@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import socketserver
+import sqlite3
 import stat
 import sys
 import tempfile
@@ -17,22 +18,27 @@ from contextlib import suppress
 from pathlib import Path
 
 from governance.host import _reading
-from governance.host._definitions import LONGEST_TIMEOUT, Read, load_reads
+from governance.host._definitions import LONGEST_TIMEOUT, Read
 from governance.host._protocol import (
     KEY_FILE,
     MOST_REQUEST_BYTES,
     SHORTEST_KEY,
     Frame,
     Refused,
+    RepairRequest,
+    Request,
     frame,
     parse_request,
 )
+from governance.host._repairing import Repairer, definitions_in
 from governance.host._trust import own_code, require_trusted
 from governance.sandbox import landlock
 
 MOST_AT_ONCE = 8
 # Seconds: to send a request, and to wait for one of the reads that run to end.
 PATIENCE = 5
+LOOK_EVERY = 10
+SYSTEM_DEFINITIONS, SYSTEM_STATE = Path("/etc/ailab/host.d"), Path("/var/lib/ailab-helper")
 
 
 class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
@@ -40,8 +46,9 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
     request_queue_size = 128
     block_on_close = False
 
-    def __init__(self, path: Path, definitions: Path, home: Path) -> None:
-        self.definitions, self.home = definitions, home
+    def __init__(self, path: Path, definitions: Path, home: Path, state: Path) -> None:
+        self.definitions, self.home, self.state = definitions, home, state
+        self.looked_at = time.monotonic()
         # A read locks one byte of this, and the kernel frees it however that process ends.
         self.slots = tempfile.TemporaryFile()  # noqa: SIM115
         usual = os.umask(0o177)
@@ -49,6 +56,23 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         os.umask(usual)
         if os.geteuid() == 0:
             os.chown(path, home.stat().st_uid, -1, follow_symlinks=False)
+
+    def service_actions(self) -> None:
+        super().service_actions()
+        if time.monotonic() - self.looked_at > LOOK_EVERY:
+            self.looked_at = time.monotonic()
+            self.active_children = {*(self.active_children or ()), self.look_at_tracked()}
+
+    def look_at_tracked(self) -> int:
+        """In a process of its own, since a mount may hang. Returns that one's id."""
+        if child := os.fork():
+            return child
+        try:
+            self.socket.close()
+            signal.alarm(LOOK_EVERY)
+            Repairer(self.definitions, self.state).look_at_tracked()
+        finally:
+            os._exit(0)  # What went wrong is told to whoever asks for the repairs.
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -58,16 +82,34 @@ class _Handler(socketserver.StreamRequestHandler):
         self.server.socket.close()
         with suppress(ConnectionError, TimeoutError):  # The caller has gone.
             try:
-                self.wfile.write(self.answer())
+                self.answer()
             except Refused as refusal:
                 _log("refused", cause=str(refusal))
                 self.wfile.write(frame(Frame.REFUSAL, str(refusal).encode(errors="replace")))
 
-    def answer(self) -> bytes:
+    def answer(self) -> None:
         signal.alarm(PATIENCE)  # It ends this process, however slowly a caller sends.
         request = parse_request(self.rfile.readline(MOST_REQUEST_BYTES + 1))
         _require_key(self.server.home / KEY_FILE, request.key)
         signal.alarm(2 * LONGEST_TIMEOUT)
+        if isinstance(request, RepairRequest):
+            self.repair(request)
+        else:
+            self.wfile.write(self.read(request))
+
+    def repair(self, request: RepairRequest) -> None:
+        def reply(answer: object) -> None:
+            if answer is None:
+                _log(request.action, run=request.run, repair=request.repair, arguments=request.arguments)
+            with suppress(OSError):  # A repair that has begun does not depend on its caller.
+                self.wfile.write(frame(Frame.ANSWER, json.dumps(answer).encode()))
+
+        try:
+            Repairer(self.server.definitions, self.server.state).serve(request, reply)
+        except (sqlite3.Error, OSError) as error:
+            raise Refused(f"The helper cannot keep its record in {self.server.state}: {error}.") from error
+
+    def read(self, request: Request) -> bytes:
         reads = _in_force(self.server.definitions)
         if not request.read:
             return frame(
@@ -110,14 +152,14 @@ def _require_key(path: Path, given: str) -> None:
 
 
 def _in_force(definitions: Path) -> Mapping[str, Read]:
-    """Read for each request, so that a change counts at once. Listings need Landlock."""
-    require_trusted([definitions, *definitions.glob("*.toml")])
-    reads = load_reads(definitions)
+    """Listings need Landlock."""
+    reads = definitions_in(definitions).reads
     return {name: read for name, read in reads.items() if landlock.kernel_abi() or not read.listing}
 
 
 def _log(event: str, **details: object) -> None:
-    print(event, json.dumps(details)[:2000], file=sys.stderr, flush=True)
+    with suppress(OSError):  # Its terminal may have gone, and a repair must still be finished.
+        print(event, json.dumps(details)[:2000], file=sys.stderr, flush=True)
 
 
 def _clear_the_way(path: Path) -> None:
@@ -133,26 +175,37 @@ def main(arguments: Sequence[str]) -> int:
         "ailab helper", description="Serve the helper, as this user, for the installation in AILAB_HOME."
     )
     parser.add_argument(
-        "--definitions", type=Path, default="/etc/ailab/host.d", metavar="DIR", help="default: %(default)s"
+        "--definitions", type=Path, default=SYSTEM_DEFINITIONS, metavar="DIR", help="default: %(default)s"
     )
     parser.add_argument(
         "--socket", type=Path, default="/run/ailab/helper.sock", metavar="PATH", help="default: %(default)s"
     )
+    parser.add_argument(
+        "--state",
+        type=Path,
+        metavar="DIR",
+        help=f"for cooldowns and tracked files (default: {SYSTEM_STATE}, or .state among other definitions)",
+    )
     options = parser.parse_args(arguments)
+    definitions = options.definitions.absolute()
+    state = options.state or (SYSTEM_STATE if definitions == SYSTEM_DEFINITIONS else definitions / ".state")
     # Not through AI-LAB's settings: the worker's user can write their file.
     home = Path(os.environ.get("AILAB_HOME") or "~/.local/state/ailab").expanduser().resolve()
     try:
         if not options.definitions.is_dir():
             raise Refused(f"{options.definitions} is not a folder. Put the definitions there, as *.toml.")
         require_trusted(own_code())
-        count = len(_in_force(options.definitions))
+        count = (
+            f"{len(_in_force(definitions))} host reads and {len(definitions_in(definitions).repairs)} repairs"
+        )
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         _clear_the_way(options.socket)
-        server = _Server(options.socket, options.definitions, home)
+        server = _Server(options.socket, definitions, home, state)
     except (Refused, OSError) as error:
         print(f"ailab: the helper cannot start. {error}", file=sys.stderr)
         return 1
-    print(f"The helper serves {count} host reads at {options.socket}. Press Ctrl+C to stop.", flush=True)
+    os.waitpid(server.look_at_tracked(), 0)
+    print(f"The helper serves {count} at {options.socket}. Press Ctrl+C to stop.", flush=True)
     with server, suppress(KeyboardInterrupt):
         server.serve_forever()
     return 0
