@@ -19,7 +19,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.storage import release_reserve
 from ailab.core.text import digest, shorten
-from governance import node, standing
+from governance import node, repairs, standing
 from governance.admission import Draft, check, readmit, vouch
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.models import (
@@ -117,14 +117,21 @@ def _use_standing(proposal: Proposal) -> Proposal | None:
 
 
 def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
-    plan = verdict.plan
+    plan, incident_id = verdict.plan, draft.incident
+    if (
+        plan
+        and plan.repair
+        and not incident_id
+        and (own := repairs.incident_of(draft.node, plan.repair.service))
+    ):
+        incident_id = own.pk
     proposal = Proposal.objects.create(
         status=Status.PENDING if plan else Status.REFUSED,
         node=draft.node,
         reason=draft.reason,
         risk=draft.risk,
         proposer=actor,
-        incident_id=draft.incident,
+        incident_id=incident_id,
         proposed_by=actor.username,
         expires_at=timezone.now() + timedelta(seconds=settings.AILAB.proposal_ttl) if plan else None,
         decision_reason="" if plan else verdict.reason,
@@ -190,7 +197,8 @@ def _approve(
     refusal = None
     try:
         if nodes.is_here(proposal.node):
-            node.confinement()
+            if not proposal.repair:
+                node.confinement()
             readmit(proposal)
     except Refusal as found:
         refusal = found

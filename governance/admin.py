@@ -1,4 +1,5 @@
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from django import forms
@@ -22,7 +23,7 @@ from ailab.core.roles import audit_denial, require
 from ailab.core.site import action_view
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text import shorten
-from governance import actions
+from governance import actions, repairs
 from governance.editing import edit
 from governance.models import RISKS, Proposal, Status
 from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
@@ -73,7 +74,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
     needs = Permission.READ_COMMANDS
     list_display = ["command", "state", "assessed", "proposed_by", "created_at"]
     list_filter = [StatusFilter, "revision__assessed_risk", "proposer", "created_at"]
-    list_select_related = ["revision"]
+    list_select_related = ["revision", "repair_run"]
     search_fields = ["revision__command", "reason", "proposed_by", "=id"]
     actions = ["reject_selected"]
 
@@ -83,7 +84,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
 
     @admin.display(description=_("status"), ordering="status")
     def state(self, proposal: Proposal) -> str:
-        return badge(proposal.current_status, proposal.current_status.label)
+        return badge(proposal.summary, proposal.summary.label)
 
     @admin.display(description=_("assessed risk"))
     def assessed(self, proposal: Proposal) -> str:
@@ -145,7 +146,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             "can_approve": mode.allows(Capability.APPROVE),
             "can_switch": user.may(Permission.SWITCH_MODE) and can_transition(mode.mode, Mode.EXECUTE),
         }
-        return self.page(request, "review", context)
+        return self.page(request, "review", context | _about_repair(proposal))
 
     def decide(self, request: HttpRequest, object_id: str) -> HttpResponse:
         try:
@@ -174,6 +175,29 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             show_refusal(request, _in_a_persons_words(error, proposal))
         _typed.keep(request, proposal.get_absolute_url(), but=unsent)
         return redirect(proposal)
+
+
+def _about_repair(proposal: Proposal) -> dict[str, Any]:
+    if (order := proposal.repair) is None:
+        return {}
+    run, steps = proposal.repair_result, repairs.steps_of(proposal)
+    is_left = bool(proposal.is_finished and run and not run.ended_at)
+    return {
+        "title": _("Review a repair"),
+        "repair": order,
+        "steps": [step for step in steps if step.part != "undo"],
+        "undo": [step for step in steps if step.part == "undo"],
+        "checks": run.checks if run else repairs.checks_of(proposal.node, order.service),
+        "record": repairs.record_of(proposal.node, order.name, order.service),
+        "diff": [
+            ({"+": "added", "-": "removed"}.get(line[:1]), line) for line in order.restore.diff.split("\n")
+        ]
+        if order.restore and order.restore.diff
+        else [],
+        "changed_at": datetime.fromtimestamp(order.restore.changed_at, UTC) if order.restore else None,
+        "is_left": is_left,
+        **({"every": 2} if is_left else {}),
+    }
 
 
 def _is_edited(proposal: Proposal, typed: dict[str, str]) -> bool:

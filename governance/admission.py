@@ -7,7 +7,8 @@ from ailab.core.models import ExecutionProfile, User
 from ailab.core.nodes import LOCAL
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
-from governance import node
+from governance import node, repairs
+from governance.host import Refused
 from governance.models import Proposal
 from governance.planning import plan_on
 from governance.policy._effects import Effects
@@ -57,7 +58,10 @@ def check_profile(profile: ExecutionProfile, plan: Plan | None) -> None:
         raise Refusal("", f"{under} allows no commands", fix)
     if plan and plan.writes and not plan.dry_run and not profile.allow_write:
         raise Refusal("", f"{under} allows no writes", f"Leave the write out, or use a dry run. {fix}")
-    if plan and plan.timeout > profile.max_timeout:
+    if plan and plan.repair and not plan.dry_run and not profile.allow_write:
+        raise Refusal("", f"{under} allows no writes", f"A repair counts as one. {fix}")
+    # A repair's time is for the machine's owner to limit.
+    if plan and not plan.repair and plan.timeout > profile.max_timeout:
         raise Refusal(
             "", f"{under} allows {profile.max_timeout} seconds at most", "Ask for a shorter timeout."
         )
@@ -85,6 +89,12 @@ def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
     A stale mount can block this for good, so call it outside any transaction.
     """
     plan = vouch(proposal)
+    if plan.repair:
+        try:
+            repairs.recheck(plan)
+        except Refused as refusal:
+            raise Refusal(plan.repair.name, "cannot run now", str(refusal)) from None
+        return plan, []
     seen = (proposal.latest.effects or Effects()).overwrites
     for path in (path for stage in plan.stages for path in overwritten(stage)):
         if not plan.dry_run and path not in seen:

@@ -46,6 +46,18 @@ class CommandView(APIView):
         answer["suggestion"] = revision.suggestion or None
         return Response(error_body("refused", proposal.decision_reason) | answer, status=422)
 
+    def proposing(self, draft: Draft) -> Response:
+        key = self.request.headers.get("Idempotency-Key", "")
+        if len(key) > LONGEST_KEY or not key.isprintable():
+            raise Invalid(f"Idempotency-Key: must be at most {LONGEST_KEY} printable characters.")
+        proposal, is_new = actions.propose(draft, actor=caller(self.request), key=key)
+        if proposal.status == Status.REFUSED:
+            return self.refusal(proposal)
+        answer = self.shown(
+            shapes.Proposed, {"success": proposal.status != Status.REJECTED, "proposal": proposal}
+        )
+        return Response(answer, status=201 if is_new else 200)
+
     def after_waiting(
         self, proposal: Proposal, seconds: float, answer: Callable[[Proposal], Response]
     ) -> HttpResponseBase:
@@ -94,17 +106,7 @@ class Propose(CommandView):
     )
     def post(self, request: Request) -> Response:
         """Propose a command. A repeat answers 200 with the existing proposal; a refusal answers 422."""
-        key = request.headers.get("Idempotency-Key", "")
-        if len(key) > LONGEST_KEY or not key.isprintable():
-            raise Invalid(f"Idempotency-Key: must be at most {LONGEST_KEY} printable characters.")
-        draft = Draft(**params(request, shapes.ProposeForm))
-        proposal, is_new = actions.propose(draft, actor=caller(request), key=key)
-        if proposal.status == Status.REFUSED:
-            return self.refusal(proposal)
-        answer = self.shown(
-            shapes.Proposed, {"success": proposal.status != Status.REJECTED, "proposal": proposal}
-        )
-        return Response(answer, status=201 if is_new else 200)
+        return self.proposing(Draft(**params(request, shapes.ProposeForm)))
 
 
 class Approve(CommandView):

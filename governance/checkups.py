@@ -8,9 +8,11 @@ from ailab.core.files import is_locked
 from ailab.core.models import Node
 from ailab.core.serving import lock_path
 from governance import _trials, node
+from governance.host import PLACEHOLDER
 from governance.mirrors.trail import TrailMirror
 from governance.policy.judge import recheck
 from governance.policy.planner import make_plan
+from governance.repairs import checks_of, own_catalogue
 from governance.sandbox import landlock
 from governance.sandbox.execution import Execution
 from governance.sandbox.workspace import prepare_workspace
@@ -65,6 +67,19 @@ def helper() -> Iterator[Finding]:
         yield warning(
             "There is none, so `docker logs` and `ss -p` are refused. Run `sudo ./scripts/install`."
         )
+
+
+@checkup
+def repairs() -> Iterator[Finding]:
+    if settings.AILAB.helper_socket is None or not (found := own_catalogue()).repairs:
+        return
+    yield warning(found.problem) if found.problem else ok(f"{len(found.repairs)} repairs are declared")
+    services = {each.repair.service_with({}) for each in found.repairs}
+    for service in sorted(each for each in services if not PLACEHOLDER.search(each)):
+        if not checks_of(settings.AILAB.node, service):
+            yield warning(
+                f"No check watches the service {service}, so its repairs cannot be verified. Add one."
+            )
 
 
 @checkup

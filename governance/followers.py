@@ -1,7 +1,7 @@
 from ailab.core.followers import follower
 from ailab.core.models import AuditHead
 from ailab.core.storage import keep_reserve
-from governance import memories
+from governance import memories, repairs
 from governance.mirrors import writing
 from governance.mirrors.snapshots import ModeMirror, ProposalsMirror
 from governance.mirrors.trail import TrailMirror
@@ -22,4 +22,5 @@ def remember_commands() -> bool:
     return memories.follow()
 
 
+follower(every=1, when_idle=5)(repairs.cancel_needless)
 follower(every=60)(keep_reserve)

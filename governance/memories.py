@@ -27,6 +27,8 @@ LINKED = {Status.APPROVED, Status.RUNNING, Status.EXECUTED, Status.FAILED}
 
 def outcome(proposal: Proposal) -> str:
     run = proposal.result
+    if proposal.outcome:
+        return f"{proposal.status}, {proposal.outcome.replace('_', ' ')}"
     if proposal.status != Status.FAILED or run is None:
         return proposal.status
     if run.timed_out:
@@ -66,6 +68,8 @@ def link(proposal: Proposal) -> None:
     own = Memory.objects.filter(collection=Collection.INCIDENTS, writer=SYSTEM, key=KEY + proposal.pk)
     with serialized(LOCK):
         is_told = proposal.status in LINKED and not own.exclude(forgotten_at=None).exists()
+        if proposal.repair_result and proposal.repair_result.incident_id == proposal.incident_id:
+            is_told = False  # It is among the incident's repairs.
         link_commands(proposal.incident_id, {proposal.pk: summary if is_told else ""})
 
 

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from ailab.core.nodes import SLOTS, is_away
 from ailab.core.text import digest
+from governance.host import Order
 from governance.policy._effects import Effects
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
@@ -32,6 +33,16 @@ class Status(models.TextChoices):
     CANCELLED = "cancelled", _("cancelled")
 
 
+class Outcome(models.TextChoices):
+    """What came of a repair."""
+
+    FIXED = "fixed", _("fixed")
+    STILL_FAILING = "still_failing", _("still failing")
+    UNDONE = "undone", _("undone")
+    RELAPSED = "relapsed", _("relapsed")
+    UNVERIFIED = "unverified", _("unverified")
+
+
 WAITING = (Status.PENDING, Status.APPROVED)
 UNFINISHED = (*WAITING, Status.RUNNING)
 
@@ -46,7 +57,7 @@ def overdue() -> Q:
 
 class ProposalQuerySet(models.QuerySet["Proposal"]):
     def whole(self) -> Self:
-        return self.select_related("revision", "run")
+        return self.select_related("revision", "run", "repair_run")
 
     def in_status(self, *statuses: str) -> Self:
         """Counts an overdue proposal as expired, even before a sweep has written that down."""
@@ -132,6 +143,25 @@ class Proposal(models.Model):
     def result(self) -> "Run | None":
         return getattr(self, "run", None)
 
+    @property
+    def repair(self) -> Order | None:
+        return self.latest.plan.repair if self.latest.plan else None
+
+    @property
+    def repair_result(self) -> "RepairRun | None":
+        return getattr(self, "repair_run", None)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return (
+            Outcome(self.repair_result.outcome) if self.repair_result and self.repair_result.outcome else None
+        )
+
+    @property
+    def summary(self) -> Outcome | Status:
+        """The one word for a list, where "executed" would pass for "fixed"."""
+        return self.outcome or self.current_status
+
 
 class Revision(models.Model):
     """A command line and the plan frozen from it. Never changed. A refused line has no plan."""
@@ -216,6 +246,33 @@ class Run(models.Model):
     @property
     def truncated(self) -> bool:
         return self.dropped_bytes > 0
+
+
+class RepairRun(models.Model):
+    """What the helper and the checks have said of a repair. It may go on after its Run was given up."""
+
+    proposal = models.OneToOneField(Proposal, models.CASCADE, primary_key=True, related_name="repair_run")
+    node = models.CharField(max_length=100)
+    name = models.CharField(max_length=100)
+    service = models.TextField()
+    # Without `file` and `version`, so that it can be proposed again.
+    arguments = models.JSONField(default=dict)
+    # Those that have begun: part, number and exit_code.
+    steps = models.JSONField(default=list)
+    # For each: id, name, passed_before, passes and detail.
+    checks = models.JSONField(default=list)
+    # The one that remembers this repair.
+    incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
+    outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
+    started_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True, db_index=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["node", "name"])]
+
+    def __str__(self) -> str:
+        return f"{self.name} of {self.proposal_id}"
 
 
 class StandingApproval(models.Model):

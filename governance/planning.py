@@ -3,13 +3,14 @@
 import time
 from datetime import timedelta
 
+from django.conf import settings
 from django.utils import timezone
 from pydantic import TypeAdapter
 
 from ailab.core import nodes
 from ailab.core.doorbell import ring
 from ailab.core.errors import AppError, Unavailable
-from governance import node
+from governance import node, repairs
 from governance.models import PlanRequest
 from governance.policy.planner import make_plan
 from governance.policy.verdict import Verdict
@@ -21,7 +22,7 @@ VERDICT = TypeAdapter(Verdict)
 def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     """For another machine this waits, so call it outside any transaction."""
     if nodes.is_here(name):
-        return make_plan(line, node.policy(), dry_run=dry_run, timeout=timeout, node=name)
+        return plan_here(line, dry_run=dry_run, timeout=timeout)
     if name not in (known := nodes.names()):
         return Verdict(f"There is no node called `{name}`. The nodes are: {', '.join(known)}.")
     request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
@@ -39,6 +40,17 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
         raise Unavailable(f"The node {name} cannot plan. {request.error}", code="node_misconfigured")
     fix = f"Start `ailab worker --node {name}` there."
     raise Unavailable(f"The node {name} did not answer in {PATIENCE} s. {fix}", code="node_unavailable")
+
+
+def plan_here(line: str, *, dry_run: bool, timeout: int) -> Verdict:
+    if of_a_repair := repairs.plan_repair(line, dry_run=dry_run):
+        return of_a_repair
+    verdict = make_plan(line, node.policy(), dry_run=dry_run, timeout=timeout, node=settings.AILAB.node)
+    return (
+        verdict
+        if verdict.allowed or not settings.AILAB.helper_socket
+        else repairs.name_the_repair(verdict, line)
+    )
 
 
 def answer(request_id: str) -> None:

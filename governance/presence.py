@@ -13,7 +13,7 @@ from django.utils import timezone
 from ailab.core import nodes
 from ailab.core.errors import Conflict, Misconfigured, NotFound
 from ailab.core.models import Node
-from governance import node
+from governance import node, repairs
 from governance.host import Read, Refused
 from governance.sandbox.confinement import describe
 
@@ -55,13 +55,14 @@ def policy_of(name: str) -> dict[str, Any]:
         raise NotFound(
             f"No policy is known for the node {name!r}. The nodes are: {', '.join(nodes.names())}."
         )
+    summary.pop("menu", None)
     return {**_UNSAID, **summary, "syntax": SYNTAX, "nodes": nodes.names()}
 
 
 def announce(previous: dict[str, Any]) -> dict[str, Any]:
     """Write the heartbeat, and the rest only if it differs from `previous`."""
     try:
-        policy = own_policy()
+        policy = own_policy() | ({"menu": repairs.own_menu()} if settings.AILAB.helper_socket else {})
     except Misconfigured:
         policy = {}
     about = {

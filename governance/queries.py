@@ -76,6 +76,8 @@ def host_of(proposal: Proposal) -> str:
 def confinement_of(proposal: Proposal) -> str:
     if proposal.result:
         return proposal.result.confinement
+    if proposal.repair:
+        return "helper"
     if is_here(proposal.node):
         return describe(node.abi())
     return Node.objects.filter(name=proposal.node).values_list("confinement", flat=True).first() or "unknown"

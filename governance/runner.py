@@ -9,22 +9,25 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import DatabaseError, connection
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited
+from ailab.core.doorbell import ring
 from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry, Node
-from ailab.core.nodes import is_here
+from ailab.core.nodes import commands_queue, is_here
 from ailab.core.storage import is_full
 from ailab.core.text import digest
-from governance import node, standing
+from governance import node, repairs, standing
 from governance.actions import dispatch
 from governance.admission import AGAIN, readmit, vouch
+from governance.host import Refused
 from governance.lifecycle import advance, record, refuse
 from governance.models import UNFINISHED, Proposal, Run, StandingApproval, Status, overdue
 from governance.policy.risk import outside_the_logs
 from governance.policy.verdict import Refusal
+from governance.repairs import RepairExecution
 from governance.sandbox.execution import KILLED, Execution
 from modes.queries import guard
 from modes.rules import Capability, Mode
@@ -43,12 +46,35 @@ RING_AGAIN_AFTER = timedelta(seconds=2)
 shutting_down = threading.Event()
 # Each silent run with its last heartbeat, and when a sweep first found it so.
 suspects: dict[tuple[str, datetime], float] = {}
+# The proposals that this process has in hand.
+_in_hand: set[str] = set()
+_AnyExecution = Execution | RepairExecution
 
 
 def run(proposal_id: str) -> None:
     if shutting_down.is_set() or (claimed := claim(proposal_id)) is None:
         return
-    proposal, execution = claimed
+    _in_hand.add(proposal_id)
+    try:
+        _run(*claimed)
+    finally:
+        _in_hand.discard(proposal_id)
+
+
+def resume(proposal_id: str) -> None:
+    """Take up a repair that its worker has left. This starts nothing but the undo that was approved with it."""
+    left = Proposal.objects.whole().filter(pk=proposal_id, repair_run__in=repairs.to_resume()).first()
+    if left is None or not is_here(left.node) or shutting_down.is_set() or proposal_id in _in_hand:
+        return
+    _in_hand.add(proposal_id)
+    try:
+        execution = RepairExecution(left, shutting_down, resumes=True)
+        _save_result(left, execution, execution.run())
+    finally:
+        _in_hand.discard(proposal_id)
+
+
+def _run(proposal: Proposal, execution: _AnyExecution) -> None:
     exit_code = None
     monitor = Monitor(proposal, execution)
     with monitor:
@@ -60,9 +86,16 @@ def run(proposal_id: str) -> None:
         execution.say(f"stopped at its timeout of {execution.plan.timeout} s")
     elif execution.stopping.is_set() and exit_code == KILLED:
         execution.say(monitor.why_stopped)
+    _save_result(proposal, execution, exit_code)
+
+
+def _save_result(proposal: Proposal, execution: _AnyExecution, exit_code: int | None) -> None:
     for attempts_left in reversed(range(SAVE_ATTEMPTS)):
         try:
-            finish(proposal, exit_code=exit_code, timed_out=execution.timed_out, **streams(execution))
+            with audited():
+                finish(proposal, exit_code=exit_code, timed_out=execution.timed_out, **streams(execution))
+                if isinstance(execution, RepairExecution):
+                    execution.conclude()
             break
         except DatabaseError:
             connection.close()
@@ -70,13 +103,20 @@ def run(proposal_id: str) -> None:
                 raise
 
 
-def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
+def claim(proposal_id: str) -> tuple[Proposal, _AnyExecution] | None:
     """Check everything again, and mark the proposal as running before anything starts."""
     proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
     if proposal is None or not is_here(proposal.node):
         return None
+    if proposal.repair:
+        repairs.cancel_needless(Proposal.objects.filter(pk=proposal_id))
     try:  # Before the lock, since a stale mount could block this for good.
-        execution = Execution(*readmit(proposal), node.confinement())
+        plan, accesses = readmit(proposal)
+        execution = (
+            RepairExecution(proposal, shutting_down)
+            if plan.repair
+            else Execution(plan, accesses, node.confinement())
+        )
     except (Refusal, AppError) as refusal:
         with audited():
             if proposal := Proposal.objects.in_status(Status.APPROVED).filter(pk=proposal_id).first():
@@ -86,7 +126,7 @@ def claim(proposal_id: str) -> tuple[Proposal, Execution] | None:
 
 
 @audited()
-def _start(proposal_id: str, execution: Execution) -> tuple[Proposal, Execution] | None:
+def _start(proposal_id: str, execution: _AnyExecution) -> tuple[Proposal, _AnyExecution] | None:
     proposal = Proposal.objects.whole().in_status(Status.APPROVED).filter(pk=proposal_id).first()
     if proposal is None:
         return None
@@ -95,9 +135,11 @@ def _start(proposal_id: str, execution: Execution) -> tuple[Proposal, Execution]
         if vouch(proposal) != execution.plan:
             raise Refusal("", "has changed since it was checked", AGAIN)
         covering = _check_approval(proposal)
-        if covering and covering.scope == StandingApproval.Scope.READS:
+        if isinstance(execution, RepairExecution):
+            repairs.begin(proposal)
+        elif covering and covering.scope == StandingApproval.Scope.READS:
             _keep_to_reads(execution)
-    except (Refusal, AppError) as refusal:
+    except (Refusal, Refused, AppError) as refusal:
         refuse(proposal, Status.APPROVED, actor=SYSTEM, reason=str(refusal))
         return None
     Run.objects.create(proposal=proposal, host=socket.gethostname(), confinement=str(execution.confinement))
@@ -161,7 +203,7 @@ def finish(proposal: Proposal, **result: Any) -> None:
     )
 
 
-def streams(execution: Execution) -> dict[str, Any]:
+def streams(execution: _AnyExecution) -> dict[str, Any]:
     (output, dropped_output), (errors, dropped_errors) = execution.output.read(), execution.errors.read()
     return {"output": output, "errors": errors, "dropped_bytes": dropped_output + dropped_errors}
 
@@ -169,7 +211,7 @@ def streams(execution: Execution) -> dict[str, Any]:
 class Monitor(threading.Thread):
     """Saves progress and watches for a cancellation, in a thread so that no database delays a deadline."""
 
-    def __init__(self, proposal: Proposal, execution: Execution) -> None:
+    def __init__(self, proposal: Proposal, execution: _AnyExecution) -> None:
         super().__init__(daemon=True)
         self.proposal = proposal
         self.execution = execution
@@ -219,13 +261,18 @@ class Monitor(threading.Thread):
 def sweep() -> None:
     """Expire what is overdue, end runs whose worker died, and ring again for what still waits."""
     now = timezone.now()
-    if not Proposal.objects.filter(status__in=UNFINISHED).exists():
-        return
+    # A queue that nobody reads would only grow.
+    away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
+    if Proposal.objects.filter(status__in=UNFINISHED).exists():
+        _sweep_unfinished(now, away)
+    for repair in repairs.to_resume().exclude(node__in=away):
+        ring("governance.tasks.resume", repair.pk, queue=commands_queue(repair.node))
+
+
+def _sweep_unfinished(now: datetime, away: QuerySet[Node, Any]) -> None:
     for proposal in Proposal.objects.filter(overdue()):
         expire(proposal)
     _give_up_the_silent()
-    # A queue that nobody reads would only grow.
-    away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
     unclaimed = Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER)
     for proposal in unclaimed.exclude(node__in=away):
         dispatch(proposal)

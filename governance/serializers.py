@@ -9,9 +9,11 @@ from ailab.core.models import LONGEST_TIMEOUT
 from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
 from ailab.core.text import digest
-from governance.models import StandingApproval, Status
+from governance.host import PARTS
+from governance.models import Outcome, Proposal, StandingApproval, Status
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
+from governance.repairs import steps_of
 from governance.standing import LONGEST_HOURS, LONGEST_READS_MINUTES
 
 LONGEST_REASON = 4000
@@ -138,7 +140,7 @@ class HistoryForm(Page):
 
 @extend_schema_field(OpenApiTypes.OBJECT)
 class PlanField(serializers.Field[Plan, Any, dict[str, Any], Any]):
-    """A script read from disk is shown only with `sees_files`, or proposing would be a way to read."""
+    """A script from disk, or a diff, is shown only with `sees_files`, or proposing would be a way to read."""
 
     def to_representation(self, plan: Plan) -> dict[str, Any]:
         shown: dict[str, Any] = json.loads(plan.to_json())
@@ -146,6 +148,8 @@ class PlanField(serializers.Field[Plan, Any, dict[str, Any], Any]):
             script["sha256"] = digest(script["text"])
             if script["from_disk"] and not self.context.get("sees_files"):
                 script["text"] = None
+        if plan.repair and plan.repair.restore and not self.context.get("sees_files"):
+            shown["repair"]["restore"]["diff"] = None
         return shown
 
 
@@ -178,6 +182,43 @@ class ResultSerializer(Form):
     confinement = Text()
     started_at = Time()
     finished_at = Time(allow_null=True)
+
+
+class StepSerializer(Form):
+    part = Choice(PARTS)
+    argv = serializers.ListField(child=Text())
+    state = Text(help_text="waiting, running, done, failed, skipped or unknown.")
+    exit_code = serializers.IntegerField(allow_null=True)
+
+
+class VerifyingCheckSerializer(Form):
+    name = Text()
+    passed_before = serializers.BooleanField()
+    passes = serializers.BooleanField(allow_null=True, help_text="Null until the steps have run.")
+    detail = Text()
+
+
+class ProposedRepairSerializer(Form):
+    name = Text()
+    title = Text()
+    arguments = serializers.DictField(child=Text())
+    service = Text()
+    steps = StepSerializer(many=True)
+    checks = VerifyingCheckSerializer(many=True, help_text="Empty until it runs.")
+    under_way = serializers.BooleanField(
+        help_text="Also after its worker has died and the proposal has failed."
+    )
+
+    def to_representation(self, proposal: Proposal) -> Any:
+        if (order := proposal.repair) is None:
+            return None
+        run = proposal.repair_result
+        told = {
+            "arguments": dict(order.arguments),
+            "steps": steps_of(proposal),
+            "checks": run.checks if run else [],
+        }
+        return super().to_representation(vars(order) | told | {"under_way": bool(run and not run.ended_at)})
 
 
 class ProposalSerializer(Form):
@@ -213,6 +254,8 @@ class ProposalSerializer(Form):
     )
     imported = serializers.BooleanField()
     result = ResultSerializer(allow_null=True)
+    repair = ProposedRepairSerializer(source="*", allow_null=True)
+    outcome = Choice(Outcome.values, allow_null=True, help_text="Of a repair. Null until it is known.")
     review_url = Text()
 
 

@@ -27,7 +27,8 @@ LONGEST_READS_MINUTES = 24 * 60
 
 def only_reads(revision: Revision) -> bool:
     """High risk covers scripts, and files that may hold secrets."""
-    return revision.plan is not None and not revision.plan.writes and revision.assessed_risk != Risk.HIGH
+    plan = revision.plan
+    return plan is not None and not (plan.writes or plan.repair) and revision.assessed_risk != Risk.HIGH
 
 
 def in_force() -> QuerySet[StandingApproval]:

@@ -16,6 +16,11 @@ def run(proposal_id: str) -> None:
 
 
 @shared_task
+def resume(proposal_id: str) -> None:
+    runner.resume(proposal_id)
+
+
+@shared_task
 def sweep() -> None:
     runner.sweep()
 

@@ -1,6 +1,7 @@
 from django.urls import path
 
 from governance import api
+from governance.repairs._api import ProposeRepair, Repairs
 
 urlpatterns = [
     path("commands/check", api.Check.as_view()),
@@ -15,4 +16,6 @@ urlpatterns = [
     path("commands/pending", api.Pending.as_view()),
     path("commands/history", api.History.as_view()),
     path("commands/<str:id>", api.Detail.as_view()),
+    path("repairs", Repairs.as_view()),
+    path("repairs/propose", ProposeRepair.as_view()),
 ]

@@ -197,6 +197,15 @@ def link_commands(incident_id: int, summaries: Mapping[str, str]) -> None:
     remember_incidents([incident])
 
 
+@serialized(LOCK)
+def link_repair(incident_id: int, proposal: str, *, title: str, command: str, outcome: str) -> None:
+    incident = Incident.objects.get(pk=incident_id)
+    about = {"title": title, "command": command, "outcome": outcome, "timestamp": timezone.now().timestamp()}
+    incident.repairs[proposal] = about
+    incident.save(update_fields=["repairs"])
+    remember_incidents([incident])
+
+
 def _withdraw(incident: Incident, signal: str, moment: datetime) -> None:
     """The signal will not report its end. What it has seen until `moment` still counts."""
     incident.firing = [each for each in incident.firing if each != signal]

@@ -83,4 +83,4 @@ def similar_incidents(incident: Incident, most: int = 4) -> list[Incident]:
     ]
     alike = earlier.in_bulk(ids)
     ranked = dict.fromkeys([*same, *(alike[pk] for pk in ids if pk in alike)])
-    return sorted(ranked, key=lambda past: not past.note)[:most]
+    return sorted(ranked, key=lambda past: not past.fix)[:most]

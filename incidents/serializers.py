@@ -154,6 +154,10 @@ class IncidentSerializer(About):
     noted_by = Text()
     noted_at = Time(allow_null=True)
     commands = serializers.DictField(child=Text(), help_text="The approved commands, by proposal id.")
+    repairs = serializers.DictField(
+        child=serializers.DictField(), help_text="By proposal id: title, command, outcome and timestamp."
+    )
+    fix = Text(help_text="The note, and the title of the repair that fixed it.")
     imported = serializers.BooleanField()
 
 

@@ -18,6 +18,8 @@ EVENTS = {
     "command_imported": _("command imported"),
     "sandbox_execution_started": _("execution started"),
     "sandbox_execution_finished": _("execution finished"),
+    "repair_step_ended": _("repair step ended"),
+    "repair_outcome": _("repair outcome"),
     "mode_switched": _("mode switched"),
     "user_created": _("user created"),
     "user_changed": _("user changed"),

@@ -36,6 +36,8 @@ class Event(StrEnum):
     COMMAND_IMPORTED = "command_imported"
     EXECUTION_STARTED = "sandbox_execution_started"
     EXECUTION_FINISHED = "sandbox_execution_finished"
+    REPAIR_STEP = "repair_step_ended"
+    REPAIR_OUTCOME = "repair_outcome"
     MODE_SWITCHED = "mode_switched"
     USER_CREATED = "user_created"
     USER_CHANGED = "user_changed"

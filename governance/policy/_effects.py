@@ -15,6 +15,7 @@ class Effects:
     searches: tuple[str, ...] = ()
     # Programs whose rule says that they are of high risk.
     risky: tuple[str, ...] = ()
+    repairs: tuple[str, ...] = ()
 
     @property
     def only_reads(self) -> bool:

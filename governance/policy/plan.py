@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from ailab.core.text import digest
+from governance.host import Order
 
 NULL_DEVICE = "/dev/null"
 
@@ -100,6 +101,8 @@ class Plan:
     dry_run: bool = False
     timeout: int = 30
     version: int = 1
+    # From version 3. Such a plan has no stages, and its timeout is for each step.
+    repair: Order | None = None
 
     @classmethod
     def from_json(cls, text: str) -> Self:

@@ -1,4 +1,6 @@
 from datetime import timedelta
+from operator import itemgetter
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -51,6 +53,8 @@ class Incident(models.Model):
     noted_at = models.DateTimeField(null=True)
     # One line for each command approved for it, by proposal.
     commands = models.JSONField(default=dict)
+    # By proposal: each repair's title, command, outcome and time.
+    repairs = models.JSONField(default=dict)
     imported = models.BooleanField(default=False)
 
     class Meta:
@@ -71,6 +75,19 @@ class Incident(models.Model):
     @property
     def status(self) -> str:
         return "resolved" if self.closed_at else "open"
+
+    @property
+    def fixed_by(self) -> dict[str, Any] | None:
+        """The latest repair that the watchdog saw fix it."""
+        fixes = [each for each in self.repairs.values() if each["outcome"] == "fixed"]
+        return max(fixes, key=itemgetter("timestamp"), default=None)
+
+    @property
+    def fix(self) -> str:
+        """What fixed it, in a person's words, a repair's or both."""
+        if self.fixed_by is None:
+            return self.note
+        return ". ".join(filter(None, [self.note.rstrip("."), self.fixed_by["title"]]))
 
     def latest_events(self, most: int = 1000) -> list["Event"]:
         return list(self.events.reverse()[:most])[::-1]

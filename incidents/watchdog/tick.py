@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 import httpx
 from django.conf import settings
+from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM
@@ -32,6 +33,9 @@ EVENTS = {
     State.UP: (EventType.RECOVERED, Severity.INFO),
 }
 STATE_FIELDS = ["state", "history", "detail", "muted", "checked_at"]
+
+# Sent after a round and outside its transaction, with the `checks` that it left failing.
+found_failing = Signal()
 
 
 def tick(node: str = LOCAL) -> bool:
@@ -87,6 +91,9 @@ def probe_due(node: str) -> None:
     nodes = aliases.silenced(timezone.now())
     silenced = {check for check in due if aliases.resolve(check.node, check.service, check.node)[0] in nodes}
     with serialized(LOCK):
+        # A repair may have counted newer results meanwhile.
+        latest = dict(Check.objects.filter(runs_on=node).values_list("pk", "checked_at"))
+        due = [check for check in due if latest.get(check.pk) == check.checked_at]
         reports = [
             each
             for check in due
@@ -95,6 +102,9 @@ def probe_due(node: str) -> None:
         for check in due:
             Check.objects.filter(pk=check.pk).update(**{name: getattr(check, name) for name in STATE_FIELDS})
         report(reports, actor=SYSTEM)
+    unwell = [check for check in due if outcomes[check].result is not Result.UP and not check.muted]
+    if failing := [check for check in unwell if State(check.state).is_failing]:
+        found_failing.send(None, checks=failing)
 
 
 def excuse(

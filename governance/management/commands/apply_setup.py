@@ -19,10 +19,17 @@ from ailab.core.management.commands.up import EVERYWHERE
 from ailab.core.nodes import LOCAL
 from incidents.models import Check
 from incidents.watchdog.definitions import apply
+from incidents.watchdog.probes import probe_all
+from incidents.watchdog.states import Result
 
 
 def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _is_worth_watching(check: dict[str, str]) -> bool:
+    """Many servers have no front page. Its check would always fail, and no repair would ever be verified."""
+    return check["kind"] != Check.Kind.HTTP or probe_all([Check(**check)])[0].result is Result.UP
 
 
 class Command(AppCommand):
@@ -75,7 +82,11 @@ class Command(AppCommand):
         tables = []
         for check in checks:
             name = check["name"] if node == LOCAL else f"{check['name']} on {node}"[-100:]
-            if name not in names and (check["kind"], check["target"]) not in targets:
+            if (
+                name not in names
+                and (check["kind"], check["target"]) not in targets
+                and _is_worth_watching(check)
+            ):
                 values = {**check, "name": name, "node": node, "runs_on": node, "interval": 30}
                 tables += ["[[check]]", *(f"{key} = {_toml(value)}" for key, value in values.items())]
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as file:

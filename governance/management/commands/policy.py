@@ -7,9 +7,9 @@ from django.core.management.base import CommandParser
 from ailab.core.management.base import AppCommand
 from governance import node, presence
 from governance.admission import DEFAULT_TIMEOUT
+from governance.planning import plan_here
 from governance.policy._blocks import outline
 from governance.policy.plan import Link
-from governance.policy.planner import make_plan
 
 
 class Command(AppCommand):
@@ -29,11 +29,13 @@ class Command(AppCommand):
             self.list()
 
     def explain(self, line: str, dry_run: bool) -> None:
-        verdict = make_plan(line, node.policy(), dry_run=dry_run, timeout=DEFAULT_TIMEOUT)
+        verdict = plan_here(line, dry_run=dry_run, timeout=DEFAULT_TIMEOUT)
         if verdict.plan is None:
             self.say(f"Refused: {verdict.reason}")
             sys.exit(1)
         self.say(f"Allowed, with {verdict.risk} risk. {verdict.reason}")
+        for number, step in enumerate(verdict.plan.repair.steps if verdict.plan.repair else (), start=1):
+            self.say(f"{number:>3}. {shlex.join(step)}")
         for depth, number, stage in outline(verdict.plan.stages):
             words = shlex.join([stage.program or stage.argv[0], *stage.argv[1:]])
             lead = f"{'  ' * depth}{f'{stage.link} ' if stage.link is not Link.THEN else ''}{'! ' * stage.negated}"

@@ -1,0 +1,127 @@
+"""The repairs that a node has, and those of them that suit an incident."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any
+
+from django.conf import settings
+
+from ailab.core import nodes
+from ailab.core.errors import NotFound
+from ailab.core.models import Node
+from governance.host import Action, Helper, Refused, Repair
+from governance.repairs._lines import line_of
+from governance.repairs._record import Record, record_of, verified
+from governance.repairs._services import services_of
+from incidents.models import Incident
+from incidents.reports import tidy
+
+MOST_OFFERS = 12
+_MOST_COMBINATIONS = 2000
+
+
+def own_helper() -> Helper:
+    if settings.AILAB.helper_socket is None:
+        raise Refused(
+            "This machine has no helper, and so no repairs. Its owner can install it with `sudo ./scripts/install`."
+        )
+    return Helper(settings.AILAB.helper_socket, settings.AILAB.home)
+
+
+def own_menu() -> dict[str, Any]:
+    """As plain data, which a worker announces to the rest of the lab."""
+    try:
+        return dict(own_helper().ask(Action.MENU))
+    except Refused as refusal:
+        return {"problem": str(refusal)}
+
+
+@dataclass(frozen=True)
+class Entry:
+    node: str
+    repair: Repair
+    # For a restore, the tracked paths that have changed.
+    changes: list[dict[str, Any]]
+
+    @property
+    def record(self) -> Record:
+        return record_of(self.node, self.repair.name)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    repairs: list[Entry]
+    # Why none can run now.
+    problem: str
+
+
+def catalogue(node: str) -> Catalogue:
+    if node not in (known := nodes.names()):
+        raise NotFound(f"There is no node called {node!r}. The nodes are: {', '.join(known)}.")
+    if nodes.is_here(node):
+        return own_catalogue()
+    announced = Node.objects.filter(name=node).values_list("policy", flat=True).first() or {}
+    return _read(node, announced.get("menu", {}))
+
+
+def own_catalogue() -> Catalogue:
+    return _read(settings.AILAB.node, own_menu())
+
+
+def _read(node: str, menu: dict[str, Any]) -> Catalogue:
+    try:
+        repairs = [Repair.from_table(name, table) for name, table in menu.get("repairs", {}).items()]
+    except ValueError as error:
+        return Catalogue([], f"The helper is of another release ({error}). Restart it.")
+    entries = [Entry(node, each, menu["changes"].get(each.restores, [])) for each in repairs]
+    return Catalogue(entries, menu.get("problem", ""))
+
+
+@dataclass(frozen=True)
+class Offer:
+    node: str
+    title: str
+    command: str
+    record: Record
+    # What a restore would take back.
+    changed_file: str
+
+
+def offers_for(incident: Incident) -> list[Offer]:
+    """The best first."""
+    found = [
+        offer
+        for node, service in sorted(services_of(incident))
+        for entry in catalogue(node).repairs
+        for offer in _offers(entry, service)
+    ]
+    return sorted(found, key=lambda offer: offer.record.rank)[:MOST_OFFERS]
+
+
+def _offers(entry: Entry, service: str) -> Iterator[Offer]:
+    repair, seen = entry.repair, set[str]()
+    changed = next((each["file"] for each in entry.changes if not each["is_restored"]), "")
+    if repair.restores and not changed:
+        return
+    for arguments in _known_arguments(entry):
+        served, command = repair.service_with(arguments), line_of(repair.name, arguments)
+        if tidy(served) == service and command not in seen and len(seen) < MOST_OFFERS:
+            seen.add(command)
+            record = record_of(entry.node, repair.name, served, arguments)
+            yield Offer(entry.node, repair.title_with(arguments), command, record, changed)
+
+
+def _known_arguments(entry: Entry) -> Iterator[dict[str, str]]:
+    """Those that it has run with, and then every choice from its lists. A number or a pattern takes typing."""
+    past = verified(entry.node, entry.repair.name).order_by("-started_at")
+    for arguments in past.values_list("arguments", flat=True)[:100]:
+        try:
+            entry.repair.judge(arguments)
+        except Refused:  # Its definition has changed since.
+            continue
+        yield arguments
+    declared = entry.repair.arguments
+    if all(isinstance(each, list) for each in declared.values()):
+        for values in islice(product(*declared.values()), _MOST_COMBINATIONS):
+            yield dict(zip(declared, values, strict=True))

@@ -1,0 +1,58 @@
+"""Has this node's helper freeze a repair into a plan. The helper judges it again when it is run."""
+
+from dataclasses import replace
+
+from django.conf import settings
+from pydantic import TypeAdapter
+
+from ailab.core.redaction import redact
+from ailab.core.text import storable, visible
+from governance.host import Action, Order, Refused, changed_since
+from governance.policy._effects import Effects
+from governance.policy.plan import Plan
+from governance.policy.verdict import Risk, Verdict
+from governance.repairs._catalogue import own_catalogue, own_helper
+from governance.repairs._lines import is_repair, line_of, meant_by, read_line
+
+_VERSION = 3
+_ORDER = TypeAdapter(Order)
+
+
+def _order(name: str, arguments: dict[str, str], dry_run: bool) -> Order:
+    order = _ORDER.validate_python(
+        own_helper().ask(Action.PLAN, repair=name, arguments=arguments, dry_run=dry_run)
+    )
+    if order.restore is None:
+        return order
+    return replace(order, restore=replace(order.restore, diff=redact(storable(order.restore.diff))))
+
+
+def plan_repair(line: str, *, dry_run: bool) -> Verdict | None:
+    """None if the line is not a repair."""
+    if not is_repair(line):
+        return None
+    try:
+        order = _order(*read_line(storable(line)), dry_run)
+    except Refused as refusal:
+        return Verdict(visible(str(refusal)))
+    plan = Plan((), settings.AILAB.node, dry_run, order.timeout, _VERSION, order)
+    reason = (
+        "It only tries a repair's precondition." if dry_run else "It changes the machine, through a repair."
+    )
+    return Verdict(reason, Risk.MEDIUM, plan, effects=Effects(repairs=(order.name,)))
+
+
+def name_the_repair(refusal: Verdict, line: str) -> Verdict:
+    """The same refusal, with the repair that does what the line was meant to."""
+    if (found := meant_by(line, (each.repair for each in own_catalogue().repairs))) is None:
+        return refusal
+    suggestion = line_of(found[0].name, found[1])
+    hint = f"The repair {found[0].name} does that: propose `{suggestion}`."
+    return replace(refusal, reason=f"{refusal.reason} {hint}", suggestion=suggestion)
+
+
+def recheck(plan: Plan) -> None:
+    """Raises Refused unless the helper would run just this, now."""
+    assert plan.repair
+    if _order(plan.repair.name, dict(plan.repair.arguments), plan.dry_run) != plan.repair:
+        raise Refused(changed_since(plan.repair.name))

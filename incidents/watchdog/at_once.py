@@ -1,0 +1,57 @@
+"""Probes between the watchdog's rounds, to learn whether a repair has worked."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from django.conf import settings
+from django.utils import timezone
+
+from ailab.core import nodes
+from ailab.core.audit import SYSTEM
+from ailab.core.database import serialized
+from ailab.core.doorbell import ring
+from incidents.actions import LOCK, report
+from incidents.models import Check
+from incidents.watchdog.probes import Outcome, probe_all
+from incidents.watchdog.states import Result
+from incidents.watchdog.tick import STATE_FIELDS, judge
+
+__all__ = ["count_passes", "probe_at_once"]
+
+_PATIENCE, _GLANCE = 5, 0.5
+
+
+def probe_at_once(checks: Sequence[Check]) -> dict[Check, Outcome]:
+    """This node's own results are not counted, or a planned restart would open an incident.
+
+    A check is left out if the node that probes it does not answer.
+    """
+    own = [check for check in checks if check.runs_on == settings.AILAB.node]
+    others = [check for check in checks if check not in own and not nodes.is_away(check.runs_on)]
+    return dict(zip(own, probe_all(own), strict=True)) | (_ask_their_nodes(others) if others else {})
+
+
+def _ask_their_nodes(checks: list[Check]) -> dict[Check, Outcome]:
+    rows = Check.objects.filter(pk__in=[check.pk for check in checks])
+    rows.update(checked_at=None)  # That makes them due.
+    deadline = time.monotonic() + max(check.timeout for check in checks) + _PATIENCE
+    while (
+        waiting := {each.runs_on for each in rows.filter(checked_at=None)}
+    ) and time.monotonic() < deadline:
+        for node in waiting:
+            ring("incidents.tasks.tick", queue=nodes.chores_queue(node))
+        time.sleep(_GLANCE)
+    return {
+        check: Outcome(Result.DOWN if check.muted else Result(check.history[-1]), check.detail)
+        for check in rows.exclude(checked_at=None)
+    }
+
+
+@serialized(LOCK)
+def count_passes(rounds: Sequence[Mapping[Check, Outcome]]) -> None:
+    """Count them as the watchdog's own, so that an incident ends now and not some intervals later."""
+    own = Check.objects.filter(pk__in=[check.pk for check in rounds[-1]], runs_on=settings.AILAB.node)
+    for check in own.filter(enabled=True):
+        reports = [judge(check, each[check], timezone.now(), "") for each in rounds[-check.successes :]]
+        check.save(update_fields=STATE_FIELDS)
+        report(filter(None, reports), actor=SYSTEM)
