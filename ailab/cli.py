@@ -8,6 +8,8 @@ from ailab.core.errors import Misconfigured
 
 CLIENT_COMMANDS = {
     "run": "Propose a command, wait for it, and exit with its code",
+    "repairs": "List the repairs that the machines' owners allow",
+    "repair": "Propose a repair, and wait for its outcome",
     "pending": "List the proposals that wait",
     "approve": "Approve a proposal, and print its result",
     "allow-reads": "Let an agent's reads run without asking, for some minutes",
@@ -22,7 +24,7 @@ CLIENT_COMMANDS = {
 }
 COMMANDS = {
     "setup": "Make this machine a server: user, units, helper, and what to watch",
-    "helper": "Serve the helper, which runs the reads that need root",
+    "helper": "Serve the helper, which runs repairs and the reads that need root",
     "up": "Start the web server, the workers and beat",
     "web": "Start only the web server",
     "worker": "Start only the workers of a node",

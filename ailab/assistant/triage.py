@@ -1,4 +1,4 @@
-"""When an incident opens, proposes the diagnostic commands of the runbook that applies to it."""
+"""When an incident opens, proposes the diagnostic commands and the repairs of the runbook that applies to it."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +22,7 @@ from governance.actions import cancel, propose
 from governance.admission import Draft
 from governance.models import Status
 from governance.queries import pending, worker_for
+from governance.repairs import is_repair
 from incidents.models import Event, Incident
 
 PROPOSER = "ailab-triage"
@@ -102,7 +103,7 @@ def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
                 raise Invalid(f"No worker is running on {incident.node or 'the node of this incident'}.")
             draft = Draft(
                 command,
-                f"Diagnosis of {incident}, from the runbook “{triage.runbook}”",
+                f"{'Repair' if is_repair(command) else 'Diagnosis'} of {incident}, from the runbook “{triage.runbook}”",
                 node=node,
                 incident=incident.pk,
             )

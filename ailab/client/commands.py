@@ -38,7 +38,12 @@ def proposals(options: Namespace, answer: dict[str, Any], *, id_length: int | No
     def row(each: dict[str, Any]) -> list[str]:
         notes = {"(dry run)": (each["plan"] or {}).get("dry_run"), "(edited)": each["edited_by"]}
         command = " ".join([*filter(notes.get, notes), each["command"]])
-        about = [each[name] for name in ("status", "assessed_risk", "node", "proposed_by")]
+        about = [
+            each.get("outcome") or each["status"],
+            each["assessed_risk"],
+            each["node"],
+            each["proposed_by"],
+        ]
         return [each["id"][:id_length], *about, terminal.when(each["created_at"]), command]
 
     headings = ["ID", "STATUS", "RISK", "NODE", "BY", "PROPOSED", "COMMAND"]
@@ -53,6 +58,26 @@ def pending(server: Server, options: Namespace) -> int:
 def history(server: Server, options: Namespace) -> int:
     answer = server.call("GET", "/api/commands/history", limit=options.limit, status=options.status)
     return proposals(options, answer)
+
+
+def repairs(server: Server, options: Namespace) -> int:
+    def choices(allowed: Any) -> str:
+        if isinstance(allowed, list):
+            return "|".join(allowed)
+        return f"/{allowed['pattern']}/" if "pattern" in allowed else f"{allowed['min']}..{allowed['max']}"
+
+    def row(each: dict[str, Any]) -> list[str]:
+        record = "{fixed} of {tried}".format(**each["record"]) if each["record"]["tried"] else "-"
+        arguments = [f"{name}={choices(allowed)}" for name, allowed in each["arguments"].items()]
+        changes = [
+            f"(file={change['file']} version={'|'.join(change['versions'])})" for change in each["changes"]
+        ]
+        return [each["name"], each["node"], record, "  ".join([each["title"], *arguments, *changes])]
+
+    answer = server.call("GET", "/api/repairs", node=options.node)
+    for node, problem in answer["problems"].items():
+        terminal.say(f"ailab: {node}: {problem}", sys.stderr)
+    return listing(options, answer, "repairs", ["NAME", "NODE", "FIXED", "WHAT IT DOES"], row)
 
 
 def whole_id(server: Server, start: str) -> str:
@@ -146,7 +171,7 @@ def recall(server: Server, options: Namespace) -> int:
 
 def incidents(server: Server, options: Namespace) -> int:
     def row(each: dict[str, Any]) -> list[object]:
-        summary = f"Fix: {each['note']}" if each["note"] else each["message"]
+        summary = f"Fix: {fix}" if (fix := each.get("fix") or each["note"]) else each["message"]
         about = [each["status"], each["severity"], shorten(each["node"], 30), shorten(each["service"], 30)]
         return [each["id"], *about, terminal.when(each["opened_at"]), shorten(one_line(summary), 120)]
 

@@ -15,6 +15,13 @@ def duration(text: str) -> int:
     return int(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
 
 
+def _argument(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} must be like unit=nginx")
+    return key, value
+
+
 def parser_for(name: str, summary: str) -> ArgumentParser:
     parser = ArgumentParser(
         f"ailab {name}", description=f"{summary}.", epilog="Uses AILAB_URL and AILAB_TOKEN."
@@ -22,7 +29,7 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
     add = parser.add_argument
     if name not in ("mcp", "connect"):
         add("--json", action="store_true", help="print the server's answer")
-    if name in ("run", "approve", "reject", "mode"):
+    if name in ("run", "repair", "approve", "reject", "mode"):
         add("--reason")
     if name in ("pending", "history", "incidents"):
         add("--limit", type=int, default=50)
@@ -38,6 +45,17 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
             add("--dry-run", action="store_true", help="keep no change; it still runs, so it needs approval")
             codes = ", ".join(f"{code} {status}" for status, code in running.EXIT_CODES.items())
             parser.epilog = f"Exits with the command's code, or {codes}, 124 timed out, 125 AI-LAB failed."
+        case "repairs":
+            add("--node", help="default: every node")
+        case "repair":
+            add("name", help="from `ailab repairs`")
+            add("arguments", nargs="*", type=_argument, metavar="KEY=VALUE")
+            add("--node")
+            add("--incident", type=int)
+            add("--dry-run", action="store_true", help="run only its precondition; that still needs approval")
+            parser.epilog = (
+                "Exits with 0 if it is fixed or unverified, 1 if it did not help, and else as `ailab run`."
+            )
         case "approve":
             add("--plan-hash", help="approve only this plan; needed once it has been edited")
             add(
@@ -80,8 +98,9 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
 
 
 def main(name: str, summary: str, arguments: Sequence[str]) -> int:
-    options = parser_for(name, summary).parse_args(arguments)
-    command = {"run": running.run, "connect": connect.connect}.get(name) or getattr(
+    parser = parser_for(name, summary)
+    options = (parser.parse_intermixed_args if name == "repair" else parser.parse_args)(arguments)
+    command = {"run": running.run, "repair": running.repair, "connect": connect.connect}.get(name) or getattr(
         commands, name.replace("-", "_")
     )
     try:
@@ -89,7 +108,7 @@ def main(name: str, summary: str, arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except AppError as error:
         terminal.say(f"ailab: {error}", sys.stderr)
-        return running.FAILURE if name in ("run", "approve") else 1
+        return running.FAILURE if name in ("run", "repair", "approve") else 1
     except KeyboardInterrupt:
         return running.INTERRUPTED
     except BrokenPipeError:  # As after `| head`.

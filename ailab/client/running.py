@@ -1,4 +1,4 @@
-"""`ailab run`: propose, wait, and behave like the command itself."""
+"""`ailab run` and `ailab repair`: propose, wait, and behave like the command itself."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from typing import Any
 
 from ailab.client import terminal
 from ailab.client.rest import UNFINISHED, Server, ServerError
-from ailab.core.errors import AppError, Unavailable
+from ailab.core.errors import AppError, Invalid, Unavailable
 
 EXIT_CODES = {"refused": 120, "rejected": 121, "expired": 122, "cancelled": 123}
 # AI-LAB itself failed, or does not know how the command ended.
@@ -21,13 +21,24 @@ def run(server: Server, options: Namespace) -> int:
         name: getattr(options, name)
         for name in ("command", "reason", "risk", "node", "timeout", "incident", "dry_run")
     }
+    return _propose(server, "/api/commands/propose", fields, as_json=options.json)
+
+
+def repair(server: Server, options: Namespace) -> int:
+    if len(arguments := dict(options.arguments)) < len(options.arguments):
+        raise Invalid("Give each of a repair's arguments once.")
+    fields = {name: getattr(options, name) for name in ("name", "reason", "node", "incident", "dry_run")}
+    return _propose(server, "/api/repairs/propose", fields | {"arguments": arguments}, as_json=options.json)
+
+
+def _propose(server: Server, path: str, fields: dict[str, Any], *, as_json: bool) -> int:
     try:
-        proposal = server.call("POST", "/api/commands/propose", **fields)["proposal"]
+        proposal = server.call("POST", path, **fields)["proposal"]
     except ServerError as error:
         if error.code not in ("refused", "wrong_mode", "too_large"):
             raise
         proposal = error.body.get("proposal") or {"status": "refused", "decision_reason": str(error)}
-    return follow(server, proposal, as_json=options.json)
+    return follow(server, proposal, as_json=as_json)
 
 
 def follow(server: Server, proposal: dict[str, Any], *, as_json: bool) -> int:
@@ -61,6 +72,11 @@ def wait(server: Server, proposal: dict[str, Any]) -> dict[str, Any]:
             if error.status < 500 or time.monotonic() - answered > PATIENCE + 30:
                 raise Unavailable(f"{error} The proposal, {proposal['id']}, may still run.") from error
             time.sleep(1)
+    # A repair outlives its worker, and the next one fills in its result.
+    while (proposal.get("repair") or {}).get("under_way") and time.monotonic() - answered < PATIENCE:
+        time.sleep(1)
+        with suppress(AppError):
+            proposal = server.call("GET", f"/api/commands/{proposal['id']}")
     status_line("")
     return proposal
 
@@ -88,4 +104,6 @@ def report(proposal: dict[str, Any], *, as_json: bool) -> int:
         if status in EXIT_CODES:
             terminal.say(f"ailab: {status}. {proposal['decision_reason']}".strip(), sys.stderr)
     code = result.get("exit_code")
+    if (outcome := proposal.get("outcome")) and outcome != "unverified":
+        return int(outcome != "fixed")
     return EXIT_CODES.get(status, FAILURE if code is None else code)

@@ -27,6 +27,12 @@ NEXT_STEPS = {
     "rejected": "A person said no, and it did NOT run. Read reason, and do not propose it again.",
     "expired": "Nobody approved it in time, and it did NOT run.",
     "cancelled": "It was cancelled.",
+    "under_way": f"Its worker stopped, and the repair may still be running. Wait some seconds. {WAIT}",
+    "fixed": "It ran, and the service's check passes again. Tell the user that it is fixed.",
+    "still_failing": "It ran, and the service is NOT fixed. Look for another cause. Do not propose it again.",
+    "undone": "It did NOT fix the service, and was undone. Look for another cause. Do not propose it again.",
+    "relapsed": "It helped, but the service failed again within 15 minutes. Look for the cause.",
+    "unverified": "It ran, and no check could show whether it helped. Do not say that it is fixed: look.",
 }
 
 
@@ -93,6 +99,23 @@ class Policy(BaseModel):
         return " ".join(filter(None, sentences))
 
 
+class Record(BaseModel):
+    fixed: int
+    tried: int
+
+
+class Repair(BaseModel):
+    name: str
+    title: str
+    arguments: dict[str, Any] = Field(description="Each is a list of choices, {min, max} or {pattern}.")
+    record: Record
+
+
+class Repairs(BaseModel):
+    repairs: list[Repair]
+    problem: str = Field(description="Why none can run now, if so.")
+
+
 class Verdict(BaseModel):
     allowed: bool
     reason: str
@@ -110,6 +133,7 @@ class Proposal(BaseModel):
     reason: str = Field(description="Why it was refused or rejected.")
     suggestion: str | None = Field(None, description=SUGGESTION)
     exit_code: int | None
+    outcome: str | None = Field(None, description="Of a repair: only `fixed` means that it worked.")
     untrusted_output: str = Field(description=UNTRUSTED)
     untrusted_errors: str = Field(description=UNTRUSTED)
 
@@ -119,17 +143,18 @@ class Proposal(BaseModel):
         edited = (
             f"{proposal['edited_by']} edited your command; see command. " if proposal["edited_by"] else ""
         )
-        beyond = (
-            _MORE_THAN_A_READ
-            if proposal["status"] == "pending" and proposal.get("only_reads") is False
-            else ""
-        )
+        repair, outcome = proposal.get("repair"), proposal.get("outcome")
+        needs_a_person = proposal["status"] == "pending" and proposal.get("only_reads") is False
+        beyond = _MORE_THAN_A_READ if needs_a_person and not repair else ""
         delay = next((each for each in ("away", "busy") if proposal.get(f"node_{each}")), None)
+        if repair and repair["under_way"] and proposal["status"] != "running":
+            delay = "under_way"
         return cls(
             **{name: proposal[name] for name in ("id", "status", "command", "node", "review_url")},
-            next_step=edited + beyond + NEXT_STEPS[delay or proposal["status"]],
+            next_step=edited + beyond + NEXT_STEPS[outcome or delay or proposal["status"]],
             reason=proposal["decision_reason"],
             suggestion=proposal.get("suggestion"),
+            outcome=outcome,
             exit_code=result.get("exit_code"),
             untrusted_output=untrusted(result.get("output", "")),
             untrusted_errors=untrusted(result.get("errors", "")),

@@ -19,7 +19,8 @@ from ailab.core.errors import AppError
 
 INSTRUCTIONS = (
     "AI-LAB supervises commands on the user's machines. Start with get_facts. To run something, call "
-    "propose_command, give the user the review link, and call get_result. Only a person can approve."
+    "propose_command, give the user the review link, and call get_result. To change a machine, call list_repairs "
+    "and propose_repair. Only a person can approve."
 )
 READS = ToolAnnotations(
     read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False
@@ -133,6 +134,30 @@ def build(
         if proposal["status"] == "approved":
             return await get_result(context, proposal["id"], QUICK_RESULT)
         return results.Proposal.of(proposal)
+
+    @tools.tool(annotations=READS)
+    async def list_repairs(context: Context, node: Node = "local") -> results.Repairs:
+        """The changes that this machine's owner allows, such as restarting a service, and how each has done."""
+        answer = await call(context, "GET", "/api/repairs", node=node)
+        return results.Repairs(repairs=answer["repairs"], problem=" ".join(answer["problems"].values()))
+
+    @tools.tool(annotations=PROPOSES)
+    async def propose_repair(
+        context: Context,
+        name: Annotated[str, Field(description="A name from list_repairs.")],
+        reason: Annotated[
+            str, Field(description="One sentence for the person who decides: what is the cause?")
+        ],
+        arguments: Annotated[
+            dict[str, str | int], Field(description="A value for each of its arguments.")
+        ] = {},  # noqa: B006
+        node: Node = "local",
+        incident_id: Annotated[int, Field(description="The incident that it is for, or 0.")] = 0,
+    ) -> results.Proposal:
+        """Ask a person to approve a repair. AI-LAB then checks whether it worked. Follow next_step."""
+        fields = {"name": name, "arguments": arguments, "reason": reason, "node": node}
+        answer = await call(context, "POST", "/api/repairs/propose", incident=incident_id or None, **fields)
+        return results.Proposal.of(answer["proposal"])
 
     @tools.tool(annotations=READS)
     async def get_result(
