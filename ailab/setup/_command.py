@@ -14,9 +14,9 @@ from ailab.core.errors import Misconfigured
 from ailab.core.text import visible
 from ailab.setup import _changes
 from ailab.setup._changes import Change
-from ailab.setup._offers import PACK, Offer, Record, offers
+from ailab.setup._offers import PACK, Offer, Record, file_of, offers
 from ailab.setup._system import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER, do
-from governance.host import Refused, load_reads
+from governance.host import SYSTEM_STATE, Refused, load_reads
 
 _SECONDS_TO_START = 120
 _WELCOME = """
@@ -61,7 +61,8 @@ def _remove(options: argparse.Namespace) -> None:
         for change in changes:
             change.make()
         print(
-            f"Removed. Kept: the data in {HOME}, the definitions in {DEFINITIONS.parent} and the user {USER}."
+            f"Removed. Kept: the data in {HOME}, the definitions in {DEFINITIONS.parent}, "
+            f"the helper's record in {SYSTEM_STATE} and the user {USER}."
         )
 
 
@@ -137,12 +138,16 @@ def _accept(accepted: list[Offer]) -> dict[str, Any]:
     DEFINITIONS.mkdir(parents=True, exist_ok=True)
     for path in filter(None, (offer.definitions for offer in accepted)):
         _changes.write(DEFINITIONS / path.name, path.read_text())
+    watches = [offer.watch for offer in accepted if offer.watch]
+    for kit in filter(None, (offer.kit for offer in accepted)):
+        _changes.write(file_of(kit), kit.text)
+        watches += kit.checks
     workers = [name for unit in _changes.servers() for name in re.findall(r"@(.+)\.service", unit)]
     wishes = {
         "node": workers[0] if workers and "ailab.service" not in _changes.servers() else "local",
         "socket": str(SOCKET),
         "pack": any(offer.key == PACK for offer in accepted),
-        "checks": [{"name": offer.watch.name, **asdict(offer.watch)} for offer in accepted if offer.watch],
+        "checks": [{"name": watch.name, **asdict(watch)} for watch in dict.fromkeys(watches)],
         "urls": [offer.url for offer in accepted if offer.url],
     }
     as_worker = ["runuser", "-u", USER, "--", "env", f"AILAB_HOME={HOME}"]

@@ -13,7 +13,7 @@ _UNREMARKABLE = re.compile(
     r"(?:systemd-|ailab|dbus|getty|serial-getty|console-|user@|polkit|udisks|upower|accounts-daemon|cloud-|snapd"
     r"|ModemManager|wpa_supplicant|multipathd|irqbalance|unattended-upgrades|podman|blk-|lvm2-|e2scrub).*"
 )
-_WEB_SERVERS = ("nginx", "apache2", "httpd", "caddy", "lighttpd", "traefik")
+WEB_SERVERS = ("nginx", "apache2", "httpd", "caddy", "lighttpd", "traefik")
 _WEB_PORTS = {80: "http", 443: "https", 3000: "http", 8000: "http", 8080: "http", 8096: "http", 8443: "https"}
 _FILE_SYSTEMS = (
     "ext2",
@@ -47,6 +47,7 @@ class Watch:
             "unit": self.target,
             "container": f"container {self.target}",
             "tcp": f"{self.service} port {self.target.rpartition(':')[2]}",
+            "http": f"{self.service} front page",
             "disk": f"disk {self.target}",
         }[self.kind][-100:]
 
@@ -56,7 +57,7 @@ class Watch:
         if self.kind != "tcp":
             return None
         host, _, port = self.target.rpartition(":")
-        scheme = _WEB_PORTS.get(int(port), "http" if self.service in _WEB_SERVERS else None)
+        scheme = _WEB_PORTS.get(int(port), "http" if self.service in WEB_SERVERS else None)
         return f"{scheme}://{host}:{port}/" if scheme else None
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -9,11 +10,13 @@ from typing import Self
 from ailab.core.errors import Misconfigured
 from ailab.setup._changes import write
 from ailab.setup._discovery import Watch, discover
+from ailab.setup._repairs import Kit, kits
 from ailab.setup._system import DEFINITIONS, HOME
-from governance.host import SHIPPED, load_reads
+from governance.host import SHIPPED, load_definitions, load_reads
 
 RECORD = Path("/etc/ailab/setup.json")
 PACK = "pack"
+_REPAIR = "Repair as root, each time that a person approves. Each also gets the check that verifies it"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Offer:
     watch: Watch | None = None
     url: str | None = None
     definitions: Path | None = None
+    kit: Kit | None = None
 
 
 @dataclass
@@ -58,6 +62,17 @@ def offers() -> Iterator[Offer]:
             )
     for url in filter(None, (watch.url for watch in found)):
         yield Offer(f"url {url}", allow, f"curl may GET {url}", url=url)
+    # A name that is defined twice would stop the helper.
+    defined = load_definitions(DEFINITIONS)
+    for kit in kits(found):
+        if not file_of(kit).exists():
+            with suppress(ValueError):
+                defined.add(kit.text)
+                yield Offer(f"repairs {kit.name}", _REPAIR, kit.description, kit=kit)
+
+
+def file_of(kit: Kit) -> Path:
+    return DEFINITIONS / f"repair-{kit.name}.toml"
 
 
 def _programs_of(path: Path) -> str:
