@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import warnings
+from pathlib import Path
 from typing import Any
 
 from ailab.cli import collect_garbage_rarely
@@ -98,6 +99,20 @@ def worker(kind: str) -> None:
     ).start()
 
 
+def helper() -> None:
+    """The demo's own, as this user."""
+    from governance import host
+
+    home = os.environ["AILAB_HOME"]
+    sys.exit(host.main(["--definitions", f"{home}/host.d", "--socket", f"{home}/helper.sock"]))
+
+
+def toy() -> None:
+    from ailab.console import _toy
+
+    _toy.serve(Path(os.environ["AILAB_HOME"]))
+
+
 def main(name: str, *arguments: str) -> None:
     threading.Thread(target=exit_with_supervisor, daemon=True).start()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
@@ -109,6 +124,10 @@ def main(name: str, *arguments: str) -> None:
             worker(name)
         case "beat":
             beat()
+        case "helper":
+            helper()
+        case "toy":
+            toy()
 
 
 if __name__ == "__main__":

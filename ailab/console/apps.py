@@ -9,9 +9,11 @@ class ConsoleConfig(AppConfig):
         from ailab.console import outbox
         from ailab.core.serving import furnishing
         from governance.actions import needs_a_person
+        from governance.repairs import concluded
         from incidents.actions import failed, recovered
 
         needs_a_person.connect(outbox.proposal_waits)
+        concluded.connect(outbox.repair_concluded)
         failed.connect(outbox.incident_failed)
         recovered.connect(outbox.incident_recovered)
         if settings.AILAB.demo:

@@ -8,6 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
+from ailab.console._toy_setup import furnish_toy
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.roles import Role
@@ -125,6 +126,7 @@ def furnish(port: int, **kwargs: Any) -> None:
         service="disk",
         full_percent=98,
     )
+    furnish_toy()
 
 
 def calls(chance: random.Random, now: datetime) -> Iterator[RoutingRecord]:

@@ -10,6 +10,8 @@ class Notification(models.Model):
         PROPOSAL = "proposal"
         OPENED = "opened"
         RECOVERED = "recovered"
+        REPAIRED = "repaired"
+        RELAPSED = "relapsed"
 
     kind = models.CharField(max_length=16, choices=Kind)
     # The id of the proposal or the incident.
@@ -30,3 +32,7 @@ class Notification(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.subject}"
+
+    @property
+    def is_of_incident(self) -> bool:
+        return self.kind in (self.Kind.OPENED, self.Kind.RECOVERED)

@@ -24,6 +24,7 @@ from ailab.core.rest.fields import Form
 from ailab.core.rest.schema import reads
 from ailab.core.storage import is_full
 from governance.models import Proposal, Status
+from governance.repairs import count_outcomes
 from incidents.models import Severity
 from incidents.queries import open_incidents, watchdog
 from memory import queries as memory
@@ -53,6 +54,12 @@ class Figures(Collector):
             "Open incidents.",
             "severity",
             ((each, incidents.get(each, 0)) for each in Severity.values),
+        )
+        yield gauge(
+            "repairs",
+            "Repairs that have run. A relapse takes one from fixed.",
+            "outcome",
+            count_outcomes().items(),
         )
         yield gauge("check_up", "1 if the check is up.", "check", seen.checks.items())
         yield gauge(

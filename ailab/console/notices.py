@@ -16,7 +16,8 @@ from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
 from ailab.core.text import one_line, shorten, visible
 from ailab.core.times import span
-from governance.models import Proposal, Status
+from governance import repairs
+from governance.models import Outcome, Proposal, Status
 from governance.queries import host_of, pending
 from incidents.models import Incident, Severity
 from incidents.queries import similar_incidents
@@ -58,6 +59,9 @@ def notice_for(notification: Notification) -> Notice | None:
     if notification.kind == Notification.Kind.PROPOSAL:
         proposal = Proposal.objects.whole().in_status(Status.PENDING).filter(pk=notification.subject).first()
         return about_proposal(proposal) if proposal else None
+    if not notification.is_of_incident:
+        proposal = Proposal.objects.whole().filter(pk=notification.subject).first()
+        return about_outcome(proposal) if proposal else None
     if (incident := Incident.objects.filter(pk=notification.subject).first()) is None:
         return None
     return (
@@ -69,14 +73,15 @@ def headlines_of(notifications: Sequence[Notification]) -> dict[Notification, No
     """Titles alone, which is all that a summary shows, for those that still have something to say."""
     asking = [each.subject for each in notifications if each.kind == Notification.Kind.PROPOSAL]
     proposals = pending().in_bulk(asking)
-    incidents = Incident.objects.in_bulk(
-        [each.subject for each in notifications if each.subject not in asking]
-    )
+    incidents = Incident.objects.in_bulk([each.subject for each in notifications if each.is_of_incident])
     found = {}
     for each in notifications:
         if each.kind == Notification.Kind.PROPOSAL:
             if proposal := proposals.get(each.subject):
                 found[each] = Notice(_asking(proposal), "")
+        elif not each.is_of_incident:
+            if notice := notice_for(each):
+                found[each] = notice
         elif incident := incidents.get(int(each.subject)):
             found[each] = (
                 _opening(incident) if each.kind == Notification.Kind.OPENED else about_recovery(incident)
@@ -95,12 +100,26 @@ def as_markdown(notice: Notice) -> Notice:
     return replace(notice, title=escaped(notice.title), body=escaped(notice.body))
 
 
+def _title_of(proposal: Proposal) -> str:
+    return shorten(visible(one_line(proposal.repair.title)), 200) if proposal.repair else ""
+
+
+def _record_of(proposal: Proposal) -> str:
+    order = proposal.repair
+    return str(repairs.record_of(proposal.node, order.name, order.service)) if order else ""
+
+
 def _asking(proposal: Proposal) -> str:
     about = {
         "agent": proposal.proposed_by,
         "host": where(proposal),
         "risk": proposal.latest.get_assessed_risk_display(),
     }
+    if proposal.repair:
+        return _("%(agent)s asks for a repair on %(host)s: %(title)s") % {
+            **about,
+            "title": _title_of(proposal),
+        }
     return _("%(agent)s asks to run a command on %(host)s (risk: %(risk)s)") % about
 
 
@@ -109,9 +128,26 @@ def about_proposal(proposal: Proposal) -> Notice:
     lines = [
         _("Review: %s") % proposal.review_url,
         f"$ {command_of(proposal)}",
+        _record_of(proposal),
         shorten(one_line(redact(proposal.reason)), 300),
     ]
-    return Notice(_asking(proposal), "\n".join(lines).strip())
+    return Notice(_asking(proposal), "\n".join(filter(None, lines)).strip())
+
+
+def about_outcome(proposal: Proposal) -> Notice:
+    outcome, result = proposal.outcome, proposal.result
+    is_unknown = not outcome and result is not None and result.exit_code is None
+    about = {
+        "title": _title_of(proposal),
+        "host": where(proposal),
+        "outcome": _("outcome unknown") if is_unknown else proposal.summary.label,
+    }
+    level = "success" if outcome is Outcome.FIXED else "info" if outcome is Outcome.UNVERIFIED else "failure"
+    return Notice(
+        _("%(title)s, on %(host)s: %(outcome)s") % about,
+        f"{proposal.review_url}\n{_record_of(proposal)}",
+        level,
+    )
 
 
 def _opening(incident: Incident) -> Notice:
@@ -125,10 +161,18 @@ def about_opening(incident: Incident) -> Notice:
         about = {
             "date": f"{timezone.localtime(past.opened_at):%Y-%m-%d}",
             "incident": past,
-            "note": shorten(one_line(past.note), 400) or "—",
+            "note": shorten(one_line(past.fix), 400) or "—",
         }
         lines.append(_("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about)
-    if waiting := list(pending().filter(incident=incident).order_by("created_at")[:MOST_LINES]):
+    asked = list(pending().filter(incident=incident).order_by("created_at")[:MOST_LINES])
+    for proposal in (each for each in asked if each.repair):
+        lines.append(_("Waiting for approval: %s.") % _title_of(proposal) + f" {_record_of(proposal)}")
+        lines.append(_("Review: %s") % proposal.review_url)
+    for offer in [] if incident.closed_at else repairs.offers_for(incident)[:1]:
+        if offer.record.has_helped and offer.command not in (each.latest.command for each in asked):
+            title = shorten(visible(one_line(offer.title)), 200)
+            lines.append(_("Suggested, on its page: %s.") % title + f" {offer.record}")
+    if waiting := [each for each in asked if not each.repair]:
         lines.append(_("Waiting for approval on %s:") % where(waiting[0]))
         lines += [f"$ {command_of(proposal, 200)}" for proposal in waiting]
     if (triage := Triage.objects.filter(incident=incident).first()) and triage.by_hand:
@@ -142,6 +186,9 @@ def about_recovery(incident: Incident) -> Notice:
         "incident": incident,
         "time": span(incident.duration, get_language()),
     }
+    if incident.fixed_by:
+        fix = shorten(visible(one_line(incident.fix)), 400)
+        return Notice(title, f"{link('incident', incident.pk)}\n{_('What fixed it')}: {fix}", "success")
     return Notice(title, f"{_('What fixed it?')} {link('incident', incident.pk)}#note", "success")
 
 

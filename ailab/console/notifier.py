@@ -15,6 +15,7 @@ from ailab.console.models import Notification
 from ailab.console.notices import Notice, as_markdown, headlines_of, notice_for, summary_of
 from ailab.core.errors import Misconfigured
 from ailab.core.text import digest
+from governance.models import RepairRun
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def deliver_due() -> None:
     triaging = Triage.objects.filter(finished_at=None, created_at__gt=now - WAIT_FOR_TRIAGE)
     # A summary has no room for triage's commands, so a storm does not wait for them.
     held = set(map(str, triaging.values_list("incident", flat=True))) if len(due) <= AT_ONCE else set()
-    rows = [row for row in due if row.kind == Notification.Kind.PROPOSAL or row.subject not in held]
+    rows = [row for row in due if not row.is_of_incident or row.subject not in held]
     free = [url for url in urls if not is_stormy(url)]
     if urls and not free:
         return
@@ -90,6 +91,8 @@ def _save(rows: Sequence[Notification], *fields: str) -> None:
 def openings_behind(due: Sequence[Notification]) -> list[Notification]:
     """An opening that waits for a retry goes ahead of its recovery, or the last word would be "down"."""
     recovered = [row.subject for row in due if row.kind == Notification.Kind.RECOVERED]
+    if repaired := [row.subject for row in due if row.kind == Notification.Kind.REPAIRED]:
+        recovered += map(str, RepairRun.objects.filter(pk__in=repaired).values_list("incident", flat=True))
     waiting = Notification.objects.filter(
         kind=Notification.Kind.OPENED, subject__in=recovered, due_at__isnull=False
     )

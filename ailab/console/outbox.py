@@ -6,7 +6,7 @@ from django.conf import settings
 
 from ailab.assistant.triage import PROPOSER
 from ailab.console.models import Notification
-from governance.models import Proposal
+from governance.models import Outcome, Proposal
 from incidents.models import Event, Incident, Severity
 
 Kind = Notification.Kind
@@ -40,5 +40,14 @@ def incident_failed(incident: Incident, event: Event, **kwargs: Any) -> None:
 
 
 def incident_recovered(incident: Incident, **kwargs: Any) -> None:
+    """Unless the news of the repair that fixed it is about to say the same."""
+    fixes = [proposal for proposal, each in incident.repairs.items() if each["outcome"] == Outcome.FIXED]
+    if fixes and Notification.objects.filter(kind=Kind.REPAIRED, subject__in=fixes, attempts=0).exists():
+        return
     if Notification.objects.filter(kind=Kind.OPENED, subject=str(incident.pk)).exists():
         enqueue(Kind.RECOVERED, incident.pk)
+
+
+def repair_concluded(proposal: Proposal, **kwargs: Any) -> None:
+    if not (proposal.latest.plan and proposal.latest.plan.dry_run):
+        enqueue(Kind.RELAPSED if proposal.outcome is Outcome.RELAPSED else Kind.REPAIRED, proposal.pk)

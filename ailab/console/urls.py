@@ -6,12 +6,14 @@ app_name = "ops"
 urlpatterns = [
     path("ops", home.home, name="home"),
     path("ops/standing/<int:pk>/revoke", home.revoke, name="revoke"),
+    path("ops/toy/break", home.break_toy, {"pk": None}, name="break_toy"),
     path("ops/commands", commands.commands, name="commands"),
     path("ops/memory", memory.memory, name="memory"),
     path("ops/incidents", incidents.incidents, name="incidents"),
     path("ops/incidents/<str:pk>", incidents.incident, name="incident"),
     path("ops/incidents/<str:pk>/note", incidents.note, name="note"),
     path("ops/incidents/<str:pk>/approve", incidents.approve, name="approve"),
+    path("ops/incidents/<str:pk>/repair", incidents.repair, name="repair"),
     path("ops/incidents/<str:pk>/again", incidents.again, name="again"),
     path("ops/incidents/<str:pk>/reads", incidents.allow_reads, name="reads"),
 ]

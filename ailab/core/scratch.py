@@ -51,6 +51,9 @@ def restart_as_demo() -> NoReturn:
     home.mkdir(mode=0o700)
     (home / DEMO_MARK).write_text("`ailab up --demo` deletes this folder each time it starts.\n")
     environment = isolated_environment(home) | {
-        "AILAB_WORKSPACE": f"{os.path.normpath(settings.AILAB.workspace)}-demo"
+        "AILAB_WORKSPACE": f"{os.path.normpath(settings.AILAB.workspace)}-demo",
+        # Its own helper, and never the real one, whose repairs are real.
+        "AILAB_HELPER_SOCKET": str(home / "helper.sock"),
+        "AILAB_TICK": "2",
     }
     os.execve(sys.executable, [sys.executable, "-P", "-m", "ailab", *sys.argv[1:]], environment)

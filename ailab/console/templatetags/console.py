@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ailab.console.sentences import explained
 from ailab.core import times
+from governance.models import Outcome
 from incidents.reports import EventType
 from incidents.watchdog.states import State
 
@@ -33,6 +34,7 @@ LABELS = {
     "degrading": _("degrading"),
     "improving": _("improving"),
     "stable": _("stable"),
+    **dict(Outcome.choices),
 }
 
 

@@ -42,13 +42,18 @@ def page(template: str, *needs: Permission) -> Callable[[Callable[..., dict[str,
 
 
 def action(back_to: Callable[[Any], str]) -> Callable[[Callable[..., object]], View]:
-    """A POST that calls an action, which checks permission itself, and then returns to the page for its `pk`."""
+    """A POST that calls an action, which checks permission itself, and then returns to the page for its `pk`.
+
+    The function returns the message to show there, or else a response of its own.
+    """
 
     def decorate(act: Callable[..., object]) -> View:
         @wraps(act)
         def view(request: HttpRequest, pk: Any) -> HttpResponse:
             try:
-                messages.success(request, str(act(request, pk)))
+                if isinstance(done := act(request, pk), HttpResponse):
+                    return done
+                messages.success(request, str(done))
             except AppError as error:
                 show_refusal(request, error)
                 # After a conflict the page shows the other note, so the next save replaces it knowingly.

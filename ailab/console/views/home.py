@@ -9,11 +9,14 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from ailab.assistant.facts import WORST_FIRST
+from ailab.console import _toy_setup
 from ailab.console.views.base import action, page
 from ailab.core import _typed
 from ailab.core.admin_base import visitor
+from ailab.core.errors import NotFound
 from ailab.core.models import User
 from ailab.core.permissions import Permission
+from ailab.core.roles import require
 from governance import standing
 from governance.models import Proposal, StandingApproval, Status
 from governance.queries import pending
@@ -62,12 +65,13 @@ def home(request: HttpRequest) -> dict[str, Any]:
         "title": _("Overview"),
         **switch_context(_typed.take(request).get("reason", "")),
         "next_step": next_step(bool(seen.details)),
+        "toy": _toy_setup.toy_check() if settings.AILAB.demo else None,
         "base_url": settings.AILAB.base_url,
         "waiting": pending()[:SHOWN],
         "waiting_total": pending().count(),
         "open": open_incidents()[:SHOWN],
         "open_total": open_incidents().count(),
-        "unexplained": unexplained.order_by("-closed_at")[:5],
+        "unexplained": [each for each in unexplained.order_by("-closed_at")[:SHOWN] if not each.fixed_by][:5],
         "watchdog": seen,
         "checks": sorted(
             ((check, states[check.name]) for check in seen.details),
@@ -83,3 +87,12 @@ def home(request: HttpRequest) -> dict[str, Any]:
 def revoke(request: HttpRequest, pk: int) -> str:
     standing.revoke(pk, actor=visitor(request))
     return _("The standing approval is revoked.")
+
+
+@action(lambda pk: reverse("ops:home"))
+def break_toy(request: HttpRequest, pk: None) -> str:
+    require(visitor(request), Permission.DECIDE)
+    if not settings.AILAB.demo:
+        raise NotFound("Only the demo has a toy service. Start it with `ailab up --demo`.")
+    _toy_setup.break_toy()
+    return _("The toy service is stuck. In a few seconds its check fails, and a repair waits for you below.")

@@ -3,7 +3,8 @@ from typing import Any
 
 from django.core.paginator import Paginator
 from django.db.models import F, Max
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -22,8 +23,9 @@ from ailab.core.rest.params import validated_form
 from ailab.core.roles import Role
 from ailab.core.text import digest
 from governance import actions as commands
-from governance import standing
+from governance import repairs, standing
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
+from governance.admission import Draft
 from governance.models import Proposal, Status
 from governance.policy.verdict import Risk
 from governance.queries import host_of, proposer_named, wait_for_end
@@ -74,7 +76,11 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
 def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     found, mode = incident_by_id(pk), read_mode()
     linked = Proposal.objects.whole().filter(incident=found)
-    every = {_mark(each): each for each in linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS]}
+    pending = list(linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS])
+    # A repair is approved on its own page, which shows its steps.
+    every = {_mark(each): each for each in pending if not each.repair}
+    asked = {(each.node, each.latest.command): each for each in pending if each.repair}
+    offers = [] if found.closed_at else repairs.offers_for(found)
     seen = request.headers["X-Seen"].split() if "X-Seen" in request.headers else every
     waiting = [proposal for mark, proposal in every.items() if mark in seen]
     first, typed = found.events.first(), _typed.take(request)
@@ -99,6 +105,12 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "linked": decided[::-1],
         "waiting": waiting,
         "ticked": ticked,
+        "waiting_repairs": [
+            (each, repairs.record_of(each.node, each.repair.name, each.repair.service))
+            for each in asked.values()
+            if each.repair
+        ],
+        "offers": [offer for offer in offers if (offer.node, offer.command) not in asked],
         "seen": " ".join(every),
         "unseen": 0 if found.closed_at else len(every) - len(waiting),
         "note": typed.get("note", found.note),
@@ -180,6 +192,18 @@ def approve(request: HttpRequest, pk: str) -> str:
     for proposal in approved[-1:]:
         wait_for_end(proposal, RESULT_WAIT)
     return _("Commands approved: %d.") % sum(each.status != Status.REFUSED for each in approved)
+
+
+@action(incident_page)
+def repair(request: HttpRequest, pk: str) -> HttpResponse:
+    """Proposes one that the page offers, and leads to its review."""
+    found, chosen = incident_by_id(pk), request.POST.get("repair")
+    _typed.keep(request, incident_page(pk))
+    offers = [] if found.closed_at else repairs.offers_for(found)
+    if (offer := next((each for each in offers if f"{each.node} {each.command}" == chosen), None)) is None:
+        raise Conflict(_("That repair is no longer offered for this incident, so nothing was proposed."))
+    draft = Draft(offer.command, f"Repair of {found}", Risk.MEDIUM, node=offer.node, incident=found.pk)
+    return redirect(commands.propose(draft, actor=visitor(request))[0])
 
 
 @action(incident_page)

@@ -39,7 +39,9 @@ class Command(AppCommand):
         parser.add_argument("--host", default=host, help="the address to listen on (default: %(default)s)")
         parser.add_argument("--port", type=int, default=port, help="default: %(default)s")
         parser.add_argument(
-            "--demo", action="store_true", help="use a separate state folder, with sample history"
+            "--demo",
+            action="store_true",
+            help="use a separate state folder, with sample history and a toy service to repair",
         )
 
     def handle(self, *, host: str, port: int, demo: bool, **options: Any) -> None:
@@ -61,7 +63,8 @@ class Command(AppCommand):
             release_database()
             web = Service(["web", str(listener.fileno())], descriptors=[listener.fileno()])
             environment = {"AILAB_PORT": str(port), "AILAB_NODE": LOCAL}
-            become_supervisor([web, *map(Service, self.others)], lock=lock, environment=environment)
+            others = [*self.others, *([["helper"], ["toy"]] if settings.AILAB.demo and self.others else [])]
+            become_supervisor([web, *map(Service, others)], lock=lock, environment=environment)
 
     def greet(self, host: str, port: int, lines: list[str], credentials: FirstCredentials | None) -> None:
         public = settings.AILAB.public_url
@@ -73,6 +76,8 @@ class Command(AppCommand):
         if credentials:
             usable = local if reachable in LOOPBACK else public or local
             self.say(WELCOME.format(credentials=credentials, local=usable, address=public or local))
+        if settings.AILAB.demo:
+            self.say("\nTo see a repair from start to end, log in and press “Break the toy service”.")
         for problem in unknown_settings():
             self.say(f"\nWarning: {problem}")
         if host not in LOOPBACK and not public and not settings.AILAB.more_hosts:
