@@ -4,10 +4,12 @@ import socket
 import tempfile
 import threading
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import uvicorn
+from django.db.models import F
 from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -20,9 +22,12 @@ from ailab.core.models import AuditEntry, User
 from ailab.core.roles import Role
 from governance import actions, node, runner
 from governance.admission import Draft
+from governance.host import Action
 from governance.models import Proposal
 from governance.sandbox.confinement import obstacle
 from governance.sandbox.workspace import prepare_workspace
+from incidents.models import Check, Incident
+from incidents.watchdog.tick import tick
 from memory.actions import remember
 from memory.embedders import load_embedder
 from memory.models import IndexState
@@ -32,6 +37,7 @@ from modes.actions import write_mode
 from tests.helper import RunningHelper
 from tests.installation import Installation, eventually
 from tests.stubs import serving
+from tests.toy import Toy
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -258,3 +264,41 @@ def helper(configure, folder):
     with RunningHelper(folder) as running:
         configure(policy_packs=("host",), helper_socket=running.socket)
         yield running
+
+
+@pytest.fixture
+def toy(helper, folder):
+    with Toy(folder) as running:
+        helper.define(running.definitions())
+        helper.client().ask(Action.MENU)  # The helper now has the first version of its files.
+        yield running
+
+
+@pytest.fixture
+def watched(toy, db):
+    return Check.objects.create(**toy.check, failures=1, successes=1)
+
+
+@pytest.fixture
+def probe(watched):
+    def at_once():
+        Check.objects.update(checked_at=None)
+        tick()
+
+    return at_once
+
+
+@pytest.fixture
+def outage(toy, probe):
+    def break_the_toy():
+        Incident.objects.exclude(closed_at=None).update(closed_at=F("closed_at") - timedelta(hours=1))
+        toy.break_down()
+        probe()
+        return Incident.objects.get(service="toy", closed_at=None)
+
+    return break_the_toy
+
+
+@pytest.fixture
+def repair(propose, ada, executing, run):
+    return lambda words, **fields: run(actions.approve(propose(f"ailab repair {words}", **fields), actor=ada))

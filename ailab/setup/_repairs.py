@@ -108,7 +108,7 @@ def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
             ["systemctl", verb, unit],
         ]
 
-    tables = {
+    tables: dict[str, dict[str, Any]] = {
         f"repairs.{verb}-{name}": {
             "title": f"{verb.capitalize()} {name}",
             "precondition": validate,

@@ -22,7 +22,10 @@ class RepairsForm(Form):
 
 class RepairForm(Form):
     name = Text(max_length=100)
-    arguments = serializers.DictField(child=Text(allow_blank=True, trim_whitespace=False), default=dict)
+    # Unlike Text, this takes a number too.
+    arguments = serializers.DictField(
+        child=serializers.CharField(allow_blank=True, trim_whitespace=False), default=dict
+    )
     reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
     node = Text(default=nodes.LOCAL, max_length=100)
     incident = serializers.IntegerField(default=None, allow_null=True, min_value=1)

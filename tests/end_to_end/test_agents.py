@@ -30,6 +30,8 @@ TOOLS = {
     "propose_command",
     "get_result",
     "cancel_command",
+    "list_repairs",
+    "propose_repair",
 }
 
 

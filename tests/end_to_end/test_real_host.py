@@ -15,6 +15,7 @@ FURNISH = """
 mkdir -p /srv/cache /tmp/image/bin
 echo 'tmpfs /srv/cache tmpfs size=2m 0 0' >>/etc/fstab
 mount /srv/cache
+touch /srv/cache/thumbnails.log
 cp /usr/bin/busybox /tmp/image/bin/
 tar -C /tmp/image -c . | podman import -q - localhost/tiny
 podman run -d --name photos -e DB_KEY=hunter2 -v /srv/cache:/data localhost/tiny /bin/busybox sh -c \\
@@ -66,6 +67,22 @@ FAULTS = {
         ["Exited (3)", "the library is corrupt", "\n3\n"],
         "rm /srv/cache/broken; podman start photos",
     ),
+}
+# How each is made, and the shipped repair for it.
+REPAIRS = {
+    "a killed unit": (FAULTS["a killed process"][0], "restart-nginx", {}),
+    "a stopped container": ("podman kill photos; podman wait photos", "start-container-photos", {}),
+    "a bad line": (
+        "sed -i 's/sendfile on/sendfiel on/' /etc/nginx/nginx.conf; ! systemctl restart nginx",
+        "restore-nginx",
+        {},
+    ),
+    "a log that fills a tmpfs": (
+        "! yes >>/srv/cache/thumbnails.log",
+        "empty-log-srv-cache",
+        {"log": "/srv/cache/thumbnails.log"},
+    ),
+    "a wrong owner": ("chown daemon /var/www/html; chmod 700 /var/www/html", "restore-owner-nginx", {}),
 }
 
 
@@ -198,6 +215,54 @@ def test_the_watchdog_follows_a_unit_and_a_container(server):
     assert "photos is exited (exit code 137)" in states()[0]
     assert "nginx is inactive (dead)" in states()[1]
     server.run("systemctl start nginx; podman start photos")
+
+
+def repair(server, name, **arguments):
+    """One approval. Returns the proposal once it has ended."""
+    asked = server.tool(server.agent, "propose_repair", name=name, arguments=arguments, reason="The cause")
+    assert asked["status"] == "pending", asked
+    return server.request(server.approver, "/api/commands/approve", {"id": asked["id"], "wait": 50})
+
+
+@pytest.mark.parametrize("fault", REPAIRS)
+def test_a_shipped_repair_fixes_it_with_one_approval(server, fault):
+    breaking, name, arguments = REPAIRS[fault]
+    server.run(breaking)
+    done = repair(server, name, **arguments)
+    assert done["outcome"] == "fixed", done["result"]
+
+
+def test_a_service_that_dies_again_has_relapsed(server):
+    def relapsed():
+        repairs = server.request(server.agent, "/api/repairs")["repairs"]
+        return any(each["record"]["relapsed"] for each in repairs if each["name"] == "start-container-photos")
+
+    assert not relapsed()
+    server.run("podman kill photos")
+    eventually(relapsed)
+    server.run("podman start photos")
+
+
+def test_a_restart_that_cannot_help_is_still_failing_and_a_restore_is_undone(server):
+    server.run("sed -i '/^title/a verify_within = 2\\ncooldown = 0' /etc/ailab/host.d/repair-*-nginx.toml")
+    server.run(f"echo '# harmless' >/etc/nginx/conf.d/note.conf; {FAULTS['a taken port'][0]}")
+    try:
+        assert repair(server, "restart-nginx")["outcome"] == "still_failing"
+        assert repair(server, "restore-nginx")["outcome"] == "undone"
+        assert server.run("cat /etc/nginx/conf.d/note.conf") == "# harmless\n"
+    finally:
+        server.run("systemctl stop squatter; systemctl reset-failed; systemctl restart nginx")
+
+
+def test_setup_offers_the_housekeeping_and_nothing_that_locks_its_owner_out(server):
+    names = [each["name"] for each in server.request(server.agent, "/api/repairs")["repairs"]]
+    assert [name for name in names if "ssh" in name or "ailab" in name or "network" in name] == []
+    refusal = server.tool(server.agent, "check_command", command="sudo systemctl reload nginx")
+    assert refusal["suggestion"] == "ailab repair reload-nginx"
+    chores = {"reload-nginx": {}, "vacuum-journal": {"size": "100M"}, "rotate-logs": {"name": "nginx"}}
+    for name, arguments in (chores | {"prune-podman-images": {}}).items():
+        done = repair(server, name, **arguments)
+        assert done["status"] == "executed", done["result"]
 
 
 def test_a_dead_helper_is_named_and_the_sandbox_goes_on(server):
