@@ -7,6 +7,7 @@ NAMES = [
     "sandbox",
     "idle",
     "approval",
+    "repairs",
     "client",
     "pages",
     "incidents",

@@ -1,4 +1,4 @@
-"""2,000 proposals from 16 clients while everything is killed, frozen or filled. Needs root, for small disks."""
+"""2,000 commands and 100 repairs from 16 clients while everything is killed, frozen or filled. Needs root."""
 
 import json
 import random
@@ -17,10 +17,19 @@ import psutil
 import redis
 
 from benchmarks.harness import report, scratch
+from tests.helper import RunningHelper
 from tests.installation import Installation, eventually
 from tests.services import Postgres, fill, free_port, redis_server, small_disk
+from tests.toy import Toy
 
-PROPOSALS, CLIENTS = 2000, 16
+PROPOSALS, CLIENTS, REPAIR_EVERY = 2100, 16, 21
+REPAIR = """
+[repairs.count]
+title = "Count {number}"
+arguments.number = {min = 0, max = 9999}
+steps = [["FOLDER/toyctl", "first", "{number}"], ["sleep", "1"], ["FOLDER/toyctl", "last", "{number}"]]
+service = "toy-{number}"
+"""
 # Long enough for its runs to be given up for lost.
 FROZEN_FOR = 22
 Faults = dict[str, Callable[[], object]]
@@ -103,8 +112,16 @@ def run(stack_name: str) -> bool:
             "flush": lambda: shutil.rmtree(installation.home / "broker", ignore_errors=True),
             "full database": lambda: fill_for_a_while(installation.home),
         }
-        faults = common_faults(installation) | (
-            server_faults(installation, stack) if stack_name == "servers" else embedded
+        helper, toy = (
+            stack.enter_context(RunningHelper(folder, "installed")),
+            stack.enter_context(Toy(folder)),
+        )
+        helper.define(toy.definitions(REPAIR))
+        installation.environment["AILAB_HELPER_SOCKET"] = str(helper.socket)
+        faults = (
+            {"helper": helper.restart}
+            | common_faults(installation)
+            | (server_faults(installation, stack) if stack_name == "servers" else embedded)
         )
         agent, approver = (
             stack.enter_context(installation).start().member("bot", "agent"),
@@ -115,6 +132,8 @@ def run(stack_name: str) -> bool:
 
         def work(number: int) -> None:
             body, key = {"command": f"echo {number} >> ran"}, {"Idempotency-Key": str(number)}
+            if number % REPAIR_EVERY == 0:
+                body = {"command": f"ailab repair count number={number}"}
             acknowledged[number] = proposal = persist(
                 agent, "/api/commands/propose", json=body, headers=key
             ).json()["proposal"]["id"]
@@ -140,6 +159,9 @@ def run(stack_name: str) -> bool:
             tormenting.result()
         unfinished = "SELECT id FROM governance_proposal WHERE status IN ('pending', 'approved', 'running')"
         eventually(lambda: not installation.sql(unfinished), 180)
+        eventually(
+            lambda: not installation.sql("SELECT 1 FROM governance_repairrun WHERE ended_at IS NULL"), 60
+        )
         verified = installation.ailab("audit", "verify")
         time.sleep(3)
         pages = [
@@ -152,20 +174,29 @@ def run(stack_name: str) -> bool:
             for name in ("command_proposals.jsonl", "governance_audit.jsonl")
         }
         ran = Counter(map(int, (installation.workspace / "ran").read_text().split()))
+        steps = Counter(toy.ran)
+        ran.update(int(step.split()[1]) for step in toy.ran if step.startswith("first"))
+        repairs = {number: stored[each] for number, each in acknowledged.items() if stored[each]["repair"]}
         chain = [digest for (digest,) in installation.sql("SELECT hash FROM core_auditentry ORDER BY seq")]
         wrong = {
             "lost": len(set(acknowledged.values()) - set(stored)),
-            "doubled": len(stored) - PROPOSALS + sum(count > 1 for count in ran.values()),
+            "doubled": len(stored) - PROPOSALS + sum(count > 1 for count in [*ran.values(), *steps.values()]),
             "ran unapproved": len(set(ran) - approved),
             "said to have run": sum(
                 stored[each]["status"] == "executed" and number not in ran
                 for number, each in acknowledged.items()
+            ),
+            "steps told wrongly": sum(
+                step["state"] not in ("unknown", "done" if steps[" ".join(step["argv"][1:])] else "skipped")
+                for each in repairs.values()
+                for step in each["repair"]["steps"][::2]
             ),
             "chain": verified.returncode,
             "mirrors": ({each["id"]: each for each in lines["command_proposals.jsonl"]} != stored)
             + ([each["hash"] for each in lines["governance_audit.jsonl"]] != chain),
         }
     outcomes = dict(Counter(each["status"] for each in stored.values()))
+    outcomes["repairs"] = dict(Counter(each["outcome"] or each["status"] for each in repairs.values()))
     return report(
         f"violations, {stack_name}", sum(wrong.values()), 0, f"{wrong}; {outcomes}; after {dict(inflicted)}"
     )

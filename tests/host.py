@@ -82,7 +82,7 @@ class Host:
         options = " ".join(f"-H '{header}'" for header in headers) + (" -d @-" if body is not None else "")
         return json.loads(self.run(f"curl -sS {options} 'http://127.0.0.1:8084{path}'", json.dumps(body)))
 
-    def tool(self, token, name, **arguments):
+    def tool(self, token, name, /, **arguments):
         call = {
             "jsonrpc": "2.0",
             "id": 1,

@@ -57,8 +57,8 @@ def test_a_runbook_proposes_a_repair(outage):
     )
     runbooks.store([item], actor="test")
     incident = outage()
-    triage.triage_due()
-    assert [(each.repair.name, each.status) for each in incident.proposals.all()] == [
+    triage.run_waiting()
+    assert [(each.repair.name, each.status) for each in Proposal.objects.filter(incident=incident)] == [
         ("restart-toy", "pending")
     ]
 

@@ -17,7 +17,6 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.installation import eventually
-from tests.services import free_port
 
 pytestmark = pytest.mark.sandbox
 TOOLS = {
@@ -187,21 +186,14 @@ def test_connect_prints_configuration_without_a_secret(installation):
     )
 
 
-def test_the_tutorial(installation, embedder):
+def test_the_tutorial(installation, embedder, helper):
+    helper.stop()  # It has shown that a helper can run here.
     tutorial = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
-    script = "".join(re.findall(r"```sh\n(.*?)```", tutorial, re.DOTALL)).replace(
-        "interval = 5", "interval = 1"
-    )
+    script = "".join(re.findall(r"```sh\n(.*?)```", tutorial, re.DOTALL))
     del installation.environment["AILAB_EMBEDDER"]
-    installation.environment["AILAB_TICK"] = "1"
-    installation.start()
+    installation.start("--demo")
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = installation.environment | {
-        "PATH": path,
-        "AILAB_URL": installation.url,
-        "TOY_PORT": str(free_port()),
-        "TMPDIR": str(installation.folder),
-    }
+    environment = installation.environment | {"PATH": path, "AILAB_URL": installation.url}
     with subprocess.Popen(
         ["sh", "-ec", script], env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as shell:
@@ -211,4 +203,5 @@ def test_the_tutorial(installation, embedder):
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
     assert (shell.returncode, "load average" in output) == (0, True)
-    assert re.search(r"What fixed it: Its terminal had been closed.*`uptime` \(executed\)", output)
+    assert "fixed. The check was failing, and passes now." in output
+    assert "What fixed it: The repair “Restart the toy service”" in output

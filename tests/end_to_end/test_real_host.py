@@ -298,8 +298,8 @@ def test_removing_keeps_the_data_and_a_later_install_takes_over_one_made_by_hand
     assert "/mnt" not in server.run("ailab checks list")
     assert "disk" not in server.run("id -Gn ailab")
     assert (
-        server.run("tail -n 1 /etc/ailab/host.d/system.toml; ls /etc/ailab/host.d | grep -c prox || true")
-        == "# mine\n0\n"
+        server.run("tail -n 1 /etc/ailab/host.d/system.toml; ls /etc/ailab/host.d | grep prox || true")
+        == "# mine\n"
     )
     assert server.request(server.agent, "/api/commands/history")["total"] > 10
     assert "nginx" in investigate(server, "ss -ltnp")

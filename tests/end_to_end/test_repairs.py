@@ -108,7 +108,7 @@ def test_an_agent_repairs_over_mcp_and_the_released_clients_still_work(lab, fold
         pytest.skip("the released clients are in the git history, which this copy lacks")
     shutil.unpack_archive(folder / "old.tar", folder / "old", filter="data")
     lab.environment["PYTHONPATH"] = str(folder / "old")
-    assert "invalid choice" in lab.ailab("repairs").stderr
+    assert "Unknown command" in lab.ailab("repairs").stderr
     agent = lab.client(lab.printed("Token"))
     waiting = agent.post("/api/repairs/propose", json={"name": "restart-toy"}).json()["proposal"]["id"]
     assert "ailab repair restart-toy" in lab.ailab("pending").stdout

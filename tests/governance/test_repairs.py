@@ -41,8 +41,8 @@ def test_a_repair_that_works_is_fixed_audited_and_remembered(toy, outage, api, b
     assert [step["state"] for step in done["repair"]["steps"]] == ["done"]
     assert done["repair"]["checks"] == [{"name": "toy", "passed_before": False, "passes": True, "detail": ""}]
     assert [event for event, _ in trail(proposal=proposed["id"])] == [
-        *("command_proposed", "command_approved", "command_started", "repair_step_ended"),
-        *("command_executed", "repair_outcome"),
+        *("command_proposed", "command_approved", "sandbox_execution_started", "repair_step_ended"),
+        *("sandbox_execution_finished", "repair_outcome"),
     ]
     assert record_of(api(bot), "restart-toy") == {"fixed": 1, "tried": 1, "relapsed": 0}
     assert 'ailab_repairs{outcome="fixed"} 1' in api(ada).get("/metrics").text
