@@ -41,7 +41,8 @@ class Intake(APIView):
         latest = {incident.pk: incident for incident in incidents}
         shown = list(shapes.IncidentSerializer(latest.values(), many=True).data)
         if not caller(self.request).may(Permission.READ_MEMORY):
-            shown = [each | {"message": "", "note": "", "noted_by": "", "commands": {}} for each in shown]
+            blank = {"message": "", "note": "", "noted_by": "", "fix": "", "commands": {}, "repairs": {}}
+            shown = [each | blank for each in shown]
         return Response({"total": len(shown), "incidents": shown, "skipped": skipped})
 
 

@@ -14,7 +14,7 @@ from governance.host import find_program
 
 # A failed restart of one of these could lock the owner out, or end the repair's own verification.
 _HANDS_OFF = re.compile(
-    r"(?i).*(?:ailab|ai-lab|ssh|dropbear|network|netplan|ifup|dhc(?:pc|lient)|connman|wireguard|tailscale|headscale"
+    r"(?i).*(?:ailab|ai-lab|ssh|dropbear|network|netplan|ifup|dhc(?:p|lient)|connman|wireguard|tailscale|headscale"
     r"|zerotier|netbird|nebula|vpn|strongswan|ipsec|cloudflared|firewall|nftables|iptables|hostapd).*"
     r"|(?:wg|ufw|iwd|frr|bird|ppp|pve-cluster|corosync)(?:[\W_].*)?"
 )
@@ -211,6 +211,15 @@ def _found(printed: str) -> list[tuple[str, str, str]]:
     return [line.partition(" ") for line in printed.split("\0") if line]
 
 
+def _stands_alone(rule: Path) -> bool:
+    """Run by itself, a rule inherits nothing from logrotate.conf. One without its own `rotate` deletes its logs."""
+    if not (_PLAIN_NAME.fullmatch(rule.name) and rule.is_file()):
+        return False
+    stanzas = re.findall(r"(?ms)^[^#\n]*\{\s*$(.*?)^\s*\}", rule.read_text(errors="replace"))
+    needed = (r"rotate\s+[1-9]", r"(?:create|copytruncate)\b")
+    return bool(stanzas) and all(re.search(rf"(?m)^\s*{each}", text) for text in stanzas for each in needed)
+
+
 def _of_housekeeping(disks: Sequence[Watch]) -> Iterator[Kit]:
     def kit(name: str, folder: str, description: str, repair: dict[str, Any]) -> Iterator[Kit]:
         if os.path.isfile(find_program(repair["steps"][0][0])):
@@ -224,9 +233,7 @@ def _of_housekeeping(disks: Sequence[Watch]) -> Iterator[Kit]:
         "instead_of": ["journalctl --vacuum-size={size}", "journalctl --vacuum-size {size}"],
     }
     yield from kit("vacuum-journal", "/var/log/journal", "delete the oldest of the journal", vacuum)
-    rules = sorted(
-        each.name for each in Path("/etc/logrotate.d").glob("*") if _PLAIN_NAME.fullmatch(each.name)
-    )
+    rules = sorted(each.name for each in Path("/etc/logrotate.d").glob("*") if _stands_alone(each))
     rotate = {
         "title": "Rotate the logs of {name} now",
         "arguments.name": rules,

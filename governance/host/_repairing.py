@@ -4,7 +4,7 @@ import hashlib
 import json
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -101,10 +101,7 @@ class Repairer:
                 restore = self._history(repair.restores).plan(
                     *(given.get(key, "") for key in RESTORE_ARGUMENTS)
                 )
-        parts: dict[str, Any] = {
-            part: tuple(tuple(fill(word, given) for word in step) for step in getattr(repair, part))
-            for part in PARTS
-        }
+        parts: dict[str, Any] = {part: _filled(getattr(repair, part), given) for part in PARTS}
         order = Order(
             repair.name,
             repair.title_with(given),
@@ -136,8 +133,11 @@ class Repairer:
         order = self._ledger.order_of(run)
         if paused := self._pause():
             raise Refused(paused)
-        if not order.undo or order.name not in self._definitions.repairs:
+        repair = self._definitions.repairs.get(order.name)
+        if not (repair and repair.undo):
             raise Refused(f"The repair {order.name} has no undo.")
+        if _filled(repair.undo, dict(order.arguments)) != _filled(order.undo, {}):
+            raise Refused(f"The undo of {order.name} has changed since the repair ran.")
         with self._ledger.repairing(order.service):
             self._ledger.begin_undo(run, order.service, UNDO_WITHIN)
             reply(None)
@@ -189,6 +189,10 @@ class Repairer:
         with self._ledger.alone(_TRACKING, _PATIENCE):
             versions = (new, old) if back else (old, new)
             return self._history(name).swap(order.restore.path, *versions, is_restored=not back)
+
+
+def _filled(steps: Sequence[Sequence[str]], arguments: Mapping[str, str]) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(fill(word, arguments) for word in step) for step in steps)
 
 
 def changed_since(name: str) -> str:

@@ -30,13 +30,22 @@ class History:
 
     def look(self) -> None:
         for pattern in self.tracked.paths:
-            seen_before = self._sql("SELECT 1 FROM patterns WHERE tracked = ? AND pattern = ?", pattern)
             with suppress(Refused):  # A repair that needs the path says what is wrong with it.
                 for path in self._matches(pattern):
-                    with suppress(Refused):
-                        self._look_at(path, is_new=bool(seen_before))
-                if not seen_before:
-                    self._sql("REPLACE INTO patterns VALUES (?, ?)", pattern)
+                    try:
+                        self._look_at(
+                            path, is_new=self._has_met(pattern) and not self._has_met(f"file {path}")
+                        )
+                    except Refused:
+                        self._meet(f"file {path}")  # So that it does not pass for new, once it can be read.
+                self._meet(pattern)
+
+    def _has_met(self, name: str) -> bool:
+        return bool(self._sql("SELECT 1 FROM patterns WHERE tracked = ? AND pattern = ?", name))
+
+    def _meet(self, name: str) -> None:
+        if not self._has_met(name):
+            self._sql("REPLACE INTO patterns VALUES (?, ?)", name)
 
     def _look_at(self, path: str, *, is_new: bool) -> None:
         now = self._read(path)
@@ -113,12 +122,13 @@ class History:
                 problems.append(problem)
         changes = [each for each in self.changes() if file in ("", each["file"])]
         for change in changes:
-            if version in change["versions"] or not (version or (change["is_restored"] and not file)):
+            is_the_default = file or not change["is_restored"]
+            if version in change["versions"] if version else is_the_default:
                 now, *earlier = self._kept(self._read(change["file"]).path)
                 return _restore(now, next(each for each in earlier if each.digest.startswith(version)))
         if problems:
             raise problems[0]
-        if kept := [f"{version} ({each['file']})" for each in changes for version in each["versions"]]:
+        if kept := [f"{digest} ({each['file']})" for each in changes for digest in each["versions"]]:
             cause = (
                 "That version is not kept." if version else "The latest changes have been restored already."
             )

@@ -3,12 +3,15 @@
 The helper keeps the truth about the steps, so any later worker can take this up where another left it.
 """
 
+import math
 import shlex
 import threading
 import time
 from contextlib import suppress
+from datetime import timedelta
 
 from django.db import DatabaseError, connection
+from django.utils import timezone
 from pydantic import TypeAdapter
 
 from governance.host import Action, Order, Progress, Refused
@@ -24,6 +27,7 @@ from modes.rules import Capability
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 0.5
 # Seconds: for the helper to come back, for a service after a step has failed, and for a worker to come back.
 HELPER_PATIENCE, AFTER_A_FAILED_STEP, TOO_LATE = 15, 5, 300
+GIVE_UP_AFTER = timedelta(days=1)
 NOT_COMPLETED = 1
 _LATER = "The helper finishes what it has begun, and the result is filled in later."
 _PROGRESS = TypeAdapter(Progress)
@@ -64,7 +68,9 @@ class RepairExecution:
         except (_Interrupted, DatabaseError) as cause:
             if isinstance(cause, DatabaseError):
                 connection.close()
-            self.say(f"{str(cause).rstrip('.')}. {_LATER}")
+            started = self.proposal.repair_run.started_at if self.resumes else timezone.now()
+            self.has_ended = timezone.now() - started > GIVE_UP_AFTER
+            self.say(f"{str(cause).rstrip('.')}. {'How it ended is unknown.' if self.has_ended else _LATER}")
             return None
         self.has_ended = True
         return code
@@ -88,36 +94,50 @@ class RepairExecution:
             return None
         code, is_whole = self._result_of("precondition", *([] if self.plan.dry_run else ["steps"]))
         if is_whole and self._has_begun("steps"):
-            self.outcome = self._judge(verification, step_failed=bool(code))
-            self.output.write(f"ailab: {self.outcome}. {_explain(self.outcome, verification)}\n".encode())
+            self.outcome, why = self._judge(verification, step_failed=bool(code))
+            self.output.write(f"ailab: {self.outcome}. {why}\n".encode())
         elif code and not self._has_begun("steps"):
             self.say("nothing was changed")
         return code
 
-    def _judge(self, verification: Verification, *, step_failed: bool) -> Outcome:
-        passed = None
-        if self._has_begun("undo"):
-            passed = False if verification.failures else None
-        elif self._progress.age > self.order.verify_within + TOO_LATE:
-            self.say("it ended too long ago for a check to say whether it worked")
-            return Outcome.UNVERIFIED
-        else:
-            seconds = (
-                min(self.order.verify_within, AFTER_A_FAILED_STEP)
-                if step_failed
-                else self.order.verify_within
-            )
+    def _judge(self, verification: Verification, *, step_failed: bool) -> tuple[Outcome, str]:
+        """The outcome, and a sentence for whoever reads only the output, as an older client does."""
+        if not self._has_begun("undo"):
+            if self._progress.age > self.order.verify_within + TOO_LATE:
+                return Outcome.UNVERIFIED, "It ended too long ago for a check to say whether it worked."
+            seconds = min(self.order.verify_within, AFTER_A_FAILED_STEP if step_failed else math.inf)
             passed = verification.wait(seconds - self._progress.age, must_end=self._is_cancelled)
-        if passed and verification.was_failing:
-            return Outcome.FIXED
-        is_undone = (passed is False or step_failed) and self._undo()
-        if passed is False:
-            return Outcome.UNDONE if is_undone else Outcome.STILL_FAILING
-        return Outcome.UNVERIFIED
+            if passed and verification.was_failing and not step_failed:
+                return Outcome.FIXED, "The check was failing, and passes now."
+            if passed is not False:
+                return Outcome.UNVERIFIED, self._why_unverified(verification, step_failed=step_failed)
+        if not verification.failures:
+            return Outcome.UNVERIFIED, self._why_unverified(verification, step_failed=step_failed)
+        why = f"The check did not pass in time: {'; '.join(verification.failures)}"
+        return Outcome.UNDONE if self._undo(verification) else Outcome.STILL_FAILING, why
 
-    def _undo(self) -> bool:
+    def _why_unverified(self, verification: Verification, *, step_failed: bool) -> str:
+        """Half a repair is undone too, though no check speaks against it."""
+        if step_failed:
+            return (
+                "A step failed, and the repair was undone." if self._undo(verification) else "A step failed."
+            )
+        if not verification.run.checks:
+            return "No check watches this service."
+        if not verification.was_failing:
+            return "No check was failing."
+        return (
+            "It was cancelled before the check passed."
+            if self._is_cancelled()
+            else "A check could not be asked."
+        )
+
+    def _undo(self, verification: Verification) -> bool:
         if not self._has_begun("undo"):
             if not self.order.undo or self._is_cancelled():
+                return False
+            if verification.has_helped:
+                self.say("it was not undone, because the service does better than before")
                 return False
             if not read_mode().allows(Capability.RUN):
                 self.say("it was not undone, because the mode is no longer execute")
@@ -187,14 +207,3 @@ class RepairExecution:
         if progress.steps != self._progress.steps:
             note_steps(self.proposal, progress)
         self._progress = progress
-
-
-def _explain(outcome: Outcome, verification: Verification) -> str:
-    """For whoever reads only the output, as a client does that knows nothing of outcomes."""
-    if outcome is Outcome.FIXED:
-        return "The check was failing, and passes now."
-    if outcome is not Outcome.UNVERIFIED:
-        return f"The check did not pass in time: {'; '.join(verification.failures)}"
-    if not verification.run.checks:
-        return "No check watches this service."
-    return "The check could not be asked in time." if verification.was_failing else "No check was failing."

@@ -14,10 +14,11 @@ from governance.host import RESTORE_ARGUMENTS, Progress, Refused
 from governance.lifecycle import advance, record
 from governance.models import WAITING, Outcome, Proposal, RepairRun, Status
 from governance.repairs._lines import line_of
-from governance.repairs._services import incident_of
+from governance.repairs._services import checks_of, incident_of
 from incidents.actions import link_repair
 from incidents.models import Check
 from incidents.reports import tidy
+from incidents.watchdog.states import State
 
 RELAPSE_WITHIN = timedelta(minutes=15)
 
@@ -113,11 +114,13 @@ def notice_relapses(checks: Sequence[Check], **kwargs: Any) -> None:
 
 
 def cancel_needless(proposals: QuerySet[Proposal] | None = None) -> None:
-    """Those whose incident has ended while they waited."""
+    """Those whose incident has ended while they waited, unless a check of their own is still down."""
     waiting = (Proposal.objects.all() if proposals is None else proposals).filter(status__in=WAITING)
     for proposal in waiting.filter(incident__closed_at__gt=F("created_at")).select_related("revision"):
-        if proposal.repair:
-            _cancel(proposal)
+        if order := proposal.repair:
+            states = {check.current_state for check in checks_of(proposal.node, order.service)}
+            if State.DOWN not in states:
+                _cancel(proposal)
 
 
 @audited()

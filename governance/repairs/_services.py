@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from django.utils import timezone
 
-from ailab.core.nodes import LOOPBACK
+from ailab.core import nodes
 from governance.queries import worker_for
 from incidents import episodes
 from incidents.models import Check, Event, Incident
@@ -17,7 +17,7 @@ _OF_THE_PROBING_MACHINE = (Check.Kind.UNIT, Check.Kind.CONTAINER, Check.Kind.DIS
 def node_of(check: Check) -> str | None:
     """The node on whose machine the check's service lives, if there is one."""
     host = urlsplit(f"//{check.target}" if check.kind == Check.Kind.TCP else check.target).hostname
-    is_own = check.kind in _OF_THE_PROBING_MACHINE or host in LOOPBACK
+    is_own = check.kind in _OF_THE_PROBING_MACHINE or host in nodes.LOOPBACK
     return check.runs_on if is_own else worker_for(tidy(check.node))
 
 
@@ -44,4 +44,6 @@ def services_of(incident: Incident) -> set[tuple[str, str]]:
     """Each as a node and a service. An alias may have given the incident other names than its checks have."""
     ids = [signal.removeprefix("check:") for signal in incident.firing if signal.startswith("check:")]
     places = [(node_of(check), tidy(check.service)) for check in Check.objects.filter(pk__in=ids)]
-    return {(node, name) for node, name in [*places, (worker_for(incident.node), incident.service)] if node}
+    places.append((worker_for(incident.node), incident.service))
+    known = nodes.names()  # A check may outlive its node.
+    return {(node, name) for node, name in places if node and node in known}

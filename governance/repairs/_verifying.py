@@ -30,6 +30,12 @@ class Verification:
         return not all(each["passed_before"] for each in self.run.checks)
 
     @property
+    def has_helped(self) -> bool:
+        """Some check does better than before, and none worse."""
+        changes = [each["health"] - each["health_before"] for each in self.run.checks]
+        return any(changes) and min(changes) >= 0
+
+    @property
     def failures(self) -> list[str]:
         return [f"{each['name']}: {each['detail']}" for each in self.run.checks if each["passes"] is False]
 
@@ -38,7 +44,7 @@ class Verification:
         self._save(
             [
                 {"id": check.pk, "name": check.name, "passed_before": _passed(probed), "passes": None}
-                | {"detail": _detail(probed)}
+                | {"detail": _detail(probed), "health_before": _health(probed), "health": _health(probed)}
                 for check, probed in found.items()
             ]
         )
@@ -70,7 +76,7 @@ class Verification:
         if not found or len(found) < len(self.run.checks):
             return None
         now = {
-            check.pk: {"passes": _passed(probed), "detail": _detail(probed)}
+            check.pk: {"passes": _passed(probed), "detail": _detail(probed), "health": _health(probed)}
             for check, probed in found.items()
         }
         self._save([each | now[each["id"]] for each in self.run.checks])
@@ -84,6 +90,10 @@ class Verification:
 
 def _passed(probed: Probed) -> bool:
     return probed.result is Result.UP
+
+
+def _health(probed: Probed) -> int:
+    return {Result.UP: 2, Result.DOWN: 0}.get(probed.result, 1)
 
 
 def _detail(probed: Probed) -> str:

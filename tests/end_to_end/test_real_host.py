@@ -217,7 +217,7 @@ def test_the_watchdog_follows_a_unit_and_a_container(server):
     server.run("systemctl start nginx; podman start photos")
 
 
-def repair(server, name, **arguments):
+def repair(server, name, /, **arguments):
     """One approval. Returns the proposal once it has ended."""
     asked = server.tool(server.agent, "propose_repair", name=name, arguments=arguments, reason="The cause")
     assert asked["status"] == "pending", asked
@@ -238,7 +238,7 @@ def test_a_service_that_dies_again_has_relapsed(server):
         return any(each["record"]["relapsed"] for each in repairs if each["name"] == "start-container-photos")
 
     assert not relapsed()
-    server.run("podman kill photos")
+    server.run("podman kill photos; ailab shell -c 'Check.objects.update(checked_at=None)'")
     eventually(relapsed)
     server.run("podman start photos")
 
@@ -257,12 +257,21 @@ def test_a_restart_that_cannot_help_is_still_failing_and_a_restore_is_undone(ser
 def test_setup_offers_the_housekeeping_and_nothing_that_locks_its_owner_out(server):
     names = [each["name"] for each in server.request(server.agent, "/api/repairs")["repairs"]]
     assert [name for name in names if "ssh" in name or "ailab" in name or "network" in name] == []
+    assert "dhcp" not in str(names)
     refusal = server.tool(server.agent, "check_command", command="sudo systemctl reload nginx")
     assert refusal["suggestion"] == "ailab repair reload-nginx"
     chores = {"reload-nginx": {}, "vacuum-journal": {"size": "100M"}, "rotate-logs": {"name": "nginx"}}
     for name, arguments in (chores | {"prune-podman-images": {}}).items():
         done = repair(server, name, **arguments)
         assert done["status"] == "executed", done["result"]
+    assert "error.log.1" in server.run("ls /var/log/nginx")
+    server.run(
+        "echo '/var/log/bare.log {\n missingok\n}' >/etc/logrotate.d/bare; rm /etc/ailab/host.d/*rotate*"
+    )
+    server.run("ailab setup --yes --again")
+    rules = server.run("cat /etc/ailab/host.d/*rotate*")
+    assert '"nginx"' in rules
+    assert '"bare"' not in rules
 
 
 def test_a_dead_helper_is_named_and_the_sandbox_goes_on(server):

@@ -232,6 +232,23 @@ def test_only_the_latest_repair_is_undone_and_a_later_edit_is_left_alone(helper,
     assert toy.configuration.read_text() == "size = 4\n"
 
 
+def test_an_undo_that_the_owner_has_changed_does_not_run(helper, toy):
+    toy.let_through("precondition", "first", "second")
+    ended(helper, run := start(helper, plan(helper, "slowly")))
+    helper.define(toy.definitions().replace('"hold", "undo"', '"other"'))
+    with pytest.raises(Refused, match="undo of slowly has changed"):
+        undo(helper, run)
+
+
+def test_a_file_that_could_not_be_read_at_first_does_not_pass_for_new(helper, toy, folder):
+    (folder / "linked").write_text("old")
+    toy.configuration.with_name("old.conf").hardlink_to(folder / "linked")
+    helper.client().ask(Action.MENU)
+    (folder / "linked").unlink()
+    with pytest.raises(Refused, match="Nothing has changed"):
+        plan(helper, "restore-toy")
+
+
 def test_a_file_that_changes_after_the_approval_is_not_restored(helper, toy):
     toy.configuration.write_text("size = 2\n")
     order = plan(helper, "restore-toy")

@@ -12,10 +12,11 @@ from ailab.core.models import AuditEntry, ExecutionProfile
 from governance import actions, repairs, runner
 from governance.models import Proposal, RepairRun
 from incidents.actions import write_note
-from incidents.models import Incident
+from incidents.models import Check, Incident
 from memory.models import Memory
 from modes.actions import write_mode
 from tests.installation import eventually
+from tests.services import free_port
 
 # A thread watches each run, and sees only what is committed.
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("executing")]
@@ -250,3 +251,63 @@ def test_proposing_a_restore_is_no_way_to_read_a_file(toy, api, bot, ada):
     shown = api(ada).get(f"/api/commands/{answer.json()['proposal']['id']}").text
     assert "-size = private" in shown
     assert "hunter2" not in shown
+
+
+def test_a_restore_that_helps_one_check_is_kept_though_another_still_fails(toy, watched, repair):
+    Check.objects.create(**toy.check | {"name": "other", "target": f"http://127.0.0.1:{free_port()}"})
+    toy.configuration.write_text("bad\n")
+    assert repair("restore-toy").outcome == "still_failing"
+    assert toy.works
+
+
+HALF = """
+[repairs.half]
+title = "Half"
+service = "toy"
+steps = [["FOLDER/toyctl", "restart"], ["FOLDER/toyctl", "fail"]]
+undo = [["FOLDER/toyctl", "undo"]]
+cooldown = 0
+"""
+
+
+def test_a_failed_step_earns_no_record_and_is_undone_unless_the_service_came_back(
+    toy, helper, outage, repair
+):
+    helper.define(toy.definitions(HALF))
+    outage()
+    assert repair("half").outcome == "unverified"
+    assert "undo" not in toy.ran
+    assert "unverified. A step failed, and the repair was undone." in repair("half").result.output
+
+
+def test_a_reporter_cannot_cancel_a_repair_while_its_check_is_down(outage, propose, api, monitor):
+    outage()
+    propose("ailab repair restart-toy")
+    api(monitor).post("/api/incidents/events", {"event_type": "recovered", "node": "local", "service": "toy"})
+    repairs.cancel_needless()
+    assert Proposal.objects.get().status == "pending"
+
+
+def test_a_reporter_does_not_read_what_fixed_it(outage, repair, api, monitor):
+    outage()
+    repair("say name=toy word=secret")
+    event = {"event_type": "service_down", "node": "local", "service": "toy"}
+    assert "secret" not in api(monitor).post("/api/incidents/events", event).text
+
+
+def test_a_check_whose_node_is_gone_offers_nothing(outage):
+    incident = outage()
+    Check.objects.update(runs_on="retired")
+    assert {offer.node for offer in repairs.offers_for(incident)} == {"local"}
+
+
+def test_a_repair_whose_helper_never_returns_ends_as_unknown(toy, helper, propose, ada):
+    runner.claim((approved := actions.approve(propose("ailab repair slowly"), actor=ada)).pk)
+    Proposal.objects.update(status="failed")
+    helper.stop()
+    runner.resume(approved.pk)
+    assert repairs.to_resume()
+    RepairRun.objects.update(started_at=timezone.now() - timedelta(days=2))
+    runner.resume(approved.pk)
+    assert not repairs.to_resume()
+    assert Proposal.objects.get().outcome is None
