@@ -19,6 +19,7 @@ CLIENT_COMMANDS = {
     "recall": "Ask memory what it would tell a model",
     "incidents": "List incidents",
     "note": "Write what fixed an incident",
+    "remember": "Tell memory something that no incident holds",
     "mcp": "Serve the MCP tools over stdio",
     "connect": "Print the configuration of an agent or a chat client",
 }

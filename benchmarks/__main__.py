@@ -15,6 +15,7 @@ NAMES = [
     "storms",
     "faults",
     "recall",
+    "fixes",
     "schema",
 ]
 

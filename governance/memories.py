@@ -10,7 +10,7 @@ from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
 from ailab.core.text import shorten
 from governance.models import MirrorState, Proposal, Status
-from incidents.actions import LOCK, link_commands
+from incidents.actions import LOCK, link_commands, link_output
 from memory.actions import remember
 from memory.models import Memory
 from memory.values import Collection, Item
@@ -73,6 +73,15 @@ def link(proposal: Proposal) -> None:
         link_commands(proposal.incident_id, {proposal.pk: summary if is_told else ""})
 
 
+def _link_output(proposal: Proposal) -> None:
+    """What a command printed while its incident was open is evidence."""
+    incident, run, began = proposal.incident, proposal.result, proposal.approved_at
+    if not (incident and run and began and proposal.is_finished) or proposal.repair:
+        return
+    if incident.closed_at is None or began < incident.closed_at:
+        link_output(incident.pk, proposal.pk, f"{run.output}\n{run.errors}")
+
+
 def unlink_forgotten(memories: Sequence[Memory], **kwargs: Any) -> None:
     ids = {
         each.key.removeprefix(KEY) for each in memories if each.writer == SYSTEM and each.key.startswith(KEY)
@@ -93,6 +102,7 @@ def follow() -> bool:
     proposals = Proposal.objects.whole().filter(pk__in=touched).order_by("created_at")
     for proposal in proposals:
         link(proposal)
+        _link_output(proposal)
     # The cursor moves last. After a crash, remembering the same again changes nothing.
     remember(Collection.INCIDENTS, map(item_of, proposals), actor=SYSTEM)
     MirrorState.objects.update_or_create(name=CURSOR, defaults={"seq": end})

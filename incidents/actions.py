@@ -19,7 +19,9 @@ from ailab.core.redaction import redact
 from ailab.core.roles import require, require_unless_system
 from ailab.core.text import digest
 from incidents import episodes, outages
-from incidents.memories import remember_incidents
+from incidents._evidence import Excerpt, keep, keep_healthy, subject_of
+from incidents._lines import Alarm
+from incidents.memories import allow_again, relearn, remember_incidents
 from incidents.models import Check, Ending, Event, Incident, Severity
 from incidents.models.episodes import SLOT
 from incidents.reports import Aliases, EventType, Report
@@ -74,6 +76,8 @@ def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
             if incident := apply(one, imported=imported, batch=batch):
                 affected[incident.pk] = incident
     remember_incidents(affected.values())
+    for subject in batch.with_evidence:
+        relearn(subject)
     return affected
 
 
@@ -81,6 +85,7 @@ class _Batch:
     """What the reports of one transaction would otherwise each read for themselves."""
 
     def __init__(self) -> None:
+        self.with_evidence: set[str] = set()
         self._known: dict[Callable[[], Any], Any] = {}
 
     def once(self, read: Callable[[], Value]) -> Value:
@@ -108,6 +113,7 @@ def _end_of_the_one_before(alert: Report, batch: _Batch) -> list[Report]:
             timestamp=ended,
             fingerprint="",
             ended_by="",
+            evidence=Excerpt(),
         )
     ]
 
@@ -140,6 +146,13 @@ def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incid
         fingerprint=each.fingerprint or None,
         signal=each.signal,
     )
+    if each.evidence.lines:
+        about = incident or each
+        batch.with_evidence.add(subject := subject_of(about.node, about.service))
+        if incident and not each.is_recovery:
+            keep(each.evidence, incident)
+        else:
+            keep_healthy(each.evidence, subject, incident)
     if incident and not imported:
         if not each.is_recovery and not incident.closed_at:
             failed.send(None, incident=incident, event=event, once=batch.once)
@@ -184,7 +197,9 @@ def write_note(incident: Incident, *, actor: User, note: str, replacing: str | N
     audit.audit(
         audit.Event.INCIDENT_NOTED, actor=actor, incident=incident.pk, note_sha256=digest(incident.note)
     )
+    allow_again(incident)
     remember_incidents([incident])
+    relearn(subject_of(incident.node, incident.service))
     return incident
 
 
@@ -204,6 +219,28 @@ def link_repair(incident_id: int, proposal: str, *, title: str, command: str, ou
     incident.repairs[proposal] = about
     incident.save(update_fields=["repairs"])
     remember_incidents([incident])
+
+
+def link_output(incident_id: int, proposal: str, output: str) -> None:
+    """Only its alarming lines, since most commands print a table that every outage would share."""
+    if (excerpt := Excerpt.of(output, least=Alarm.WARNING)).lines:
+        with serialized(LOCK):
+            keep(excerpt, incident := Incident.objects.get(pk=incident_id), proposal)
+            remember_incidents([incident])
+            relearn(subject_of(incident.node, incident.service))
+
+
+@audit.audited()
+def open_by_hand(failure: Report, *, actor: User) -> Incident:
+    """For what no monitor sees. If that service has an open incident, this joins it."""
+    require(actor, Permission.RESOLVE)
+    if not (found := record([replace(failure, source=actor.username)], imported=False)):
+        raise Conflict(
+            "That node is in a maintenance window, in which no incident opens.", code="maintenance"
+        )
+    [incident] = found.values()
+    audit.audit(audit.Event.INCIDENT_OPENED, actor=actor, incident=incident.pk)
+    return incident
 
 
 def _withdraw(incident: Incident, signal: str, moment: datetime) -> None:

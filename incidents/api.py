@@ -7,15 +7,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
-from incidents import actions, analytics, patterns, queries
+from incidents import _similar, actions, analytics, patterns, queries
 from incidents import serializers as shapes
 from incidents.models import Incident
-from incidents.reports import tidy
+from incidents.reports import Report, tidy
 from memory.api import results
 from memory.queries import search
 from memory.values import Collection
@@ -43,12 +44,43 @@ class List(IncidentView):
             found = found.filter(closed_at__isnull=asked["status"] == "open")
         return Response(shapes.IncidentPage({"total": found.count(), "incidents": page(found, asked)}).data)
 
+    @writes(shapes.OpenForm, {201: shapes.IncidentSerializer})
+    def post(self, request: Request) -> Response:
+        """Open an incident by hand. It lasts until it is resolved."""
+        incident = actions.open_by_hand(Report(**params(request, shapes.OpenForm)), actor=caller(request))
+        return Response(shapes.IncidentSerializer(incident).data, status=201)
+
+
+def _compared(incident: Incident, reader: User) -> dict[str, Any]:
+    found = _similar.compare(incident)
+    shown = {
+        "similar": shapes.SimilarSerializer(found.similar, many=True).data,
+        "looks_new": found.looks_new,
+        "evidence": [line for each in incident.evidence.all() for line in each.lines],
+        "telling_lines": [line.text for line in found.telling],
+    }
+    if not reader.may(Permission.READ_COMMANDS):
+        similar = [each | {"line": None} for each in shapes.SimilarSerializer(found.similar, many=True).data]
+        shown |= {"similar": similar, "evidence": None, "telling_lines": None}
+    return {**shapes.IncidentDetail(incident).data, **shown}
+
 
 class Detail(IncidentView):
-    @reads(None, shapes.IncidentDetail)
+    @reads(None, shapes.ComparedIncident)
     def get(self, request: Request, id: str) -> Response:
-        """One incident, with its events."""
-        return Response(shapes.IncidentDetail(queries.incident_by_id(id)).data)
+        """One incident, with its events, its evidence and the earlier fixes of its service."""
+        return Response(_compared(queries.incident_by_id(id), caller(request)))
+
+
+class Judge(APIView):
+    needs = [Permission.RESOLVE]
+
+    @writes(shapes.JudgeForm, shapes.ComparedIncident)
+    def post(self, request: Request, id: str) -> Response:
+        """Say whether one of `similar` was the fix for this incident."""
+        asked, incident = params(request, shapes.JudgeForm), queries.incident_by_id(id)
+        _similar.judge(incident, asked["key"], asked["helpful"], actor=caller(request))
+        return Response(_compared(incident, caller(request)))
 
 
 class Resolve(APIView):

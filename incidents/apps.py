@@ -1,6 +1,7 @@
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
 
 
@@ -9,4 +10,10 @@ class IncidentsConfig(AppConfig):
     verbose_name = _("Incidents")
 
     def ready(self) -> None:
+        from incidents._notes import reject_forgotten
+        from incidents.memories import regroup
+        from memory.actions import forgetting
+
         import_module("incidents.watchdog._changes")
+        forgetting.connect(reject_forgotten)
+        post_migrate.connect(regroup, sender=self)

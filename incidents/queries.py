@@ -1,4 +1,3 @@
-import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -9,14 +8,12 @@ from django.utils import timezone
 from ailab.core.errors import NotFound
 from ailab.core.nodes import LOCAL
 from ailab.core.times import age
-from incidents.memories import symptom
+from incidents._similar import compare
 from incidents.models import Check, Incident, Tick
 from incidents.models.checks import LONGEST_TIMEOUT
 from incidents.watchdog.states import State
-from memory.queries import search
-from memory.values import Collection
 
-# Two incidents share so much wording that the usual floor would make them all alike.
+# Released, and no longer used.
 ALIKE = 0.85
 
 
@@ -72,15 +69,5 @@ def watchdog() -> Watchdog:
 
 
 def similar_incidents(incident: Incident, most: int = 4) -> list[Incident]:
-    """Earlier ones of the same service, then ones that read alike. Those that say what fixed them come first."""
-    earlier = Incident.objects.filter(opened_at__lt=incident.opened_at).exclude(pk=incident.pk)
-    same = earlier.filter(node=incident.node, service=incident.service).order_by("-opened_at")[:50]
-    hits = search(f"{symptom(incident)} {incident.message}", [Collection.INCIDENTS], 8).hits
-    ids = [
-        int(found[1])
-        for hit in hits
-        if hit.score >= ALIKE and (found := re.fullmatch(r"incident:(\d{1,15})", hit.key))
-    ]
-    alike = earlier.in_bulk(ids)
-    ranked = dict.fromkeys([*same, *(alike[pk] for pk in ids if pk in alike)])
-    return sorted(ranked, key=lambda past: not past.fix)[:most]
+    """Earlier ones of the same service: one for each fix, the likeliest first, and then those without one."""
+    return [each.past for each in compare(incident).similar[:most]]

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ailab.core.redaction import redact
 from ailab.core.text import one_line, shorten, storable
+from incidents._evidence import Excerpt
 from incidents.models import Alias, Maintenance, Severity
 from incidents.models.episodes import LONGEST_NAME
 
@@ -53,6 +54,8 @@ class Report:
     until: datetime | None = None
     # What else an alias may know it by, the most specific first.
     names: tuple[str, ...] = ()
+    # Log lines. A recovery's are taken for the service's healthy log.
+    evidence: Excerpt = Excerpt()  # noqa: RUF009  (It is frozen.)
 
     @property
     def is_recovery(self) -> bool:

@@ -7,11 +7,12 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from ailab.core.rest.fields import Choice, Form, Lenient, Number, Page, Text, Time, Zone
+from incidents._evidence import Excerpt
 from incidents.analytics import LABELS
-from incidents.models import Severity
+from incidents.models import Note, Severity
 from incidents.models.episodes import LONGEST_NAME
 from incidents.reports import OUTAGES, EventType
-from memory.serializers import CollectionResults, QueryText, limit_field
+from memory.serializers import CollectionResults, FeedbackForm, QueryText, limit_field
 
 LONGEST_NOTE = 4000
 MOST_EVENTS = 1000
@@ -27,6 +28,18 @@ def amount() -> serializers.IntegerField:
     return serializers.IntegerField(default=None, min_value=0, max_value=10**15)
 
 
+@extend_schema_field({"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
+class EvidenceField(serializers.Field[Excerpt, Any, Any, Any]):
+    def __init__(self) -> None:
+        super().__init__(required=False, write_only=True, help_text="Log lines, as one text or a list.")
+
+    def to_internal_value(self, data: Any) -> Excerpt:
+        lines = data if isinstance(data, list) else [data]
+        if not all(isinstance(line, str) for line in lines):
+            raise serializers.ValidationError("Must be a text, or a list of lines.")
+        return Excerpt.of("\n".join(lines))
+
+
 class EventForm(Lenient):
     event_type = Text(max_length=64)
     severity = Choice(Severity.values, required=False)
@@ -35,6 +48,7 @@ class EventForm(Lenient):
     message = Text(default="")
     source = name()  # type: ignore[assignment]
     timestamp = Time(default=None)
+    evidence = EvidenceField()
 
     def validate_event_type(self, value: str) -> str:
         if not re.fullmatch(r"[a-z][a-z0-9_.-]*", value := value.lower()) or value.startswith("command_"):
@@ -84,6 +98,57 @@ class ListForm(Page):
     severity = Choice(Severity.values, required=False)
     node = Text(required=False)
     service = Text(required=False)
+
+
+class OpenForm(Form):
+    node = Text(default="", allow_blank=True, max_length=LONGEST_NAME)
+    service = Text(default="", allow_blank=True, max_length=LONGEST_NAME)
+    message = Text(max_length=LONGEST_NOTE)
+    severity = Choice([Severity.WARNING.value, Severity.CRITICAL.value], default=Severity.WARNING.value)
+    evidence = EvidenceField()
+
+    def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
+        if not (asked["node"] or asked["service"]):
+            raise serializers.ValidationError({"service": "Give a node, a service or both."})
+        is_down = asked["severity"] == Severity.CRITICAL
+        return asked | {"event_type": EventType.SERVICE_DOWN if is_down else EventType.DEGRADED}
+
+
+class JudgeForm(FeedbackForm):
+    query = None  # type: ignore[assignment]
+
+
+class KnowledgeForm(Form):
+    text = Text(max_length=LONGEST_NOTE)
+    node = Text(default="", allow_blank=True, max_length=LONGEST_NAME)
+    service = Text(default="", allow_blank=True, max_length=LONGEST_NAME)
+
+
+class SuggestionForm(KnowledgeForm):
+    incident = serializers.IntegerField(
+        default=None, allow_null=True, help_text="The incident that it fixed."
+    )
+
+
+class NotesForm(Page):
+    status = Choice(Note.Status.values, required=False)
+
+
+class NoteSerializer(Form):
+    id = serializers.IntegerField()
+    text = Text()
+    node = Text()
+    service = Text()
+    incident = serializers.IntegerField(source="incident_id", allow_null=True)
+    status = Choice(Note.Status.values)
+    written_by = Text()
+    written_at = Time()
+    decided_by = Text()
+
+
+class NotePage(Form):
+    total = serializers.IntegerField()
+    notes = NoteSerializer(many=True)
 
 
 class NoteForm(Form):
@@ -163,6 +228,25 @@ class IncidentSerializer(About):
 
 class IncidentDetail(IncidentSerializer):
     events = EventSerializer(many=True, source="latest_events", help_text="The latest 1,000, oldest first.")
+
+
+class SimilarSerializer(Form):
+    incident = serializers.IntegerField(source="past.pk")
+    key = Text(help_text="Its memory, for feedback.")
+    note = Text(source="past.fix")
+    times = serializers.IntegerField()
+    same_cause = serializers.BooleanField()
+    line = Text(source="line.text", allow_null=True, help_text="The line that shows the same cause.")
+    helpful = serializers.BooleanField(allow_null=True)
+
+
+class ComparedIncident(IncidentDetail):
+    """`evidence`, `telling_lines` and each `line` are null unless the caller may read output."""
+
+    similar = SimilarSerializer(many=True)
+    looks_new = serializers.BooleanField(help_text="It has telling lines, and no earlier fix matches them.")
+    evidence = serializers.ListField(child=Text(), allow_null=True)
+    telling_lines = serializers.ListField(child=Text(), allow_null=True)
 
 
 class IncidentPage(Form):

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from incidents import api, intake
+from incidents import _notes_api, api, intake
 
 urlpatterns = [
     path("incidents", api.List.as_view()),
@@ -11,6 +11,11 @@ urlpatterns = [
     path("incidents/<str:id>", api.Detail.as_view()),
     path("incidents/<str:id>/resolve", api.Resolve.as_view()),
     path("incidents/<str:id>/note", api.Note.as_view()),
+    path("incidents/<str:id>/feedback", api.Judge.as_view()),
+    path("memory/notes", _notes_api.Notes.as_view()),
+    path("memory/notes/suggest", _notes_api.Suggest.as_view()),
+    path("memory/notes/<int:id>/accept", _notes_api.Decide.as_view(accept=True)),
+    path("memory/notes/<int:id>/reject", _notes_api.Decide.as_view()),
     path("history/routing", intake.Routing.as_view()),
     path("history/cognitive", intake.Cognitive.as_view()),
     path("hooks/alertmanager", intake.Alertmanager.as_view()),

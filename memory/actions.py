@@ -23,7 +23,7 @@ from memory.words import wording
 
 # Payload fields that a search can filter by. Memories that differ in one are never copies.
 FACETS = ("node", "service", "severity", "source")
-CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "cue", "gist"]
+CONTENT = ["text", "payload", "timestamp", "recallable", "noted_at", "cue", "clues", "evidence", "gist"]
 # Characters in one transaction, and how many of them a row costs by itself.
 _BATCH, _ROW = 128 * 1024, 1024
 
@@ -66,6 +66,8 @@ def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
 
 
 def _gist_of(memory: Memory, item: Item) -> str:
+    if item.same_fix:
+        return digest(json.dumps([tags_of(memory), "fix", item.same_fix]))
     return digest(json.dumps([tags_of(memory), wording(item.same_as or memory.text)]))
 
 
@@ -109,6 +111,8 @@ def draft(collection: str, writer: str, item: Item, now: datetime) -> Memory:
         recallable=item.recallable,
         noted_at=item.noted_at,
         cue=redact(storable(item.cue)),
+        clues=None if item.clues is None else [redact(storable(each)) for each in item.clues],
+        evidence=[redact(storable(each)) for each in item.evidence],
     )
 
 
@@ -153,8 +157,9 @@ def forget(memories: QuerySet[Memory], *, actor: User) -> int:
         touch([memory.gist_id])
         Gist.objects.filter(shown=memory).update(shown=None)  # Out of every search at once.
         Memory.objects.filter(pk=memory.pk).update(
-            text="", cue="", payload={}, gist=None, forgotten_at=timezone.now()
+            text="", cue="", clues=None, evidence=[], payload={}, gist=None, forgotten_at=timezone.now()
         )
+        memory.feedback.all().delete()
     return len(doomed)
 
 

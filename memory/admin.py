@@ -3,7 +3,8 @@ from typing import Any
 
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
@@ -56,8 +57,17 @@ class MemoryAdmin(ReadOnlyAdmin[Memory]):
         self.message_user(request, _("Memories forgotten: %(count)d.") % {"count": count})
 
     @admin.action(description=_("Forget the selected memories and all their copies"), permissions=["forget"])
-    def forget_with_copies(self, request: HttpRequest, selected: QuerySet[Memory]) -> None:
-        self.forget_selected(request, Memory.objects.filter(gist__in=selected.values("gist")))
+    def forget_with_copies(self, request: HttpRequest, selected: QuerySet[Memory]) -> HttpResponse | None:
+        """It asks first if that would take a fix which was not selected."""
+        copies = Memory.objects.filter(gist__in=selected.values("gist"))
+        unseen = copies.exclude(noted_at=None).exclude(pk__in=selected.values("pk"))
+        if unseen.exists() and "confirmed" not in request.POST:
+            context = {"title": _("Forget these fixes too?"), "unseen": unseen[:100], "selected": selected}
+            return render(
+                request, "admin/memory/forget.html", self.admin_site.each_context(request) | context
+            )
+        self.forget_selected(request, copies)
+        return None
 
 
 @admin.register(RecallProfile)

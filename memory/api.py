@@ -11,6 +11,7 @@ from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
 from memory import queries
 from memory import serializers as shapes
+from memory._feedback import give_feedback
 from memory.actions import FACETS, remember
 from memory.quality import assess_query, average, queries_for, suggest_threshold
 from memory.values import Collection, Found, Item
@@ -104,3 +105,14 @@ class Items(APIView):
             asked["collection"], [Item(**item) for item in asked["items"]], actor=caller(request)
         )
         return Response({"accepted": len(asked["items"]), "stored": stored}, status=202)
+
+
+class Feedback(APIView):
+    needs = [Permission.RESOLVE]
+
+    @writes(shapes.FeedbackForm, shapes.FeedbackForm)
+    def post(self, request: Request) -> Response:
+        """Say whether a memory answered a question. It moves up or down for like questions."""
+        asked = params(request, shapes.FeedbackForm)
+        give_feedback(asked["key"], [asked["query"]], asked["helpful"], actor=caller(request))
+        return Response(asked)

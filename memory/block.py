@@ -16,10 +16,21 @@ HEADINGS = {
 TIMES = {"en": "{} times", "es": "{} veces"}
 LAST = {"en": "last {}", "es": "la última {}"}
 SHORTEST_TEXT = 40
+_SEVERAL = {
+    "en": "{} known causes fit, so these are only candidates: read the log first.",
+    "es": "Encajan {} causas conocidas, así que solo son candidatas: lee antes el registro.",
+}
+_OTHERS = {"en": "The others:", "es": "Las demás:"}
 
 
-def write_block(hits: Sequence[Hit], most: int, *, now: datetime, language: str) -> tuple[str, int]:
+def write_block(
+    hits: Sequence[Hit], most: int, *, now: datetime, language: str, candidates: Sequence[Hit] = ()
+) -> tuple[str, int]:
     """A block of at most `most` characters, and how many of the hits it holds."""
+    if listed := _list_of(candidates, hits, most * 2 // 5, language):
+        block, count = write_block(hits, most - len(listed) - 1, now=now, language=language)
+        if block:
+            return f"{block.removesuffix(END)}{listed}\n{END}", count
     labels = [label(hit, now, language) for hit in hits]
     while labels:
         room = most - len("\n".join([BEGIN, HEADINGS[language], *labels, END]))
@@ -34,6 +45,24 @@ def write_block(hits: Sequence[Hit], most: int, *, now: datetime, language: str)
         for start, text, hit, length in zip(labels, texts, hits, shares(texts, room), strict=False)
     ]
     return "\n".join([BEGIN, HEADINGS[language], *lines, END]), len(lines)
+
+
+def _list_of(candidates: Sequence[Hit], shown: Sequence[Hit], most: int, language: str) -> str:
+    """One line, which warns that the question fits several causes and names those without a line of their own."""
+    warning, others = (
+        _SEVERAL[language].format(len(candidates)),
+        [hit for hit in candidates if hit not in shown],
+    )
+    if len(candidates) < 2 or len(warning) > most:
+        return ""
+    start = f"{warning} {_OTHERS[language]} "
+    room = most - len(start)
+    fixes = [
+        neutralise(one_line(str(hit.payload.get("fix") or hit.text)))
+        for hit in others[: max(room, 0) // SHORTEST_TEXT]
+    ]
+    lengths = shares(fixes, room - 3 * len(fixes))
+    return start + " | ".join(map(shorten, fixes, lengths)) if fixes else warning
 
 
 def label(hit: Hit, now: datetime, language: str) -> str:

@@ -1,6 +1,7 @@
 """The embedder, its calibration and the index, as one process holds them."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.db.models import Sum
 
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry
+from memory._causes import Scale
 from memory.actions import request_rebuild
 from memory.embedders import Embedder, Vectors
 from memory.index import Index
@@ -18,6 +20,7 @@ from memory.scoring import Calibration, samples
 
 PROBE = "El servidor de modelos no responde. The disk of gpu-1 is full."
 SAME_MODEL = 0.999
+_MOST_ASKED = 500
 
 
 def pack(vectors: Vectors) -> bytes:
@@ -53,9 +56,11 @@ class Engine:
     embedder: Embedder
     index: Index
     calibration: Calibration = field(init=False)
+    scale: Scale = field(init=False)
     probe: Vectors = field(init=False)
     space: str = ""
     generation: str = ""
+    _asked: dict[str, Vectors] = field(default_factory=dict)
 
     @property
     def dimension(self) -> int:
@@ -94,7 +99,17 @@ class Engine:
         self.calibrate(state)
 
     def calibrate(self, state: IndexState) -> None:
-        self.calibration, self.space = Calibration.fit(unpack(state.samples, self.dimension)), state.space
+        vectors = unpack(state.samples, self.dimension)
+        self.calibration, self.scale, self.space = Calibration.fit(vectors), Scale.fit(vectors), state.space
+        self._asked = {}
+
+    def recurring(self, texts: Sequence[str]) -> Vectors:
+        """The vectors of queries that come again and again, as those of a page that follows an incident."""
+        known = self._asked if len(self._asked) < _MOST_ASKED else {}
+        if new := [text for text in texts if text not in known]:
+            known |= zip(new, self.embedder.queries(new), strict=True)
+        self._asked = known
+        return np.array([known[text] for text in texts])
 
     def holds(self, state: IndexState) -> bool:
         if state.generation and state.generation == self.generation:

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from django.conf import settings
 from django.db import transaction
 
 from ailab.core.database import giving_way
 from ailab.core.text import digest
-from memory.actions import summaries, tags_of
+from memory._subjects import names_of, without_services
+from memory.actions import summaries, tag, tags_of
 from memory.engine import Engine, pack, unpack
 from memory.index import Point
 from memory.models import Gist, IndexState, Memory, Term
+from memory.values import Collection
 from memory.words import keywords, node_key, passages, prose, term_id, wording
 
 MOST_GISTS = 200
@@ -22,6 +25,9 @@ POINTS_PER_GIST = 1024
 
 # Terms that no text yields. They hold a collection's totals, and mark its nodes and the memories with a fix.
 DOCUMENTS, LENGTH, NODE, NOTED = "#documents", "#length", "#node ", "#noted"
+# These mark its services, and count the clues of a fault, which are a gist's last passages.
+_SERVICE, _FAULT, _CLUES = "#service ", "#fault", "#clues"
+_MOST_CLUES, _MERGED_COPIES = 16, 5
 DERIVED = ["shown", "count", "first_seen", "last_seen", "embedded", "vectors", "terms", "points"]
 
 
@@ -39,13 +45,36 @@ def read_terms(stored: Any) -> dict[int, int]:
     return dict(np.frombuffer(stored, "<u4").reshape(-1, 2).tolist())
 
 
-def terms_of(memory: Memory) -> bytes:
+def terms_of(memory: Memory, clues: Sequence[str] = (), unembedded: Sequence[str] = ()) -> bytes:
     node = node_key(str(memory.payload.get("node") or ""))
     words = keywords(memory.text)
     marks = {NODE + node: bool(node), NOTED: bool(memory.noted_at), LENGTH: len(words), DOCUMENTS: 1}
-    counts = Counter(words) + Counter(marks)
+    marks |= {_FAULT: memory.clues is not None, _CLUES: len(clues)}
+    marks |= {_SERVICE + name: 1 for name in _names(memory)}
+    counts = (Counter(words) | Counter(set(keywords(" ".join([*clues, *unembedded]))))) + Counter(marks)
     ids = {term_id(memory.collection, term): count for term, count in counts.items()}
     return np.array(list(ids.items()), "<u4").tobytes()
+
+
+def _names(memory: Memory) -> set[str]:
+    is_incident = memory.collection == Collection.INCIDENTS
+    return names_of(str(memory.payload.get("service") or "")) if is_incident else set()
+
+
+def _clues_of(gist: Gist) -> tuple[list[str], list[str]]:
+    """Those to embed, and those that may only be keywords. One fix may have served several causes."""
+    assert gist.shown
+    if gist.shown.clues is None:
+        return [], []
+    copies = (
+        gist.copies.best_first()[:_MERGED_COPIES] if gist.count > 1 and gist.shown.noted_at else [gist.shown]
+    )
+    clues = [each for copy in copies for each in copy.clues or ()]
+    evidence = [each for copy in copies for each in copy.evidence]
+    may_embed = settings.AILAB.embedder.may_read_evidence
+    names = _names(gist.shown)
+    cleaned = (prose(without_services(each, names)) for each in clues + evidence * may_embed)
+    return list(dict.fromkeys(filter(None, cleaned)))[:_MOST_CLUES], [] if may_embed else evidence
 
 
 def share(gist: Gist) -> Counter[int]:
@@ -102,10 +131,11 @@ def derive(engine: Engine, gists: Sequence[Gist]) -> list[Gist]:
         if gist.shown is None:
             gist.embedded, gist.vectors, gist.terms, gist.points = "", b"", b"", 0
             continue
-        gist.terms = terms_of(gist.shown)
-        if (wanted := digest(engine.space + wording(gist.shown.text))) != gist.embedded:
-            texts = passages(gist.shown.text, engine.embedder.window)[: POINTS_PER_GIST - 1]
-            texts += [prose(gist.shown.cue)] if gist.shown.cue else []
+        clues, others = _clues_of(gist)
+        gist.terms = terms_of(gist.shown, clues, others)
+        if (wanted := digest("\n".join([engine.space + wording(gist.shown.text), *clues]))) != gist.embedded:
+            texts = passages(gist.shown.text, engine.embedder.window)[: POINTS_PER_GIST - 1 - len(clues)]
+            texts += [prose(gist.shown.cue), *clues] if gist.shown.cue else clues
             gist.embedded, gist.points = wanted, len(texts)
             unembedded.append((gist, texts))
             characters += sum(map(len, texts))
@@ -131,7 +161,8 @@ def points_of(gist: Gist, dimension: int) -> list[Point]:
     weights = {
         term: count / (count + 1) for term, count in read_terms(gist.terms).items() if term not in totals
     }
+    tags = [*tags_of(gist.shown), *(tag("about", name) for name in _names(gist.shown))]
     return [
-        Point(gist.pk * POINTS_PER_GIST + number, vector, {} if number else weights, tags_of(gist.shown))
+        Point(gist.pk * POINTS_PER_GIST + number, vector, {} if number else weights, tags)
         for number, vector in enumerate(unpack(gist.vectors, dimension).tolist())
     ]

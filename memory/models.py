@@ -63,6 +63,9 @@ class Memory(models.Model):
     timestamp = models.DateTimeField(_("time"))
     recallable = models.BooleanField(_("may be recalled"), default=True)
     cue = models.TextField(blank=True)
+    # Null unless it is about a fault. Only those who may read output may see `evidence`.
+    clues = models.JSONField(null=True)
+    evidence = models.JSONField(default=list)
     noted_at = models.DateTimeField(null=True)
     gist = models.ForeignKey(Gist, models.PROTECT, null=True, related_name="copies")
     forgotten_at = models.DateTimeField(null=True)
@@ -80,6 +83,26 @@ class Memory(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+class Feedback(models.Model):
+    """A person's word on whether a memory answered a question."""
+
+    memory = models.ForeignKey(Memory, models.CASCADE, related_name="feedback")
+    # A digest of the question, or the incident that it stands for.
+    subject = models.CharField(max_length=64)
+    # A line for each part. An incident's are from its evidence.
+    query = models.TextField()
+    helpful = models.BooleanField()
+    given_by = models.CharField(max_length=200)
+    given_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["memory", "subject"], name="one_feedback_per_subject")]
+
+    def __str__(self) -> str:
+        return self.subject
 
 
 class Term(models.Model):

@@ -50,6 +50,8 @@ def doubt(hit: Hit) -> Doubt:
     """How likely a hit is to mislead a model that reads it."""
     if hit.other_node:
         return Doubt(1, f"It is about {hit.other_node}, and the query is about another node.")
+    if hit.other_service:
+        return Doubt(1, f"It is about {hit.other_service}, and the query is about another service.")
     if hit.score < RELEVANT:
         return Doubt(min((RELEVANT - hit.score) / (RELEVANT - WEAK), 1), "It is a weak match.")
     return Doubt(0, "")

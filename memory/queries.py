@@ -7,16 +7,17 @@ from django.utils import timezone
 
 from ailab.core.errors import Invalid, Unavailable
 from memory import recall as policy
+from memory._subjects import names_of
 from memory.actions import has_expired, tag, tags_of
 from memory.models import Gist, IndexState, Memory, RecallProfile
 from memory.recall import Profile, Recall
 from memory.runtime import runtime
-from memory.values import LONGEST_QUERY, RESERVED, Collection, Found, Hit
+from memory.values import LONGEST_QUERY, RESERVED, Collection, Found, Hit, Resemblance
 from memory.words import keywords
 
 SCANNED = 500
 # Of each collection, for the policy to choose from.
-FEWEST_HITS = 5
+FEWEST_HITS = 8
 # Below every profile's floor: without meaning, a match is only a guess.
 BEST_GUESS = 0.4
 
@@ -32,6 +33,19 @@ def search(text: str, collections: Sequence[str], limit: int, **filters: object)
     except Unavailable as error:
         hits = [hit for name in collections for hit in scan(text, name, filters)[:limit]]
         return Found(hits, f"{error} Meanwhile, only the newest {SCANNED} memories are searched, by keyword.")
+
+
+def resembling(lines: Sequence[str], service: str) -> Mapping[str, Resemblance]:
+    """How each remembered fix of a service fits these log lines, by its key. Empty while memory is limited."""
+    if not (names_of(service) and settings.AILAB.embedder.may_read_evidence):
+        return {}
+    try:
+        engine = runtime.ready()
+        from memory import _faults
+
+        return _faults.resembling(engine, lines, service)
+    except Unavailable:
+        return {}
 
 
 def scan(text: str, collection: str, filters: Mapping[str, object]) -> list[Hit]:

@@ -50,6 +50,8 @@ class Recall:
     searched: bool = False
     contamination_risk: float = 0
     limited: str = ""
+    # For a vague question: every known cause that it could mean, also those beyond the profile's number.
+    candidates: Sequence[Hit] = ()
 
     @property
     def semantic_recall(self) -> Stats:
@@ -79,7 +81,8 @@ def decide(hits: Sequence[Hit], profile: Profile, *, now: datetime, language: st
         return Recall(
             reason if hits else "There are no memories to recall yet.", dropped=dropped, searched=True
         )
-    block, fitted = write_block(chosen, profile.max_chars, now=now, language=language)
+    candidates = _candidates(hits) if any(hit.is_candidate for hit in chosen) else []
+    block, fitted = write_block(chosen, profile.max_chars, now=now, language=language, candidates=candidates)
     dropped += [Dropped(hit, "The block has no room for it.") for hit in chosen[fitted:]]
     chosen = chosen[:fitted]
     risk = assess_query(chosen).contamination_risk
@@ -88,17 +91,24 @@ def decide(hits: Sequence[Hit], profile: Profile, *, now: datetime, language: st
         reason = f"The gate discarded the recall: its contamination risk, {risk:g}, is over {MOST_RISK:g}."
         return Recall(reason, dropped=gated + dropped, searched=True, contamination_risk=risk)
     reason = f"{len(chosen)} of {len(hits)} hits reached {profile.min_score:g} and passed the gate."
-    return Recall(reason, block, chosen, dropped, searched=True, contamination_risk=risk)
+    return Recall(reason, block, chosen, dropped, True, risk, candidates=candidates)
+
+
+def _candidates(hits: Sequence[Hit]) -> list[Hit]:
+    return [hit for hit in hits if hit.is_candidate and not hit.is_filler and not doubt(hit).risk]
 
 
 def precedence(hit: Hit) -> tuple[int, float]:
-    lead = NEAR_TIE if hit.payload.get("note") else 0
+    # A fault's score has that lead already, and search must give the same order.
+    lead = NEAR_TIE if hit.payload.get("note") and "incident" not in hit.payload else 0
     return list(Collection).index(Collection(hit.collection)), -(hit.score + lead)
 
 
 def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropped]]:
     """In strict source order. Doubtful hits make way for sound ones, so that they cannot sink them."""
-    any_sound = any(hit.score >= profile.min_score and doubt(hit).risk <= MOST_RISK for hit in hits)
+    sound = [hit for hit in hits if hit.score >= profile.min_score and doubt(hit).risk <= MOST_RISK]
+    any_sound = bool(sound)
+    any_advice = any(hit.collection == Collection.INCIDENTS and not hit.is_filler for hit in sound)
     chosen: list[Hit] = []
     dropped: list[Dropped] = []
     for hit in sorted(hits, key=precedence):
@@ -106,6 +116,8 @@ def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropp
             dropped.append(Dropped(hit, f"It scores under {profile.min_score:g}."))
         elif any_sound and doubt(hit).risk > MOST_RISK:
             dropped.append(Dropped(hit, doubt(hit).reason))
+        elif any_advice and hit.is_filler:
+            dropped.append(Dropped(hit, "It does not say what to do, and another does."))
         elif any(
             rival.collection == hit.collection and rival.score - hit.score > FAR_BEHIND for rival in chosen
         ):

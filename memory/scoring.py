@@ -3,7 +3,7 @@
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -36,6 +36,8 @@ class Samples:
     everyday: list[str]
     questions: list[str]
     memories: list[str]
+    log: list[str] = field(default_factory=list)
+    vague: list[str] = field(default_factory=list)
 
     @property
     def digest(self) -> str:
@@ -43,16 +45,24 @@ class Samples:
 
     def embed(self, embedder: Embedder) -> Vectors:
         asked = embedder.queries([prose(text) for text in self.everyday + self.questions])
-        return np.concatenate([asked, embedder.documents([prose(text) for text in self.memories])])
+        stored = embedder.documents([prose(text) for text in self.memories + self.log])
+        return np.concatenate([asked, stored, embedder.queries(self.vague)])
+
+    def split(self, vectors: Vectors) -> list[Vectors]:
+        """What `embed` gave, by field."""
+        lengths = [len(each) for each in (self.everyday, self.questions, self.memories, self.log)]
+        return np.split(vectors, np.cumsum(lengths))
 
 
 @cache
 def samples() -> Samples:
-    lines = (SAMPLES / "everyday.txt").read_text(encoding="utf-8").splitlines()
+    def lines(name: str) -> list[str]:
+        return [line for line in (SAMPLES / f"{name}.txt").read_text("utf-8").splitlines() if line[0] != "#"]
+
     incidents = tomllib.loads((SAMPLES / "incidents.toml").read_text(encoding="utf-8"))["samples"]
     questions = [question for incident in incidents for question in incident["questions"]]
     return Samples(
-        [line for line in lines if line[0] != "#"], questions, [each["text"] for each in incidents]
+        lines("everyday"), questions, [each["text"] for each in incidents], lines("log"), lines("vague")
     )
 
 
@@ -71,8 +81,8 @@ class Calibration:
 
     @classmethod
     def fit(cls, vectors: Vectors) -> Self:
-        everyday, technical = np.split(vectors, [len(samples().everyday)])
-        memories = technical[-len(samples().memories) :]
+        everyday, questions, memories, *_ = samples().split(vectors)
+        technical = np.concatenate([questions, memories])
         # Each everyday sentence is its own nearest neighbour, which a real question would not have.
         best = cls(everyday, technical).meaning(everyday, memories, skip=1).max(axis=1)
         return cls(everyday, technical, float(best.mean()), max(float(best.std()), 1e-6))

@@ -76,6 +76,17 @@ class ItemsForm(Form):
     items = serializers.ListField(child=ItemForm(), max_length=MOST_ITEMS)
 
 
+class FeedbackForm(Form):
+    key = Text(max_length=255, help_text="Of a hit, such as incident:12.")
+    query = QueryText(help_text="The question that it was suggested for.")
+    helpful = serializers.BooleanField(allow_null=True, help_text="Null takes the feedback back.")
+
+    def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
+        if "helpful" not in self.initial_data:  # A query string would leave it null.
+            raise serializers.ValidationError({"helpful": "Give true, false, or null to take it back."})
+        return asked
+
+
 class Accepted(Form):
     accepted = serializers.IntegerField()
     stored = serializers.IntegerField(help_text="Without those that are unchanged, forgotten or expired.")
@@ -123,6 +134,7 @@ class RecallSerializer(Form):
     semantic_recall = StatsSerializer()
     reason = Text()
     memories = HitSerializer(many=True)
+    candidates = HitSerializer(many=True, help_text="For a vague question: the service's known causes.")
     dropped = DroppedSerializer(many=True)
     contamination_risk = serializers.FloatField()
     limited = Text()

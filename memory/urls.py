@@ -8,6 +8,7 @@ urlpatterns = [
     path("memory/quality", api.Quality.as_view()),
     path("memory/quality/batch", api.QualityBatch.as_view()),
     path("memory/items", api.Items.as_view()),
+    path("memory/feedback", api.Feedback.as_view()),
     path("memory/status", api.Status.as_view()),
     path("runtime/recall", api.UngatedRecall.as_view()),
 ]

@@ -1,6 +1,6 @@
 """What goes into memory, and what comes out of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -41,6 +41,12 @@ class Item:
     noted_at: datetime | None = None
     # A shorter wording that should find it too, such as the symptom without the fix.
     cue: str = ""
+    # For a fault: what tells it from its service's others. These find it, and are never shown with it.
+    clues: Sequence[str] | None = None
+    # The same, from a log or a command's output.
+    evidence: Sequence[str] = ()
+    # Its copies must have this very text, whatever numbers it holds.
+    same_fix: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,23 @@ class Hit:
     other_node: str = ""
     # The time of the copy whose text this is.
     timestamp: datetime | None = None
+    # The service that this memory is about, when the query asks about a different one.
+    other_service: str = ""
+    # The query names its service and no cause, so it is one possibility of several.
+    is_candidate: bool = False
+    # It says that something happened, and not what to do about it.
+    is_filler: bool = False
+    # What a person said of it, for a like query.
+    helpful: bool | None = None
+
+
+@dataclass(frozen=True)
+class Resemblance:
+    """Of a fix to some log lines. From a score of 0.5 they have the same cause, and `line` matched best."""
+
+    score: float
+    line: int
+    helpful: bool | None
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,13 @@ from ailab.core.text import fold
 from ailab.core.times import EARLIEST
 from incidents.models import Event as IncidentEvent
 from incidents.reports import EventType
+from memory._subjects import lone_subject
 from memory.actions import discard, remember
 from memory.models import Memory
 from memory.quality import RELEVANT
 from memory.queries import search
 from memory.values import Item
+from memory.words import keywords
 
 COLLECTION = "runbooks"
 
@@ -34,7 +36,16 @@ def find(text: str) -> CuratedItem | None:
     if text in by_id:
         return by_id[text]
     hits = [hit for hit in search(text, [COLLECTION], 1).hits if hit.score >= RELEVANT and hit.key in by_id]
-    return by_id[hits[0].key] if hits else by_keywords(by_id.values(), text)
+    if hits and _speaks_of(best := by_id[hits[0].key], lone_subject(text)):
+        return best
+    return by_keywords(by_id.values(), text)
+
+
+def _speaks_of(item: CuratedItem, subject: str) -> bool:
+    """A question like "redis is down" reads like the runbook of any service that is down."""
+    return not subject or subject in keywords(
+        " ".join([item.title, item.script, *item.keywords, *item.events])
+    )
 
 
 def is_starter(item: CuratedItem) -> bool:

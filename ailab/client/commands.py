@@ -183,6 +183,12 @@ def incidents(server: Server, options: Namespace) -> int:
     )
 
 
+def remember(server: Server, options: Namespace) -> int:
+    about = {"text": " ".join(options.text), "node": options.node, "service": options.service}
+    answer = server.call("POST", "/api/memory/notes", **about)
+    return show(options, answer, lambda: terminal.say(f"Remembered, as note {answer['id']}."))
+
+
 def note(server: Server, options: Namespace) -> int:
     path = f"/api/incidents/{quote(options.id, safe='')}/{'resolve' if options.resolve else 'note'}"
     answer = server.call("POST", path, note=" ".join(options.text))

@@ -91,6 +91,10 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
             add("id", help="an incident's id")
             add("text", nargs="+", help="what fixed it")
             add("--resolve", action="store_true", help="also close it")
+        case "remember":
+            add("text", nargs="+", help="something worth knowing, such as: gpu-b must stay on driver 550")
+            add("--node", default="")
+            add("--service", default="")
         case "connect":
             add("client", choices=list(connect.CLIENTS))
             add("--docker", action="store_true", help="the client runs in a container on this machine")

@@ -19,10 +19,11 @@ from ailab.core.times import span
 from governance import repairs
 from governance.models import Outcome, Proposal, Status
 from governance.queries import host_of, pending
+from incidents._similar import Comparison, compare
 from incidents.models import Incident, Severity
-from incidents.queries import similar_incidents
 
 LONGEST_COMMAND = 1000
+MOST_FIXES = 3
 MOST_LINES = 15
 
 
@@ -155,21 +156,37 @@ def _opening(incident: Incident) -> Notice:
     return Notice(f"{incident}: {incident.event_type}", "", level)
 
 
-def about_opening(incident: Incident) -> Notice:
-    lines = [link("incident", incident.pk), shorten(one_line(incident.message), 300)]
-    for past in similar_incidents(incident)[:1]:
+def _earlier_fixes(compared: Comparison) -> list[str]:
+    """Never the lines themselves, which are output."""
+    if compared.looks_new:
+        return [_("This looks new: no earlier fix matches its log.")] if compared.fixes else []
+    likely = compared.same[:1] or [each for each in compared.fixes if each.helpful is not False][:MOST_FIXES]
+    lines = [_("It has had several causes, and there is no log yet to tell which:")] if likely[1:] else []
+    for past in (each.past for each in likely):
         about = {
             "date": f"{timezone.localtime(past.opened_at):%Y-%m-%d}",
             "incident": past,
-            "note": shorten(one_line(past.fix), 400) or "—",
+            "note": shorten(visible(one_line(past.fix)), 400 // len(likely)),
         }
         lines.append(_("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about)
+    return lines
+
+
+def about_opening(incident: Incident) -> Notice:
+    lines = [link("incident", incident.pk), shorten(one_line(incident.message), 300)]
+    compared = compare(incident)
+    lines += _earlier_fixes(compared)
     asked = list(pending().filter(incident=incident).order_by("created_at")[:MOST_LINES])
     for proposal in (each for each in asked if each.repair):
         lines.append(_("Waiting for approval: %s.") % _title_of(proposal) + f" {_record_of(proposal)}")
         lines.append(_("Review: %s") % proposal.review_url)
-    for offer in [] if incident.closed_at else repairs.offers_for(incident)[:1]:
-        if offer.record.has_helped and offer.command not in (each.latest.command for each in asked):
+    offers = (
+        []
+        if incident.closed_at or compared.looks_new
+        else repairs.offers_for(incident, compared.proven_commands)
+    )
+    for offer in offers[:1]:
+        if offer.record.fixed and offer.command not in (each.latest.command for each in asked):
             title = shorten(visible(one_line(offer.title)), 200)
             lines.append(_("Suggested, on its page: %s.") % title + f" {offer.record}")
     if waiting := [each for each in asked if not each.repair]:

@@ -17,6 +17,8 @@ SENTENCES = [
     gettext_noop("It scores under %s."),
     gettext_noop("It is a weak match."),
     gettext_noop("It is about %s, and the query is about another node."),
+    gettext_noop("It is about %s, and the query is about another service."),
+    gettext_noop("It does not say what to do, and another does."),
     gettext_noop("It is far behind the best match."),
     gettext_noop("The profile takes %s at most."),
     gettext_noop("The block has no room for it."),

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from ailab.console.views import commands, home, incidents, memory
+from ailab.console.views import _knowledge, commands, home, incidents, memory
 
 app_name = "ops"
 urlpatterns = [
@@ -9,11 +9,16 @@ urlpatterns = [
     path("ops/toy/break", home.break_toy, {"pk": None}, name="break_toy"),
     path("ops/commands", commands.commands, name="commands"),
     path("ops/memory", memory.memory, name="memory"),
+    path("ops/memory/feedback", _knowledge.feedback, {"pk": None}, name="memory_feedback"),
+    path("ops/memory/notes", _knowledge.remember, {"pk": None}, name="remember"),
+    path("ops/memory/notes/<int:pk>", _knowledge.decide, name="decide_note"),
+    path("ops/incidents/open", incidents.open_by_hand, {"pk": None}, name="open"),
     path("ops/incidents", incidents.incidents, name="incidents"),
     path("ops/incidents/<str:pk>", incidents.incident, name="incident"),
     path("ops/incidents/<str:pk>/note", incidents.note, name="note"),
     path("ops/incidents/<str:pk>/approve", incidents.approve, name="approve"),
     path("ops/incidents/<str:pk>/repair", incidents.repair, name="repair"),
+    path("ops/incidents/<str:pk>/feedback", incidents.feedback, name="feedback"),
     path("ops/incidents/<str:pk>/again", incidents.again, name="again"),
     path("ops/incidents/<str:pk>/reads", incidents.allow_reads, name="reads"),
 ]

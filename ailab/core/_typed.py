@@ -3,7 +3,8 @@
 from django.http import HttpRequest
 
 _KEY = "typed"
-_FIELDS, _LONGEST = ("reason", "command", "note", "replacing", "plan_hash"), 20_000
+_FIELDS = "reason command note replacing plan_hash text node service message severity evidence".split()
+_LONGEST = 100_000
 
 
 def posted(request: HttpRequest) -> dict[str, str]:

@@ -133,6 +133,12 @@ class EmbedderConfig:
     key: str = field(default="", repr=False)
     query_prefix: str = ""
     document_prefix: str = ""
+    is_trusted: bool = False
+
+    @property
+    def may_read_evidence(self) -> bool:
+        """Log lines leave this machine only if its owner says so."""
+        return self.is_trusted or urlsplit(self.url).hostname in (None, "127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
@@ -216,6 +222,7 @@ class Config:
                 key=source.text("EMBEDDER_KEY"),
                 query_prefix=source.text("EMBEDDER_QUERY_PREFIX"),
                 document_prefix=source.text("EMBEDDER_DOCUMENT_PREFIX"),
+                is_trusted=source.choice("EMBEDDER_EVIDENCE", "off", "on") == "on",
             ),
             llm=LLMConfig(
                 source.url("LLM_URL", "http", "https"),

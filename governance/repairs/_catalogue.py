@@ -1,6 +1,6 @@
 """The repairs that a node has, and those of them that suit an incident."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
@@ -88,15 +88,15 @@ class Offer:
     changed_file: str
 
 
-def offers_for(incident: Incident) -> list[Offer]:
-    """The best first."""
+def offers_for(incident: Incident, proven: Collection[str] = ()) -> list[Offer]:
+    """The best first. `proven` has the commands that fixed this very cause before."""
     found = [
         offer
         for node, service in sorted(services_of(incident))
         for entry in catalogue(node).repairs
         for offer in _offers(entry, service)
     ]
-    return sorted(found, key=lambda offer: offer.record.rank)[:MOST_OFFERS]
+    return sorted(found, key=lambda offer: (offer.command not in proven, offer.record.rank))[:MOST_OFFERS]
 
 
 def _offers(entry: Entry, service: str) -> Iterator[Offer]:

@@ -1,5 +1,6 @@
 from incidents.models.checks import Check, Maintenance, Tick
 from incidents.models.episodes import Alias, Ending, Event, Incident, Outage, Severity
+from incidents.models.evidence import Evidence, Note
 from incidents.models.history import CognitiveRecord, RoutingRecord
 
 __all__ = [
@@ -8,8 +9,10 @@ __all__ = [
     "CognitiveRecord",
     "Ending",
     "Event",
+    "Evidence",
     "Incident",
     "Maintenance",
+    "Note",
     "Outage",
     "RoutingRecord",
     "Severity",

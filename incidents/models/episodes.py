@@ -9,6 +9,8 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from memory.words import tokens
+
 LONGEST_NAME = 200
 # Every time zone is a whole number of quarter hours from UTC.
 SLOT = 900
@@ -88,6 +90,13 @@ class Incident(models.Model):
         if self.fixed_by is None:
             return self.note
         return ". ".join(filter(None, [self.note.rstrip("."), self.fixed_by["title"]]))
+
+    @property
+    def fix_key(self) -> str:
+        """The same for repeats of one fix, whatever their case and punctuation."""
+        return (
+            " ".join(tokens(f"{self.note} {self.fixed_by['command'] if self.fixed_by else ''}")) or self.note
+        )
 
     def latest_events(self, most: int = 1000) -> list["Event"]:
         return list(self.events.reverse()[:most])[::-1]

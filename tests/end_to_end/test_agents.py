@@ -29,6 +29,8 @@ TOOLS = {
     "propose_command",
     "get_result",
     "cancel_command",
+    "get_incident",
+    "suggest_note",
     "list_repairs",
     "propose_repair",
 }

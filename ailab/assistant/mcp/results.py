@@ -64,6 +64,48 @@ class PastIncidents(BaseModel):
     limited: str
 
 
+class EarlierFix(BaseModel):
+    incident_id: int
+    untrusted_note: str = Field(description=UNTRUSTED)
+    same_cause: bool = Field(description="The logs show the same cause. Otherwise it is only a candidate.")
+
+
+class Incident(BaseModel):
+    id: int
+    status: str
+    node: str
+    service: str
+    untrusted_message: str = Field(description=UNTRUSTED)
+    untrusted_fix: str = Field(description=UNTRUSTED)
+    untrusted_telling_lines: str = Field(description=f"Empty unless you may read output. {UNTRUSTED}")
+    looks_new: bool
+    earlier_fixes: list[EarlierFix]
+
+    @classmethod
+    def of(cls, incident: dict[str, Any]) -> Self:
+        fixes = [
+            EarlierFix(
+                incident_id=each["incident"],
+                untrusted_note=untrusted(each["note"]),
+                same_cause=each["same_cause"],
+            )
+            for each in incident["similar"]
+            if each["note"]
+        ]
+        return cls(
+            **{name: incident[name] for name in ("id", "status", "node", "service", "looks_new")},
+            untrusted_message=untrusted(incident["message"]),
+            untrusted_fix=untrusted(incident["fix"]),
+            untrusted_telling_lines=untrusted("\n".join(incident["telling_lines"] or ())),
+            earlier_fixes=fixes,
+        )
+
+
+class Suggested(BaseModel):
+    id: int
+    status: str = Field(description="While it is pending, a person has yet to accept it.")
+
+
 class Runbook(BaseModel):
     id: str
     title: str

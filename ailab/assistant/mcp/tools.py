@@ -32,6 +32,9 @@ PROPOSES = ToolAnnotations(
 CANCELS = ToolAnnotations(
     read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
 )
+SUGGESTS = ToolAnnotations(
+    read_only_hint=False, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+)
 QUICK_RESULT = 10
 
 Command = Annotated[str, Field(description="A shell line or a short script, such as: df -h | head")]
@@ -93,6 +96,23 @@ def build(
             for hit in answer["results"]
         ]
         return results.PastIncidents(incidents=found, limited=answer["limited"])
+
+    @tools.tool(annotations=READS)
+    async def get_incident(context: Context, incident_id: int) -> results.Incident:
+        """One incident, and the earlier fixes of its service. Trust a fix only if same_cause is true."""
+        return results.Incident.of(await call(context, "GET", f"/api/incidents/{incident_id}"))
+
+    @tools.tool(annotations=SUGGESTS)
+    async def suggest_note(
+        context: Context,
+        text: Annotated[str, Field(description="A sentence or two: what fixed it, or a fact worth keeping.")],
+        incident_id: Annotated[int, Field(description="The incident that this fixed, or 0.")] = 0,
+    ) -> results.Suggested:
+        """Suggest something for memory to keep. A person decides, and until then it is not recalled."""
+        note = await call(
+            context, "POST", "/api/memory/notes/suggest", text=text, incident=incident_id or None
+        )
+        return results.Suggested(id=note["id"], status=note["status"])
 
     @tools.tool(annotations=READS)
     async def get_runbook(context: Context, problem: Problem) -> results.Runbook:

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from django import template
@@ -76,3 +77,8 @@ def percent(share: float) -> str:
 @register.simple_tag
 def is_demo() -> bool:
     return bool(settings.AILAB.demo)
+
+
+@register.filter
+def entry(mapping: Mapping[str, object], key: str) -> object:
+    return mapping.get(key)

@@ -20,6 +20,7 @@ from ailab.core.roles import require
 from governance import standing
 from governance.models import Proposal, StandingApproval, Status
 from governance.queries import pending
+from incidents import _notes
 from incidents.models import Ending, Incident, Maintenance
 from incidents.queries import open_incidents, watchdog
 from modes.admin import switch_context
@@ -72,6 +73,7 @@ def home(request: HttpRequest) -> dict[str, Any]:
         "open": open_incidents()[:SHOWN],
         "open_total": open_incidents().count(),
         "unexplained": [each for each in unexplained.order_by("-closed_at")[:SHOWN] if not each.fixed_by][:5],
+        "suggested": _notes.waiting()[:SHOWN],
         "watchdog": seen,
         "checks": sorted(
             ((check, states[check.name]) for check in seen.details),

@@ -13,6 +13,7 @@ from ailab.assistant import runbooks
 from ailab.assistant.models import Triage
 from ailab.assistant.triage import runbook_for
 from ailab.console.charts import stacked
+from ailab.console.views._knowledge import said, thanks
 from ailab.console.views.base import action, chosen, page
 from ailab.core import _typed
 from ailab.core.admin_base import show_refusal, visitor
@@ -29,10 +30,12 @@ from governance.admission import Draft
 from governance.models import Proposal, Status
 from governance.policy.verdict import Risk
 from governance.queries import host_of, proposer_named, wait_for_end
-from incidents import actions, analytics, patterns
-from incidents.queries import incident_by_id, similar_incidents
-from incidents.reports import tidy
-from incidents.serializers import NoteForm
+from incidents import _notes, actions, analytics, patterns
+from incidents._similar import compare, judge
+from incidents.memories import forgotten_among
+from incidents.queries import incident_by_id
+from incidents.reports import Report, tidy
+from incidents.serializers import NoteForm, OpenForm
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
 
@@ -55,6 +58,7 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
     nodes = list(window.counts("node").items())[:10]
     return {
         "title": _("Incidents"),
+        "typed": _typed.take(request),
         "days": window.days,
         "windows": sorted(map(int, WINDOWS)),
         "timeline": stacked([(bucket["label"], bucket) for bucket in buckets]),
@@ -80,7 +84,8 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     # A repair is approved on its own page, which shows its steps.
     every = {_mark(each): each for each in pending if not each.repair}
     asked = {(each.node, each.latest.command): each for each in pending if each.repair}
-    offers = [] if found.closed_at else repairs.offers_for(found)
+    compared = compare(found)
+    offers = [] if found.closed_at else repairs.offers_for(found, compared.proven_commands)
     seen = request.headers["X-Seen"].split() if "X-Seen" in request.headers else every
     waiting = [proposal for mark, proposal in every.items() if mark in seen]
     first, typed = found.events.first(), _typed.take(request)
@@ -118,7 +123,10 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "runbook": runbook_for(first, runbooks.items()) if first else None,
         "hosts": {node: host_of(each) for node, each in {each.node: each for each in waiting}.items()},
         "triage": Triage.objects.filter(incident=found).first(),
-        "similar": similar_incidents(found),
+        "compared": compared,
+        "evidence": found.evidence.all(),
+        "is_forgotten": bool(found.fix and forgotten_among([found])),
+        "suggested": _notes.waiting().filter(incident=found),
         "agents": [] if found.closed_at else _agents(),
         "allowed": standing.in_force().filter(incident=found),
         "can_approve": mode.allows(Capability.APPROVE),
@@ -148,6 +156,7 @@ def note(request: HttpRequest, pk: str) -> str:
     text, replacing = validated_form(NoteForm, posted)["note"], posted.get("replacing")
     # A note that was only shown must not come back over a newer one.
     is_typed = digest(text) != replacing and bool(text or replacing or "resolve" not in posted)
+    is_typed = is_typed or bool(text and text == found.note and forgotten_among([found]))
     # It may have recovered while the note was being written, and the note must not be lost.
     if "resolve" in posted and not found.closed_at:
         found = actions.resolve(found, actor=actor, note=text if is_typed else "", replacing=replacing)
@@ -199,11 +208,25 @@ def repair(request: HttpRequest, pk: str) -> HttpResponse:
     """Proposes one that the page offers, and leads to its review."""
     found, chosen = incident_by_id(pk), request.POST.get("repair")
     _typed.keep(request, incident_page(pk))
-    offers = [] if found.closed_at else repairs.offers_for(found)
+    offers = [] if found.closed_at else repairs.offers_for(found, compare(found).proven_commands)
     if (offer := next((each for each in offers if f"{each.node} {each.command}" == chosen), None)) is None:
         raise Conflict(_("That repair is no longer offered for this incident, so nothing was proposed."))
     draft = Draft(offer.command, f"Repair of {found}", Risk.MEDIUM, node=offer.node, incident=found.pk)
     return redirect(commands.propose(draft, actor=visitor(request))[0])
+
+
+@action(incident_page)
+def feedback(request: HttpRequest, pk: str) -> str:
+    _typed.keep(request, incident_page(pk))
+    key, helpful = said(request)
+    judge(incident_by_id(pk), key, helpful, actor=visitor(request))
+    return thanks(helpful)
+
+
+@action(lambda pk: reverse("ops:incidents"))
+def open_by_hand(request: HttpRequest, pk: None) -> HttpResponse:
+    failure = Report(**validated_form(OpenForm, _typed.posted(request)))
+    return redirect(incident_page(str(actions.open_by_hand(failure, actor=visitor(request)).pk)))
 
 
 @action(incident_page)

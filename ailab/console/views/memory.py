@@ -1,16 +1,21 @@
 from typing import Any
 
+from django.core.paginator import Paginator
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from ailab.console.views.base import chosen, page
+from ailab.core import _typed
 from ailab.core.permissions import Permission
+from incidents import _notes
 from memory import queries
+from memory._feedback import feedback_on, subject_of
 from memory.models import RecallProfile
 from memory.quality import MOST_RISK, assess_query
 from memory.values import LONGEST_QUERY, Collection
 
 RECALL = "recall"
+PER_PAGE = 20
 
 
 @page("memory", Permission.READ_MEMORY)
@@ -22,9 +27,15 @@ def memory(request: HttpRequest) -> dict[str, Any]:
     context = {"title": _("Memory"), "query": query, "where": where, "profile": profile, "profiles": profiles}
     context |= {"status": queries.status(), "collections": list(Collection)}
     if not query:
-        return context
+        knowledge = Paginator(_notes.known(), PER_PAGE).get_page(request.GET.get("page"))
+        return context | {
+            "knowledge": knowledge,
+            "suggested": _notes.waiting()[:PER_PAGE],
+            "typed": _typed.take(request),
+        }
+    context["said"] = feedback_on(subject_of(query))
     if where != RECALL:
-        return context | {"found": queries.search(query, [where], 20)}
+        return context | {"found": queries.search(query, [where], PER_PAGE)}
     recall = queries.recall(query, profile)
     hits = [(hit, "") for hit in recall.memories] + [(each.hit, each.reason) for each in recall.dropped]
     return context | {

@@ -1,0 +1,96 @@
+"""What a log line says, without its time, host, ids and numbers, and how alarming it is."""
+
+import re
+from enum import IntEnum
+
+from ailab.core.text import fold
+
+_TIME = (
+    r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]| - )\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d| [A-Z]{2,3}T\b| UTC)?"
+    r"|(?:\w{3} )?\b[A-Za-z]{3}\.? +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?|\d\d/\w{3}/\d{4}[:\d]+ [+-]\d{4}"
+    r"|\b\d\d:\d\d:\d\d(?:[.,]\d+)?"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+# As syslog and the journal begin a line, and as Compose does.
+_PREFIX = re.compile(rf"^(?:(?:{_TIME}) \S+ [\w@./()-]+(?:\[\d+\])?: |[\w.-]+-\d+ +\| )")
+# The fields of structured logs that say where and when, and the names of those that say what.
+_FIELDS = re.compile(
+    r"""(?i)"?\b(?:level|lvl|severity|t|ts|time|timestamp|source|caller|logger|pid|thread|\w*_?id)(?:=|":\s?)"""
+    r"""(?:"[^"]*"|[^\s,}]*)|"?\b(?:msg|message|err|error)(?:=|":)"""
+)
+_VOLATILE = re.compile(
+    rf"{_TIME}|\b[0-9a-f]{{8}}-[0-9a-f-]{{27}}\b|\b(?:0x)?(?=[a-f]*\d)[0-9a-f]{{7,}}\b|\[[\d:#. ]*\]"
+    r"|\b(?!127\.0\.0\.1|0\.0\.0\.0)\d{1,3}(?:\.\d{1,3}){3}\b|[*#]\d+|(?<![:\w.])\d{4,}(?:\.\d+)?\w{0,3}"
+)
+_LEVELS = {
+    "routine": "trace trc debug dbg info inf information notice note log",
+    "warning": "warn wrn warning",
+    "failure": "err eror error fatal ftl crit critical alert emerg panic severe",
+}
+_ANY_LEVEL = "|".join(" ".join(_LEVELS.values()).split())
+_LEVEL = re.compile(
+    rf"""(?i:\b(?:level|lvl|severity)"?[=:] ?"?({_ANY_LEVEL})\b|[\[<](?:\w+:)?({_ANY_LEVEL}) ?[\]>])"""
+    rf"""|\b({_ANY_LEVEL.upper()})\b:?|(?:^|(?<=\] ))(?i:({_ANY_LEVEL})):"""
+)
+_TROUBLE = re.compile(
+    r"\b(?:\w*(?:error|exception)|fail(?:s|ed|ure|ing)?|fatal|panic|denied|refused|unable|cannot|can't|couldn't"
+    r"|could not|not (?:found|permitted|allowed|writable)|no (?:such|space)|invalid|bad|unexpected|corrupt\w*|killed"
+    r"|out of memory|oom|timed out|segfault|abort\w*|expired|exceeded|too many|missing|unreachable"
+    r"|fallo|fallido|denegado|rechazad[ao]|no se (?:puede|pudo|encuentra))\b(?![=:] ?0\b)"
+)
+# What follows any failure, or comes from the looking itself, and so says nothing about the cause.
+_AFTERMATH = re.compile(
+    r"failed with result|code=exited|^failed to start |start request repeated|control process exited|^job for "
+    r"|traceback \(most recent|^\s*(?:active: |#|\$ )|configuration file \S+ test failed"
+    r"|^(?:ailab|curl|cat|tail|head|grep|ls|du|find|stat): "
+)
+_PATH = re.compile(r"(?<!\S)\S*/\S*")
+# A thread, a process or a logger, before the message.
+_SPEAKER = re.compile(
+    r"^(?:(?:\[[^\]\s]*\]|\([\w -]*\)|[\d#*:]+[A-Z]?|\w+(?:\.\w+){2,}(?<!Error)(?<!Exception)):? +)+"
+)
+# What differs between two lines from one statement: a path, a quoted word, a field's value, or anything with a digit.
+_VARIABLE = re.compile(r"""\S*[/@]\S*|(?<!\w)["'][^\s"']*["']|(?<==)[^\s"]+|\S*\d\S*""")
+_CODE = re.compile(r"""(?:\b(?:status|code|errno|signal)[ =:]{1,2}|http/[\d.]+" )(\d{1,3})\b""")
+
+
+class Alarm(IntEnum):
+    AFTERMATH = -1
+    ROUTINE = 0
+    WARNING = 1
+    FAILURE = 2
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def has_time(line: str) -> bool:
+    return bool(re.search(_TIME, line))
+
+
+def essence_of(line: str) -> str:
+    """What is left for the embedder to read."""
+    said = _LEVEL.sub(" ", _FIELDS.sub(" ", _PREFIX.sub("", line)), count=1)
+    said = " ".join(re.sub(r'\\?"', " ", _VOLATILE.sub(" ", said)).split())
+    return _SPEAKER.sub("", said).strip(" ,:-|{}")
+
+
+def pattern_of(line: str) -> str:
+    """The same for every line that one statement of a program prints."""
+    said = fold(_VOLATILE.sub(" ", _FIELDS.sub(" ", _PREFIX.sub("", line))))
+    return " ".join([*re.findall(r"[^\W_]+", _VARIABLE.sub(" ", said)), *_CODE.findall(said)])
+
+
+def alarm_of(line: str) -> Alarm:
+    """By its level if it states one. Words of trouble raise a routine level by one step."""
+    said = _PREFIX.sub("", line)
+    if _AFTERMATH.search(fold(said)):
+        return Alarm.AFTERMATH
+    has_trouble = bool(_TROUBLE.search(_PATH.sub(" ", fold(said))))
+    if (stated := _LEVEL.search(said)) is None:
+        return Alarm.FAILURE if has_trouble else Alarm.ROUTINE
+    level = next(filter(None, stated.groups())).lower()
+    if level in _LEVELS["failure"].split():
+        return Alarm.FAILURE
+    return Alarm.WARNING if has_trouble or level in _LEVELS["warning"].split() else Alarm.ROUTINE
