@@ -1,7 +1,7 @@
 """Keeps a bounded, masked excerpt of each log, and finds the telling lines in it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ailab.core.redaction import redact
@@ -9,6 +9,7 @@ from ailab.core.text import shorten, storable
 from incidents._lines import Alarm, alarm_of, essence_of, has_time, pattern_of, without_colours
 from incidents._telling import Story, ordinary_in, telling_in
 from incidents.models import Evidence, Incident
+from memory.values import Clue
 
 MOST_LINES, LONGEST_LINE = 200, 500
 # Of each incident, and of each service's healthy log.
@@ -95,10 +96,16 @@ class Line:
     text: str
     pattern: str
     proposal: str
+    # How much less alarming it is than the incident's worst.
+    mildness: int = 0
 
     @property
     def essence(self) -> str:
         return essence_of(self.text) or self.text
+
+    @property
+    def clue(self) -> Clue:
+        return Clue(self.essence, self.mildness)
 
 
 def latest_with_evidence(subject: str) -> list[Incident]:
@@ -126,5 +133,9 @@ def telling_lines(subject: str, incidents: Sequence[Incident]) -> dict[int, list
     }
     ordinary = ordinary_in(list(stories.values())) | healthy
     return {
-        pk: [lines[pk, pattern] for pattern in telling_in(story, ordinary)] for pk, story in stories.items()
+        pk: [
+            replace(lines[pk, pattern], mildness=each)
+            for pattern, each in telling_in(story, ordinary).items()
+        ]
+        for pk, story in stories.items()
     }

@@ -13,8 +13,8 @@ from memory.queries import resembling, search
 from memory.values import LONGEST_QUERY, Collection, Resemblance
 
 MOST_COMPARED, MOST_SHOWN = 200, 6
-# Its log had the very line, which needs no embedder.
-_SAME_LINE = 0.9
+# Its worst lines are the very same ones, which takes no embedder to see.
+_SAME_LINES = 0.9
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,17 @@ def compare(incident: Incident) -> Comparison:
     fits = _fits(incident, telling) if repeats else {}
 
     def judged(past: Incident) -> Similar:
+        theirs, own = lines.get(past.pk, []), said.get(key_of(past))
         fit = fits.get(key_of(past), Resemblance(0, 0, None))
-        score, own = fit.score, said.get(key_of(past))
-        patterns = {line.pattern for line in lines.get(past.pk, ())}
-        if same := next((line for line in telling if line.pattern in patterns), None):
-            score = max(score, moved(_SAME_LINE, fit.helpful, is_candidate=False))
-        score = moved(score, own, is_candidate=False) - (own is False)
-        line = same or telling[fit.line] if telling and score >= RELEVANT else None
-        return Similar(past, score, line=line, is_same_line=bool(line and same), helpful=own)
+        if telling and _patterns(_worst(telling)) == _patterns(_worst(theirs)):
+            fit = Resemblance(
+                max(fit.score, moved(_SAME_LINES, fit.helpful, is_candidate=False)), 0, fit.helpful
+            )
+        score = -1 if own is False else moved(fit.score, own, is_candidate=False)
+        if not telling or score < RELEVANT:
+            return Similar(past, score, helpful=own)
+        line = telling[fit.line]
+        return Similar(past, score, line=line, is_same_line=line.pattern in _patterns(theirs), helpful=own)
 
     best = [
         replace(max(map(judged, same), key=lambda each: each.score), times=len(same))
@@ -89,7 +92,15 @@ def compare(incident: Incident) -> Comparison:
     ]
     best.sort(key=lambda each: -each.score)
     unexplained = [each for each in earlier.filter(node=incident.node, note="")[:MOST_SHOWN] if not each.fix]
-    return Comparison(telling, [*best, *map(Similar, unexplained)][:MOST_SHOWN])
+    return Comparison(_worst(telling), [*best, *map(Similar, unexplained)][:MOST_SHOWN])
+
+
+def _worst(lines: list[Line]) -> list[Line]:
+    return [line for line in lines if not line.mildness]
+
+
+def _patterns(lines: list[Line]) -> set[str]:
+    return {line.pattern for line in lines}
 
 
 def _question(incident: Incident) -> str:
@@ -98,7 +109,7 @@ def _question(incident: Incident) -> str:
 
 def _fits(incident: Incident, telling: list[Line]) -> dict[str, Resemblance]:
     if telling:
-        return dict(resembling([line.essence for line in telling], incident.service))
+        return dict(resembling([line.clue for line in telling], incident.service))
     hits = search(_question(incident), [Collection.INCIDENTS], 4 * MOST_SHOWN, service=incident.service).hits
     return {hit.key: Resemblance(hit.score, 0, hit.helpful) for hit in hits}
 
@@ -106,5 +117,5 @@ def _fits(incident: Incident, telling: list[Line]) -> dict[str, Resemblance]:
 def judge(incident: Incident, key: str, helpful: bool | None, *, actor: User) -> None:
     """Say whether an earlier fix was the one for this incident. None takes that back."""
     telling = telling_lines(subject_of(incident.node, incident.service), [incident]).get(incident.pk)
-    asked = [line.essence for line in telling] if telling else [_question(incident)]
+    asked = [line.essence for line in _worst(telling)] if telling else [_question(incident)]
     give_feedback(key, asked, helpful, subject=key_of(incident), actor=actor)

@@ -1,6 +1,5 @@
 """Which lines of an incident's evidence tell its cause from the service's other ones. Plain Python."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from itertools import combinations
 
 from incidents._lines import Alarm
 
-MOST_TELLING = 6
+MOST_TELLING = 8
 
 
 @dataclass(frozen=True)
@@ -22,28 +21,24 @@ class Story:
     def failures(self) -> frozenset[str]:
         return frozenset(pattern for pattern, alarm in self.alarms.items() if alarm == Alarm.FAILURE)
 
-    def differs_from(self, other: "Story") -> bool:
-        """One cause may get two notes, so each must also have a failure of its own."""
-        has_other_fix = bool(self.fix and other.fix) and self.fix != other.fix
-        return has_other_fix and bool(self.failures - other.failures and other.failures - self.failures)
-
 
 def ordinary_in(stories: Sequence[Story]) -> set[str]:
-    """The patterns that came with more than one cause. For a failure, that takes better proof."""
-    company = defaultdict[str, set[frozenset[str]]](set)
-    for story in stories:
-        for pattern in story.alarms.keys() - story.failures:
-            company[pattern].add(story.failures)
-    shared = (
-        one.failures & other.failures for one, other in combinations(stories, 2) if one.differs_from(other)
+    """The patterns that came with two causes. One cause may get two notes, so the failures must differ too."""
+    ordinary = set[str]()
+    for one, other in combinations(stories, 2):
+        shared = one.alarms.keys() & other.alarms.keys()
+        if one.fix and other.fix and one.fix != other.fix and one.failures != other.failures:
+            ordinary |= shared
+        elif one.failures - other.failures and other.failures - one.failures:
+            ordinary |= shared - one.failures
+    return ordinary
+
+
+def telling_in(story: Story, ordinary: Collection[str]) -> dict[str, int]:
+    """Its patterns that are not ordinary, the worst first, each with how much less alarming it is than that."""
+    unusual = sorted(
+        (each for each in story.alarms if each not in ordinary), key=lambda each: -story.alarms[each]
     )
-    return {pattern for pattern, seen_with in company.items() if len(seen_with) > 1}.union(*shared)
-
-
-def telling_in(story: Story, ordinary: Collection[str]) -> list[str]:
-    """Its failures that are not ordinary, or without any, its other such lines."""
-    unusual = [pattern for pattern in story.alarms if pattern not in ordinary]
-    failures = [pattern for pattern in unusual if pattern in story.failures]
-    if len(failures) > MOST_TELLING:
-        return failures[: MOST_TELLING // 2] + failures[-MOST_TELLING // 2 :]
-    return failures or sorted(unusual, key=lambda pattern: -story.alarms[pattern])[:MOST_TELLING]
+    if len(failures := [each for each in unusual if each in story.failures]) > MOST_TELLING:
+        unusual = failures[: MOST_TELLING // 2] + failures[-MOST_TELLING // 2 :]
+    return {each: story.alarms[unusual[0]] - story.alarms[each] for each in unusual[:MOST_TELLING]}

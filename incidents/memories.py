@@ -84,7 +84,7 @@ def item_of(incident: Incident, telling: Sequence[Line] = ()) -> Item:
         if note or commands or incident.repairs
         else "",
         clues=[shorten(each, _LONGEST_CLUE) for each in (incident.fix, incident.message) if each],
-        evidence=[line.essence for line in telling],
+        evidence=[line.clue for line in telling],
         same_fix=incident.fix_key,
     )
 

@@ -4,7 +4,7 @@ The usual score tells a technical question from an everyday one, so to it all of
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,12 +12,19 @@ import numpy as np
 
 from memory.embedders import Vectors
 from memory.scoring import closeness, samples
+from memory.values import Clue
 
 # In standard deviations above the likeness of a question and the log line of an unrelated fault. These were
 # chosen on benchmarks/fixes.toml. Lines of one program resemble each other more than a question and a line do.
-OF_A_NAMED_SERVICE, OF_ANY_SERVICE, OF_TWO_LINES = 2.5, 4.0, 4.5
-KEYWORDS_WORTH = 4.0
-SPREAD = 2.0
+OF_A_NAMED_SERVICE, OF_ANY_SERVICE, OF_TWO_LINES = 1.9, 3.3, 4.8
+# Two outages may share a line by chance, so even the very same one is worth no more than this.
+ONE_LINE_AT_MOST = 6.0
+# For a question, and for a log line: what shared keywords are worth, and how much a clue must agree with the fix.
+KEYWORDS_WORTH, LINE_KEYWORDS_WORTH = 2.0, 4.0
+AGREEMENT, LINE_AGREEMENT = 0.25, 1.0
+# A question that fits two clues is a safer match than one that fits only one.
+SECOND_CLUE = 0.3
+SPREAD = 1.5
 VAGUE_AT = 1.0
 NEAREST = 2
 
@@ -49,9 +56,46 @@ class Scale:
         return list((vague - specific) / self.deviation > VAGUE_AT)
 
 
-def evidence(likeness: float, rarities: Mapping[int, float], held: Collection[int]) -> float:
-    shared = sum(rarity for term, rarity in rarities.items() if term in held)
-    return likeness + KEYWORDS_WORTH * shared / (sum(rarities.values()) + 1)
+@dataclass(frozen=True)
+class Fault:
+    """A remembered fault. If it has a fix, that is its first clue."""
+
+    clues: Sequence[Clue]
+    vectors: Vectors
+    has_fix: bool
+    terms: Collection[int]
+
+    def against_question(self, scale: Scale, vector: Vectors, shared_keywords: float) -> float:
+        [fits] = scale.likeness(vector, self.vectors) - self._discounts(scale, AGREEMENT)
+        best = sorted(fits[self._are_specific(scale)], reverse=True)[:2] or [0]
+        return float((1 - SECOND_CLUE) * best[0] + SECOND_CLUE * best[-1] + KEYWORDS_WORTH * shared_keywords)
+
+    def against_lines(self, scale: Scale, vectors: Vectors, shared_keywords: Vectors) -> Vectors:
+        """For each line, its best match. `shared_keywords` has a row for each line and a column for each clue."""
+        fits = np.minimum(
+            scale.likeness(vectors, self.vectors) + LINE_KEYWORDS_WORTH * shared_keywords, ONE_LINE_AT_MOST
+        )
+        fits -= self._discounts(scale, LINE_AGREEMENT)
+        return np.asarray(fits[:, self._are_specific(scale)].max(axis=1, initial=0), np.float32)
+
+    def _are_specific(self, scale: Scale) -> list[bool]:
+        """A monitor's message, or a note such as "restarted it", would fit any question."""
+        return [not each for each in scale.are_vague(self.vectors)]
+
+    def _discounts(self, scale: Scale, agreement: float) -> Vectors:
+        """The line that is most alarming, and most like the fix, is likeliest to be the cause. Others count less."""
+        lines = [number for number, each in enumerate(self.clues) if each.mildness is not None]
+        weights = -np.array([self.clues[number].mildness for number in lines], np.float32)
+        if lines and self.has_fix and not scale.are_vague(self.vectors[:1])[0]:
+            weights += agreement * scale.likeness(self.vectors[:1], self.vectors[lines])[0]
+        discounts = np.zeros(len(self.clues), np.float32)
+        discounts[lines] = weights.max(initial=-math.inf) - weights
+        return discounts
+
+
+def shared(rarities: Mapping[int, float], held: Collection[int]) -> float:
+    """The share of a text's keywords that another holds, with rare ones counting more."""
+    return sum(rarity for term, rarity in rarities.items() if term in held) / (sum(rarities.values()) + 1)
 
 
 def score(found: float, needed: float) -> float:

@@ -1,22 +1,23 @@
 """Finds the faults of a service in the index, and weighs a question or some log lines against their clues."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from django.db import connection
 
 from memory import _causes
+from memory._causes import Fault
 from memory._feedback import moved
 from memory._subjects import names_of, particulars, without_services
 from memory.actions import tag
 from memory.embedders import Vectors
 from memory.engine import Engine, unpack
-from memory.indexer import _CLUES, _FAULT, _SERVICE, DOCUMENTS, NOTED, POINTS_PER_GIST, read_terms
+from memory.indexer import _SERVICE, DOCUMENTS, NOTED, POINTS_PER_GIST, read_terms
 from memory.models import Memory
 from memory.scoring import rarity
-from memory.values import Collection, Resemblance
+from memory.values import Clue, Collection, Resemblance
 from memory.words import keywords, prose, term_id
 
 # Of one service: its passages that are nearest, and its fixes.
@@ -36,7 +37,7 @@ def rows_by_id(select: str, ids: Iterable[int]) -> list[Any]:
 
 
 def rows_of(points: Iterable[int]) -> list[Any]:
-    select = "SELECT id, collection, vectors, terms FROM memory_gist WHERE shown_id IS NOT NULL AND id"
+    select = "SELECT id, collection, vectors, terms, clues FROM memory_gist WHERE shown_id IS NOT NULL AND id"
     return rows_by_id(select, {point // POINTS_PER_GIST for point in points})
 
 
@@ -45,56 +46,22 @@ def candidates(engine: Engine, vector: Vectors, service: str, tags: Sequence[str
     return engine.index.candidates(vector.tolist(), {_term(NOTED): 1.0}, about, MOST_CANDIDATES)
 
 
-@dataclass(frozen=True)
-class Fault:
-    clues: Vectors
-    terms: Mapping[int, int]
-
-    @property
-    def has_fix(self) -> bool:
-        return _term(NOTED) in self.terms
-
-    def is_about(self, service: str) -> bool:
-        return _term(_SERVICE + service) in self.terms
-
-
 def read(engine: Engine, rows: Sequence[Any]) -> dict[int, Fault]:
     faults = {}
-    for gist, _, vectors, stored in rows:
-        if _term(_FAULT) in (terms := read_terms(stored)) and len(vectors) % (engine.dimension * 2) == 0:
+    for gist, _, vectors, stored, listed in rows:
+        if listed and len(vectors) % (engine.dimension * 2) == 0:
+            clues, terms = [Clue(*each) for each in json.loads(listed)], read_terms(stored)
             passages = unpack(vectors, engine.dimension)
-            faults[gist] = Fault(passages[len(passages) - terms.get(_term(_CLUES), 0) :], terms)
+            faults[gist] = Fault(clues, passages[len(passages) - len(clues) :], _term(NOTED) in terms, terms)
     return faults
 
 
-@dataclass(frozen=True)
-class Weighed:
-    evidence: float
-    # Which of the texts matched best.
-    text: int
+def is_about(fault: Fault, services: Iterable[str]) -> bool:
+    return any(_term(_SERVICE + name) in fault.terms for name in services)
 
 
-def weigh(
-    engine: Engine,
-    texts: Sequence[str],
-    vectors: Vectors,
-    faults: Mapping[int, Fault],
-    rarities: Mapping[int, float],
-) -> dict[int, Weighed]:
-    """The best match of any text with any clue. A vague clue, such as a monitor's message, matches nothing."""
-    if not faults:
-        return {}
-    clues = np.concatenate([fault.clues for fault in faults.values()])
-    likeness = np.where(engine.scale.are_vague(clues), 0, engine.scale.likeness(vectors, clues))
-    asked = [{term: rarities.get(term, 1) for term in map(_term, keywords(text))} for text in texts]
-    weighed, start = {}, 0
-    for gist, fault in faults.items():
-        best = likeness[:, start : (start := start + len(fault.clues))].max(axis=1, initial=0)
-        found = [
-            _causes.evidence(float(each), words, fault.terms) for each, words in zip(best, asked, strict=True)
-        ]
-        weighed[gist] = Weighed(max(found), found.index(max(found)))
-    return weighed
+def terms_in(text: str) -> set[int]:
+    return {_term(word) for word in keywords(text)}
 
 
 def feedback(
@@ -114,29 +81,41 @@ def feedback(
         lines = [prose(without_services(line, services)) or line for line in query.split("\n")]
         earlier = engine.recurring(lines)
         vague = is_vague(texts, vectors), is_vague(lines, earlier)
-        if (
-            all(vague)
-            if any(vague)
-            else engine.scale.likeness(vectors, earlier).max() >= _causes.OF_TWO_LINES
-        ):
+        nearest = np.minimum(engine.scale.likeness(vectors, earlier).max(axis=1), _causes.ONE_LINE_AT_MOST)
+        if all(vague) if any(vague) else nearest.mean() >= _causes.OF_TWO_LINES:
             said[gist] = bool(helpful)
     return said
 
 
-def resembling(engine: Engine, lines: Sequence[str], service: str) -> dict[str, Resemblance]:
+def resembling(engine: Engine, lines: Sequence[Clue], service: str) -> dict[str, Resemblance]:
     """How each remembered fix of a service fits these log lines, by the key of each of its copies."""
     names = names_of(service)
-    texts = [prose(without_services(line, names)) or line for line in lines]
-    vectors = engine.recurring(texts)
-    points = {point for vector in vectors for point in candidates(engine, vector, max(names, key=len))}
+    texts = [prose(without_services(line.text, names)) or line.text for line in lines]
+    vectors, mildness = engine.recurring(texts), np.array([line.mildness or 0 for line in lines])
+    worst = int((mildness == 0).sum())
+    points = {
+        point for vector in vectors[:worst] for point in candidates(engine, vector, max(names, key=len))
+    }
     faults = {gist: fault for gist, fault in read(engine, rows_of(points)).items() if fault.has_fix}
-    terms = {_term(word) for word in [DOCUMENTS, *keywords(" ".join(texts))]}
-    holders = dict(rows_by_id("SELECT id, count FROM memory_term WHERE id", terms))
-    rarities = {term: rarity(holders.get(term, 0), holders.get(_term(DOCUMENTS), 1)) for term in terms}
-    said, found = feedback(engine, texts, vectors, faults, names), {}
-    for gist, each in weigh(engine, texts, vectors, faults, rarities).items():
-        score = moved(_causes.score(each.evidence, _causes.OF_TWO_LINES), said.get(gist), is_candidate=False)
-        found[gist] = Resemblance(score, each.text, said.get(gist))
+    rarities, said = _rarities(texts), feedback(engine, texts[:worst], vectors[:worst], faults, names)
+    found = {}
+    for gist, fault in faults.items():
+        held = [terms_in(clue.text) for clue in fault.clues]
+        shared = np.array([[_causes.shared(line, clue) for clue in held] for line in rarities], np.float32)
+        fits = fault.against_lines(engine.scale, vectors, shared) - mildness
+        score = moved(_causes.score(fits.max(), _causes.OF_TWO_LINES), said.get(gist), is_candidate=False)
+        found[gist] = Resemblance(score, int(fits.argmax()), said.get(gist))
     return {
         key: found[gist] for key, gist in Memory.objects.filter(gist__in=found).values_list("key", "gist")
     }
+
+
+def _rarities(texts: Sequence[str]) -> list[dict[int, float]]:
+    total = _term(DOCUMENTS)
+    holders = dict(
+        rows_by_id("SELECT id, count FROM memory_term WHERE id", {total, *terms_in(" ".join(texts))})
+    )
+    return [
+        {term: rarity(holders.get(term, 0), holders.get(total, 1)) for term in terms_in(each)}
+        for each in texts
+    ]

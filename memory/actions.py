@@ -112,7 +112,7 @@ def draft(collection: str, writer: str, item: Item, now: datetime) -> Memory:
         noted_at=item.noted_at,
         cue=redact(storable(item.cue)),
         clues=None if item.clues is None else [redact(storable(each)) for each in item.clues],
-        evidence=[redact(storable(each)) for each in item.evidence],
+        evidence=[[redact(storable(text)), mildness] for text, mildness in item.evidence],
     )
 
 

@@ -1,7 +1,9 @@
 """Brings pending gists into the index, in an order that a crash at any point survives."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from memory.actions import summaries, tag, tags_of
 from memory.engine import Engine, pack, unpack
 from memory.index import Point
 from memory.models import Gist, IndexState, Memory, Term
-from memory.values import Collection
+from memory.values import Clue, Collection
 from memory.words import keywords, node_key, passages, prose, term_id, wording
 
 MOST_GISTS = 200
@@ -25,10 +27,10 @@ POINTS_PER_GIST = 1024
 
 # Terms that no text yields. They hold a collection's totals, and mark its nodes and the memories with a fix.
 DOCUMENTS, LENGTH, NODE, NOTED = "#documents", "#length", "#node ", "#noted"
-# These mark its services, and count the clues of a fault, which are a gist's last passages.
-_SERVICE, _FAULT, _CLUES = "#service ", "#fault", "#clues"
-_MOST_CLUES, _MERGED_COPIES = 16, 5
-DERIVED = ["shown", "count", "first_seen", "last_seen", "embedded", "vectors", "terms", "points"]
+# These mark its services and its faults.
+_SERVICE, _FAULT = "#service ", "#fault"
+_MOST_CLUES, _MERGED_COPIES = 20, 5
+DERIVED = ["shown", "count", "first_seen", "last_seen", "embedded", "vectors", "terms", "clues", "points"]
 
 
 def work(engine: Engine, refill_from: int) -> None:
@@ -45,13 +47,13 @@ def read_terms(stored: Any) -> dict[int, int]:
     return dict(np.frombuffer(stored, "<u4").reshape(-1, 2).tolist())
 
 
-def terms_of(memory: Memory, clues: Sequence[str] = (), unembedded: Sequence[str] = ()) -> bytes:
+def terms_of(memory: Memory, clues: Sequence[Clue] = ()) -> bytes:
     node = node_key(str(memory.payload.get("node") or ""))
     words = keywords(memory.text)
     marks = {NODE + node: bool(node), NOTED: bool(memory.noted_at), LENGTH: len(words), DOCUMENTS: 1}
-    marks |= {_FAULT: memory.clues is not None, _CLUES: len(clues)}
+    marks |= {_FAULT: memory.clues is not None}
     marks |= {_SERVICE + name: 1 for name in _names(memory)}
-    counts = (Counter(words) | Counter(set(keywords(" ".join([*clues, *unembedded]))))) + Counter(marks)
+    counts = (Counter(words) | Counter(set(keywords(" ".join(each.text for each in clues))))) + Counter(marks)
     ids = {term_id(memory.collection, term): count for term, count in counts.items()}
     return np.array(list(ids.items()), "<u4").tobytes()
 
@@ -61,20 +63,18 @@ def _names(memory: Memory) -> set[str]:
     return names_of(str(memory.payload.get("service") or "")) if is_incident else set()
 
 
-def _clues_of(gist: Gist) -> tuple[list[str], list[str]]:
-    """Those to embed, and those that may only be keywords. One fix may have served several causes."""
+def _clues_of(gist: Gist) -> list[Clue]:
+    """Its fix comes first, if it has one. That may have served several causes, so its copies' lines count too."""
     assert gist.shown
-    if gist.shown.clues is None:
-        return [], []
-    copies = (
-        gist.copies.best_first()[:_MERGED_COPIES] if gist.count > 1 and gist.shown.noted_at else [gist.shown]
-    )
-    clues = [each for copy in copies for each in copy.clues or ()]
-    evidence = [each for copy in copies for each in copy.evidence]
-    may_embed = settings.AILAB.embedder.may_read_evidence
+    has_more = gist.count > 1 and gist.shown.noted_at and gist.shown.clues is not None
+    copies = gist.copies.best_first()[:_MERGED_COPIES] if has_more else [gist.shown]
+    told = [Clue(text) for copy in copies for text in copy.clues or ()]
+    lines = sorted((Clue(*each) for copy in copies for each in copy.evidence), key=itemgetter(1))
     names = _names(gist.shown)
-    cleaned = (prose(without_services(each, names)) for each in clues + evidence * may_embed)
-    return list(dict.fromkeys(filter(None, cleaned)))[:_MOST_CLUES], [] if may_embed else evidence
+    cleaned = (
+        Clue(prose(without_services(text, names)) or text, mildness) for text, mildness in told + lines
+    )
+    return list(dict.fromkeys(cleaned))[:_MOST_CLUES]
 
 
 def share(gist: Gist) -> Counter[int]:
@@ -129,13 +129,16 @@ def derive(engine: Engine, gists: Sequence[Gist]) -> list[Gist]:
         for name, value in found.get(gist.pk, {"shown": None, "count": 0}).items():
             setattr(gist, name, value)
         if gist.shown is None:
-            gist.embedded, gist.vectors, gist.terms, gist.points = "", b"", b"", 0
+            gist.embedded, gist.vectors, gist.terms, gist.clues, gist.points = "", b"", b"", "", 0
             continue
-        clues, others = _clues_of(gist)
-        gist.terms = terms_of(gist.shown, clues, others)
-        if (wanted := digest("\n".join([engine.space + wording(gist.shown.text), *clues]))) != gist.embedded:
-            texts = passages(gist.shown.text, engine.embedder.window)[: POINTS_PER_GIST - 1 - len(clues)]
-            texts += [prose(gist.shown.cue), *clues] if gist.shown.cue else clues
+        gist.terms = terms_of(gist.shown, clues := _clues_of(gist))
+        if not settings.AILAB.embedder.may_read_evidence:
+            clues = [each for each in clues if each.mildness is None]
+        gist.clues = "" if gist.shown.clues is None else json.dumps(clues, ensure_ascii=False)
+        last = [each.text for each in clues]
+        if (wanted := digest("\n".join([engine.space + wording(gist.shown.text), *last]))) != gist.embedded:
+            texts = passages(gist.shown.text, engine.embedder.window)[: POINTS_PER_GIST - 1 - len(last)]
+            texts += [prose(gist.shown.cue), *last] if gist.shown.cue else last
             gist.embedded, gist.points = wanted, len(texts)
             unembedded.append((gist, texts))
             characters += sum(map(len, texts))

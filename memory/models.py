@@ -29,6 +29,8 @@ class Gist(models.Model):
     vectors = models.BinaryField(default=b"")
     # Pairs of 32-bit numbers: a term's id, and how often it occurs.
     terms = models.BinaryField(default=b"")
+    # For a fault, a JSON list of the clues that its last passages are. Empty for any other memory.
+    clues = models.TextField(blank=True)
     points = models.PositiveSmallIntegerField(default=0)
 
     class Meta:

@@ -12,7 +12,7 @@ from memory.actions import has_expired, tag, tags_of
 from memory.models import Gist, IndexState, Memory, RecallProfile
 from memory.recall import Profile, Recall
 from memory.runtime import runtime
-from memory.values import LONGEST_QUERY, RESERVED, Collection, Found, Hit, Resemblance
+from memory.values import LONGEST_QUERY, RESERVED, Clue, Collection, Found, Hit, Resemblance
 from memory.words import keywords
 
 SCANNED = 500
@@ -35,7 +35,7 @@ def search(text: str, collections: Sequence[str], limit: int, **filters: object)
         return Found(hits, f"{error} Meanwhile, only the newest {SCANNED} memories are searched, by keyword.")
 
 
-def resembling(lines: Sequence[str], service: str) -> Mapping[str, Resemblance]:
+def resembling(lines: Sequence[Clue], service: str) -> Mapping[str, Resemblance]:
     """How each remembered fix of a service fits these log lines, by its key. Empty while memory is limited."""
     if not (names_of(service) and settings.AILAB.embedder.may_read_evidence):
         return {}

@@ -78,6 +78,8 @@ class Calibration:
     technical: Vectors
     mean: float = 0
     deviation: float = 1
+    # How everyday a technical question usually sounds.
+    usual_lean: float = 0
 
     @classmethod
     def fit(cls, vectors: Vectors) -> Self:
@@ -85,7 +87,13 @@ class Calibration:
         technical = np.concatenate([questions, memories])
         # Each everyday sentence is its own nearest neighbour, which a real question would not have.
         best = cls(everyday, technical).meaning(everyday, memories, skip=1).max(axis=1)
-        return cls(everyday, technical, float(best.mean()), max(float(best.std()), 1e-6))
+        lean = np.median(closeness(questions, everyday) - closeness(questions, technical, skip=1))
+        return cls(everyday, technical, float(best.mean()), max(float(best.std()), 1e-6), float(lean))
+
+    def everydayness(self, query: Vectors) -> float:
+        """How much more than that. "Turn up the volume" shares its words with a page on resizing volumes."""
+        [lean] = closeness(query, self.everyday) - closeness(query, self.technical)
+        return max(float(lean) - self.usual_lean, 0) / self.deviation
 
     def meaning(self, queries: Vectors, passages: Vectors, *, skip: int = 0) -> Vectors:
         """The cosine, corrected for how everyday the query is, and for passages that resemble anything."""
@@ -106,8 +114,12 @@ def coverage(rarities: Mapping[int, float], counts: Mapping[int, int], length_ra
     return matched / (sum(rarities.values()) + 1)
 
 
-def score(meaning: float, keywords: float, *, named: bool, noted: bool, best_meaning: float) -> float:
+def score(
+    meaning: float, keywords: float, *, named: bool, noted: bool, best_meaning: float, everyday: float = 0
+) -> float:
     # Any question shares a word with something. Keywords count fully only if its meaning matches too.
     trust = min(max(best_meaning / 3, 1 / 3), 1)
-    evidence = meaning + trust * (KEYWORDS_WORTH * keywords + NAME_WORTH * named + NOTE_WORTH * noted)
+    evidence = (
+        meaning - everyday + trust * (KEYWORDS_WORTH * keywords + NAME_WORTH * named + NOTE_WORTH * noted)
+    )
     return (1 + math.tanh((evidence - HALF_SCORE_AT) / SPREAD / 2)) / 2

@@ -158,17 +158,20 @@ def rank(engine: Engine, query: Query, collection: str, vector: Any, rows: Seque
         return []
     stored = unpack(b"".join(row[2] for row in rows), engine.dimension)
     [meanings] = engine.calibration.meaning(vector, stored)
+    everyday = engine.calibration.everydayness(vector)
     rarities, names = query.rarities[collection], query.names(collection)
     length = query.ids[collection][LENGTH]
     usual_length = max(query.holders(collection, LENGTH) / query.holders(collection, DOCUMENTS), 1)
     best, matches, start = float(meanings.max()), [], 0
-    for gist, _, vectors, terms in rows:
+    for gist, _, vectors, terms, *_clues in rows:
         own = meanings[start : (start := start + len(vectors) // width)].tolist()
         counts = read_terms(terms)
         shared = {term: counts[term] for term in rarities if term in counts}
         covered = scoring.coverage(rarities, shared, counts.get(length, 0) / usual_length)
         named, noted = not names.isdisjoint(counts), query.ids[collection][NOTED] in counts
-        score = scoring.score(max(own), covered, named=named, noted=noted, best_meaning=best)
+        score = scoring.score(
+            max(own), covered, named=named, noted=noted, best_meaning=best, everyday=everyday
+        )
         matches.append(Match(score, gist, own.index(max(own))))
     return sorted(matches, key=lambda match: -match.score)
 
@@ -179,21 +182,21 @@ def _by_cause(
     """Scores the faults among them again. A vague question keeps their order by symptom."""
     faults = _faults.read(engine, rows)
     [is_vague] = engine.scale.are_vague(complaint) if particulars(query.complaint) else [True]
-    weighed = _faults.weigh(
-        engine, [query.complaint], complaint, faults, query.rarities[Collection.INCIDENTS]
-    )
+    rarities, asked = query.rarities[Collection.INCIDENTS], _faults.terms_in(query.complaint)
+    rarities = {term: rarities[term] for term in asked & rarities.keys()}
     is_open = is_vague and not query.services and not particulars(query.complaint)
 
     def again(match: Match) -> Match:
         fault = faults[match.gist]
-        if is_named := any(fault.is_about(name) for name in query.services):
+        if is_named := _faults.is_about(fault, query.services):
             if is_vague:
                 lead = FIXES_LEAD * fault.has_fix
                 return Match(LEAST_CANDIDATE + lead + CANDIDATES_SPAN * match.score, match.gist, 0, True)
         elif is_open:
             return Match(match.score, match.gist, 0, True)
         needed = _causes.OF_A_NAMED_SERVICE if is_named else _causes.OF_ANY_SERVICE
-        return Match(_causes.score(weighed[match.gist].evidence, needed), match.gist, 0)
+        found = fault.against_question(engine.scale, complaint, _causes.shared(rarities, fault.terms))
+        return Match(_causes.score(found, needed), match.gist, 0)
 
     return [again(match) if match.gist in faults else match for match in ranked]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 LONGEST_ITEM = 64 * 1024
 LONGEST_QUERY = 1500
@@ -22,6 +22,13 @@ RESERVED = "working_memory"
 LIFETIMES: dict[str, timedelta] = dict.fromkeys(
     [Collection.ROUTING, Collection.COGNITIVE], timedelta(days=90)
 )
+
+
+class Clue(NamedTuple):
+    """`mildness` is how much less alarming a log line is than its incident's worst. Other texts have none."""
+
+    text: str
+    mildness: int | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Item:
     # For a fault: what tells it from its service's others. These find it, and are never shown with it.
     clues: Sequence[str] | None = None
     # The same, from a log or a command's output.
-    evidence: Sequence[str] = ()
+    evidence: Sequence[Clue] = ()
     # Its copies must have this very text, whatever numbers it holds.
     same_fix: str = ""
 

@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(model_name="gist", name="clues", field=models.TextField(blank=True)),
         migrations.AddField(
             model_name="memory",
             name="clues",
