@@ -74,6 +74,7 @@ def repairs() -> Iterator[Finding]:
     if settings.AILAB.helper_socket is None or not (found := own_catalogue()).repairs:
         return
     yield warning(found.problem) if found.problem else ok(f"{len(found.repairs)} repairs are declared")
+    yield from map(warning, found.untracked)
     services = {each.repair.service_with({}) for each in found.repairs}
     for service in sorted(each for each in services if not PLACEHOLDER.search(each)):
         if not checks_of(settings.AILAB.node, service):

@@ -1,5 +1,6 @@
 """Which lines of an incident's evidence tell its cause from the service's other ones. Plain Python."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,14 +25,17 @@ class Story:
 
 def ordinary_in(stories: Sequence[Story]) -> set[str]:
     """The patterns that came with two causes. One cause may get two notes, so the failures must differ too."""
-    ordinary = set[str]()
+    ordinary, bystanders = set[str](), Counter[str]()
     for one, other in combinations(stories, 2):
         shared = one.alarms.keys() & other.alarms.keys()
         if one.fix and other.fix and one.fix != other.fix and one.failures != other.failures:
             ordinary |= shared
         elif one.failures - other.failures and other.failures - one.failures:
             ordinary |= shared - one.failures
-    return ordinary
+            if len(common := one.failures & other.failures) == 1:
+                bystanders.update(common)
+    # A failure that is all that three outages have in common, which makes three pairs.
+    return ordinary | {pattern for pattern, pairs in bystanders.items() if pairs >= 3}
 
 
 def telling_in(story: Story, ordinary: Collection[str]) -> dict[str, int]:

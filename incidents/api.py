@@ -13,6 +13,7 @@ from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
+from ailab.core.roles import require
 from incidents import _similar, actions, analytics, patterns, queries
 from incidents import serializers as shapes
 from incidents.models import Incident
@@ -47,6 +48,7 @@ class List(IncidentView):
     @writes(shapes.OpenForm, {201: shapes.IncidentSerializer})
     def post(self, request: Request) -> Response:
         """Open an incident by hand. It lasts until it is resolved."""
+        require(caller(request), Permission.RESOLVE)
         incident = actions.open_by_hand(Report(**params(request, shapes.OpenForm)), actor=caller(request))
         return Response(shapes.IncidentSerializer(incident).data, status=201)
 

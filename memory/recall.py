@@ -98,6 +98,10 @@ def _candidates(hits: Sequence[Hit]) -> list[Hit]:
     return [hit for hit in hits if hit.is_candidate and not hit.is_filler and not doubt(hit).risk]
 
 
+def _is_advice(hit: Hit) -> bool:
+    return hit.collection == Collection.INCIDENTS and not (hit.is_filler or "proposal" in hit.payload)
+
+
 def precedence(hit: Hit) -> tuple[int, float]:
     # A fault's score has that lead already, and search must give the same order.
     lead = NEAR_TIE if hit.payload.get("note") and "incident" not in hit.payload else 0
@@ -108,7 +112,7 @@ def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropp
     """In strict source order. Doubtful hits make way for sound ones, so that they cannot sink them."""
     sound = [hit for hit in hits if hit.score >= profile.min_score and doubt(hit).risk <= MOST_RISK]
     any_sound = bool(sound)
-    any_advice = any(hit.collection == Collection.INCIDENTS and not hit.is_filler for hit in sound)
+    any_advice = any(_is_advice(hit) for hit in sound)
     chosen: list[Hit] = []
     dropped: list[Dropped] = []
     for hit in sorted(hits, key=precedence):

@@ -78,7 +78,7 @@ class Calibration:
     technical: Vectors
     mean: float = 0
     deviation: float = 1
-    # How everyday a technical question usually sounds.
+    # Nine technical questions in ten sound no more everyday than this.
     usual_lean: float = 0
 
     @classmethod
@@ -87,7 +87,7 @@ class Calibration:
         technical = np.concatenate([questions, memories])
         # Each everyday sentence is its own nearest neighbour, which a real question would not have.
         best = cls(everyday, technical).meaning(everyday, memories, skip=1).max(axis=1)
-        lean = np.median(closeness(questions, everyday) - closeness(questions, technical, skip=1))
+        lean = np.quantile(closeness(questions, everyday) - closeness(questions, technical, skip=1), 0.9)
         return cls(everyday, technical, float(best.mean()), max(float(best.std()), 1e-6), float(lean))
 
     def everydayness(self, query: Vectors) -> float:

@@ -158,7 +158,7 @@ def rank(engine: Engine, query: Query, collection: str, vector: Any, rows: Seque
         return []
     stored = unpack(b"".join(row[2] for row in rows), engine.dimension)
     [meanings] = engine.calibration.meaning(vector, stored)
-    everyday = engine.calibration.everydayness(vector)
+    everyday = 0 if query.services or query.nodes else engine.calibration.everydayness(vector)
     rarities, names = query.rarities[collection], query.names(collection)
     length = query.ids[collection][LENGTH]
     usual_length = max(query.holders(collection, LENGTH) / query.holders(collection, DOCUMENTS), 1)

@@ -26,6 +26,7 @@ from governance.host import Action
 from governance.models import Proposal
 from governance.sandbox.confinement import obstacle
 from governance.sandbox.workspace import prepare_workspace
+from incidents.actions import resolve
 from incidents.models import Check, Incident
 from incidents.watchdog.tick import tick
 from memory.actions import remember
@@ -302,3 +303,23 @@ def outage(toy, probe):
 @pytest.fixture
 def repair(propose, ada, executing, run):
     return lambda words, **fields: run(actions.approve(propose(f"ailab repair {words}", **fields), actor=ada))
+
+
+@pytest.fixture
+def fail(api, monitor):
+    def post(evidence, **more):
+        event = {
+            "event_type": "service_down",
+            "node": "nas",
+            "service": "wiki",
+            "message": "Connection refused",
+        }
+        answer = api(monitor).post("/api/incidents/events", event | {"evidence": evidence} | more).json()
+        return Incident.objects.get(pk=answer["incidents"][0]["id"]) if answer["incidents"] else None
+
+    return post
+
+
+@pytest.fixture
+def fixed(fail, ada):
+    return lambda evidence, note, **more: resolve(fail(evidence, **more), actor=ada, note=note)

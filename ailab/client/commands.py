@@ -39,7 +39,7 @@ def proposals(options: Namespace, answer: dict[str, Any], *, id_length: int | No
         notes = {"(dry run)": (each["plan"] or {}).get("dry_run"), "(edited)": each["edited_by"]}
         command = " ".join([*filter(notes.get, notes), each["command"]])
         about = [
-            each.get("outcome") or each["status"],
+            each["status"] if each.get("outcome") in (None, "unverified") else each["outcome"],
             each["assessed_risk"],
             each["node"],
             each["proposed_by"],
@@ -66,12 +66,16 @@ def repairs(server: Server, options: Namespace) -> int:
             return "|".join(allowed)
         return f"/{allowed['pattern']}/" if "pattern" in allowed else f"{allowed['min']}..{allowed['max']}"
 
+    def versions(change: dict[str, Any]) -> str:
+        dates = (terminal.when(each) if each else "no file" for each in change["written_at"])
+        return " | ".join(
+            f"{version} [{date}]" for version, date in zip(change["versions"], dates, strict=True)
+        )
+
     def row(each: dict[str, Any]) -> list[str]:
         record = "{fixed} of {tried}".format(**each["record"]) if each["record"]["tried"] else "-"
         arguments = [f"{name}={choices(allowed)}" for name, allowed in each["arguments"].items()]
-        changes = [
-            f"(file={change['file']} version={'|'.join(change['versions'])})" for change in each["changes"]
-        ]
+        changes = [f"(file={change['file']} version={versions(change)})" for change in each["changes"]]
         return [each["name"], each["node"], record, "  ".join([each["title"], *arguments, *changes])]
 
     answer = server.call("GET", "/api/repairs", node=options.node)

@@ -62,7 +62,7 @@ def notice_for(notification: Notification) -> Notice | None:
         return about_proposal(proposal) if proposal else None
     if not notification.is_of_incident:
         proposal = Proposal.objects.whole().filter(pk=notification.subject).first()
-        return about_outcome(proposal) if proposal else None
+        return about_outcome(proposal, notification.kind) if proposal else None
     if (incident := Incident.objects.filter(pk=notification.subject).first()) is None:
         return None
     return (
@@ -135,8 +135,10 @@ def about_proposal(proposal: Proposal) -> Notice:
     return Notice(_asking(proposal), "\n".join(filter(None, lines)).strip())
 
 
-def about_outcome(proposal: Proposal) -> Notice:
+def about_outcome(proposal: Proposal, kind: str) -> Notice | None:
     outcome, result = proposal.outcome, proposal.result
+    if outcome is Outcome.RELAPSED and kind != Notification.Kind.RELAPSED:
+        return None  # The news that it was fixed is out of date, and the relapse has its own.
     is_unknown = not outcome and result is not None and result.exit_code is None
     about = {
         "title": _title_of(proposal),

@@ -30,7 +30,8 @@ _VALIDATORS = {
 # For any unit, and then for those that keep their files elsewhere too.
 _CONFIGURATION = [
     *(f"/etc/{{name}}/*.{ending}" for ending in ("conf", "cfg", "ini", "json", "toml", "yaml", "yml")),
-    *("/etc/{name}/conf.d/*", "/etc/{name}/sites-available/*", "/etc/{name}.conf", "/etc/default/{name}"),
+    *(f"/etc/{{name}}/{folder}/*" for folder in ("conf.d", "sites-available", "sites-enabled", "snippets")),
+    *("/etc/{name}.conf", "/etc/default/{name}"),
 ]
 _MORE_CONFIGURATION = {
     "caddy": ["/etc/caddy/Caddyfile"],
@@ -127,6 +128,7 @@ def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
             "title": f"Take back the last change to the configuration of {name}",
             "steps": [["@restore", name], *validate, *doing("restart")],
             "undo": [["@put-back"], ["systemctl", "try-reload-or-restart", unit]],
+            "cooldown": 20,  # The latest change may not be the one at fault.
             "service": name,
         }
         tables = {f"tracked.{name}": {"paths": files}, f"repairs.restore-{name}": restore}

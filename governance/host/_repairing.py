@@ -77,6 +77,7 @@ class Repairer:
         return {
             "repairs": {name: repair.table for name, repair in self._definitions.repairs.items()},
             "changes": {name: list(self._history(name).changes()) for name in self._definitions.tracked},
+            "untracked": [each for name in self._definitions.tracked for each in self._history(name).flaws()],
             "problem": self._pause(),
         }
 
@@ -188,7 +189,7 @@ class Repairer:
         old, new = order.restore.replaces, order.restore.version
         with self._ledger.alone(_TRACKING, _PATIENCE):
             versions = (new, old) if back else (old, new)
-            return self._history(name).swap(order.restore.path, *versions, is_restored=not back)
+            return self._history(name).swap(order.restore.path, *versions)
 
 
 def _filled(steps: Sequence[Sequence[str]], arguments: Mapping[str, str]) -> tuple[tuple[str, ...], ...]:

@@ -20,6 +20,7 @@ RESTORE_ARGUMENTS = ("file", "version")
 # Neither a shell's ${NAME} nor a Go template's {{NAME}}.
 PLACEHOLDER = re.compile(r"(?<![${])\{(\w+)\}")
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,99}", re.ASCII)
+_SHELL_WORDS = frozenset(["&&", "||", "|", ">", ">>", "2>&1"])
 _BOUNDS = {
     "verify_within": (1, LONGEST_TIMEOUT),
     "timeout": (1, LONGEST_TIMEOUT),
@@ -137,6 +138,10 @@ class Repair(Definition):
             return f"may have one {RESTORE} at most"
         for step in steps:
             match step:
+                case _ if _SHELL_WORDS.intersection(step):
+                    return f"{step} has a shell's operator, and there is no shell. Make each command a step"
+                case ["@put-back"] if not self.restores:
+                    return f"{PUT_BACK} takes back a {RESTORE}, and the steps have none"
                 case [program, *_] if re.fullmatch(r"\w[\w.+-]*|/[^{}\0]+", program):
                     pass
                 case ["@validate", _, *_]:

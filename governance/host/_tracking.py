@@ -1,6 +1,7 @@
 """Keeps the last few distinct versions of each tracked path, and goes back to one."""
 
 import difflib
+import glob
 import os
 import time
 from collections.abc import Iterator
@@ -107,7 +108,23 @@ class History:
                 "changed_at": now.changed_at,
                 "is_restored": now.digest in restored,
                 "versions": [each.digest[:SHORT_DIGEST] for each in earlier],
+                "written_at": [each.changed_at or None for each in earlier],
             }
+
+    def flaws(self) -> Iterator[str]:
+        """Why a declared path is not tracked. A wildcard may well match links, whose targets are declared too."""
+        for pattern in self.tracked.paths:
+            try:
+                paths = self._matches(pattern) if glob.has_magic(pattern) else [pattern]
+            except Refused as flaw:
+                paths = []
+                yield str(flaw)
+            for path in (each for each in paths if each == pattern or not Path(each).is_symlink()):
+                try:
+                    if not (self._read(path).mode or self._kept(path)):
+                        yield f"There is no file {path} to track."
+                except Refused as flaw:
+                    yield str(flaw)
 
     def plan(self, file: str = "", version: str = "") -> Restore:
         """By default it takes back the latest change that was not itself a restore."""
@@ -126,7 +143,7 @@ class History:
             if version in change["versions"] if version else is_the_default:
                 now, *earlier = self._kept(self._read(change["file"]).path)
                 return _restore(now, next(each for each in earlier if each.digest.startswith(version)))
-        if problems:
+        if problems := problems or ([] if changes else [Refused(each) for each in self.flaws()]):
             raise problems[0]
         if kept := [f"{digest} ({each['file']})" for each in changes for digest in each["versions"]]:
             cause = (
@@ -135,7 +152,7 @@ class History:
             raise Refused(f"{cause} The kept versions are: {', '.join(kept)}.")
         raise Refused(f"Nothing has changed in {file or ', '.join(self.tracked.paths)} since tracking began.")
 
-    def swap(self, path: str, old: str, new: str, *, is_restored: bool) -> str:
+    def swap(self, path: str, old: str, new: str) -> str:
         """Put the version `new` in the place of `old`, and of no other. Says what it did."""
         self._keep(now := self._read(path))
         if now.digest == new:
@@ -145,7 +162,7 @@ class History:
         if (wanted := next((each for each in self._kept(path) if each.digest == new), None)) is None:
             raise Refused(f"That version of {path} is no longer kept.")
         _files.write(wanted)
-        self._keep(self._read(path), is_restored=is_restored)
+        self._keep(self._read(path), is_restored=True)  # After an undo too: that change has had its try.
         return f"{path} is now version {new[:SHORT_DIGEST]}." if wanted.mode else f"{path} is removed."
 
 
@@ -160,5 +177,5 @@ def _restore(now: Version, wanted: Version) -> Restore:
     if not now.mode and wanted.content is None:
         raise Refused(f"The path {now.path} is gone, and only its owner and mode were kept.")
     old, new = ((each.content or b"").decode(errors="backslashreplace").split("\n") for each in (now, wanted))
-    diff = "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:])
+    diff = "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]).removesuffix("\n ")
     return Restore(now.path, wanted.digest, now.digest, now.changed_at, now.owner, wanted.owner, diff)

@@ -1,6 +1,6 @@
 """The repairs that a node has, and those of them that suit an incident."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
@@ -17,7 +17,7 @@ from governance.repairs._services import services_of
 from incidents.models import Incident
 from incidents.reports import tidy
 
-MOST_OFFERS = 12
+MOST_OFFERS, _MOST_FILES = 12, 3
 _MOST_COMBINATIONS = 2000
 
 
@@ -54,6 +54,8 @@ class Catalogue:
     repairs: list[Entry]
     # Why none can run now.
     problem: str
+    # Why some declared files are not tracked.
+    untracked: Sequence[str] = ()
 
 
 def catalogue(node: str) -> Catalogue:
@@ -75,7 +77,7 @@ def _read(node: str, menu: dict[str, Any]) -> Catalogue:
     except ValueError as error:
         return Catalogue([], f"The helper is of another release ({error}). Restart it.")
     entries = [Entry(node, each, menu["changes"].get(each.restores, [])) for each in repairs]
-    return Catalogue(entries, menu.get("problem", ""))
+    return Catalogue(entries, menu.get("problem", ""), menu.get("untracked", ()))
 
 
 @dataclass(frozen=True)
@@ -101,15 +103,19 @@ def offers_for(incident: Incident, proven: Collection[str] = ()) -> list[Offer]:
 
 def _offers(entry: Entry, service: str) -> Iterator[Offer]:
     repair, seen = entry.repair, set[str]()
-    changed = next((each["file"] for each in entry.changes if not each["is_restored"]), "")
-    if repair.restores and not changed:
-        return
+    changed = [each["file"] for each in entry.changes if not each["is_restored"]][:_MOST_FILES]
     for arguments in _known_arguments(entry):
         served, command = repair.service_with(arguments), line_of(repair.name, arguments)
         if tidy(served) == service and command not in seen and len(seen) < MOST_OFFERS:
             seen.add(command)
-            record = record_of(entry.node, repair.name, served, arguments)
-            yield Offer(entry.node, repair.title_with(arguments), command, record, changed)
+            record, title = (
+                record_of(entry.node, repair.name, served, arguments),
+                repair.title_with(arguments),
+            )
+            if changed or not repair.restores:
+                yield Offer(entry.node, title, command, record, "".join(changed[:1]))
+            for file in changed[1:]:  # The latest change may not be the one at fault.
+                yield Offer(entry.node, title, line_of(repair.name, arguments | {"file": file}), record, file)
 
 
 def _known_arguments(entry: Entry) -> Iterator[dict[str, str]]:

@@ -97,7 +97,10 @@ class RepairExecution:
             self.outcome, why = self._judge(verification, step_failed=bool(code))
             self.output.write(f"ailab: {self.outcome}. {why}\n".encode())
         elif code and not self._has_begun("steps"):
-            self.say("nothing was changed")
+            self.say(f"{'its precondition failed, so ' if is_whole else ''}nothing was changed")
+        elif self.plan.dry_run:
+            listed = "".join(f"  {shlex.join(step)}\n" for step in self.order.steps)
+            self.output.write(f"ailab: this was a dry run, so these steps did not run:\n{listed}".encode())
         return code
 
     def _judge(self, verification: Verification, *, step_failed: bool) -> tuple[Outcome, str]:

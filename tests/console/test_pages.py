@@ -104,7 +104,8 @@ def test_an_incident_shows_earlier_fixes_and_the_home_page_asks_for_missing_ones
         [Report(kind, node="nas", timestamp=ago[hours]) for hours, kind in kinds.items()]
     )
     write_note(first, actor=ada, note="Swapped the cable")
-    assert browse(ada).get(f"/ops/incidents/{third.pk}").context["similar"] == [first, second]
+    compared = browse(ada).get(f"/ops/incidents/{third.pk}").context["compared"]
+    assert [each.past for each in compared.similar] == [first, second]
     assert list(browse(ada).get("/ops").context["unexplained"]) == [second]
 
 

@@ -1,10 +1,13 @@
+from datetime import timedelta
+
 import pytest
-from django.utils import translation
+from django.utils import timezone, translation
 
 from ailab.assistant import runbooks, triage
 from ailab.assistant.items import CuratedItem
+from ailab.console import notifier
 from ailab.console.sentences import explained
-from governance.models import Proposal
+from governance.models import Proposal, RepairRun
 from tests.console.test_notifications import received, receiver  # noqa: F401
 from tests.console.test_spanish import english_in
 
@@ -69,9 +72,17 @@ def test_the_outcome_is_notified_and_the_next_opening_offers_the_repair(receiver
     told = {each["title"].rpartition(": ")[2]: each["message"] for each in received(receiver)}
     assert told["fixed"] == f"{fixed.review_url}\nIt fixed this service 1 time of 1."
     receiver.requests.clear()
+    notifier.sent_at.clear()
     outage()
     told = "\n".join(each["title"] + each["message"] for each in received(receiver))
     assert "relapsed" in told
+    assert "Suggested" not in told
+    repair("restart-toy")
+    RepairRun.objects.update(ended_at=timezone.now() - timedelta(hours=1))
+    received(receiver)
+    notifier.sent_at.clear()
+    outage()
+    told = "\n".join(each["message"] for each in received(receiver))
     assert "Suggested, on its page: Restart the toy." in told
 
 

@@ -244,7 +244,9 @@ def test_a_service_that_dies_again_has_relapsed(server):
 
 
 def test_a_restart_that_cannot_help_is_still_failing_and_a_restore_is_undone(server):
-    server.run("sed -i '/^title/a verify_within = 2\\ncooldown = 0' /etc/ailab/host.d/repair-*-nginx.toml")
+    server.run(
+        "sed -i '/^cooldown/d; /^title/a verify_within = 2\\ncooldown = 0' /etc/ailab/host.d/repair-*-nginx.toml"
+    )
     server.run(f"echo '# harmless' >/etc/nginx/conf.d/note.conf; {FAULTS['a taken port'][0]}")
     try:
         assert repair(server, "restart-nginx")["outcome"] == "still_failing"

@@ -2,10 +2,7 @@
 
 import asyncio
 import json
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -15,9 +12,9 @@ from tests.end_to_end.test_agents import connected
 from tests.end_to_end.test_console import log_in
 from tests.helper import RunningHelper
 from tests.installation import eventually
+from tests.released import released_code
 from tests.toy import Toy
 
-RELEASE = "e659388"
 STEPS = ["precondition", "first", "second", "undo"]
 # A service for each step, so that one crash meets them all.
 HELD = f"""
@@ -103,11 +100,7 @@ def test_an_agent_repairs_over_mcp_and_the_released_clients_still_work(lab, fold
     assert refused.returncode
     assert "one of: toy, alpha, beta" in refused.stderr
 
-    archive = ["git", "-C", Path(__file__).parent.parent.parent, "archive", "-o", folder / "old.tar", RELEASE]
-    if not shutil.which("git") or subprocess.run(archive).returncode:
-        pytest.skip("the released clients are in the git history, which this copy lacks")
-    shutil.unpack_archive(folder / "old.tar", folder / "old", filter="data")
-    lab.environment["PYTHONPATH"] = str(folder / "old")
+    lab.environment["PYTHONPATH"] = released_code(folder)
     assert "Unknown command" in lab.ailab("repairs").stderr
     agent = lab.client(lab.printed("Token"))
     waiting = agent.post("/api/repairs/propose", json={"name": "restart-toy"}).json()["proposal"]["id"]

@@ -249,6 +249,27 @@ def test_a_file_that_could_not_be_read_at_first_does_not_pass_for_new(helper, to
         plan(helper, "restore-toy")
 
 
+def test_after_an_undo_the_next_restore_tries_the_change_before(helper, toy):
+    toy.configuration.write_text("bad")
+    helper.client().ask(Action.PLAN, repair="restore-toy")
+    toy.configuration.with_name("harmless.conf").write_text("# A comment")
+    ended(helper, run := start(helper, plan(helper, "restore-toy")))
+    undo(helper, run)
+    assert plan(helper, "restore-toy")["restore"]["path"] == str(toy.configuration)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("etc/tpyo.conf", "There is no file"), ("etc", "not a regular file"), ("none/*", "No such file")],
+)
+def test_a_path_that_cannot_be_tracked_is_named(helper, toy, path, cause):
+    helper.define(toy.definitions().replace("etc/*.conf", path))
+    [flaw] = helper.client().ask(Action.MENU)["untracked"]
+    assert cause in flaw
+    with pytest.raises(Refused, match=cause):
+        plan(helper, "restore-toy")
+
+
 def test_a_file_that_changes_after_the_approval_is_not_restored(helper, toy):
     toy.configuration.write_text("size = 2\n")
     order = plan(helper, "restore-toy")
@@ -331,6 +352,7 @@ def test_of_data_only_the_owner_and_mode_are_restored(helper, toy):
         ('steps = [["echo", "{name}"]]', "{name} is not one of its arguments"),
         ('steps = [["echo"]]\narguments.name = ["-a"]', "without a leading dash"),
         ('steps = [["echo"]]\narguments.name.pattern = "("', "not a regular expression"),
+        ('steps = [["true", "&&", "id"]]', "there is no shell"),
         ('steps = [["echo"]]\ncooldown = -1', "cooldown: must be from 0"),
         ('steps = [["echo"]]\ncool_down = 1', "cool_down"),
         ('steps = [["@restore", "nothing"]]', "there is no [tracked.nothing]"),

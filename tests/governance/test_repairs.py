@@ -158,6 +158,7 @@ def test_a_dry_run_runs_only_the_precondition(toy, repair):
     done = repair("slowly", dry_run=True)
     assert (done.status, done.outcome) == ("executed", None)
     assert toy.ran == ["hold precondition"]
+    assert f"these steps did not run:\n  {toy.folder}/toyctl hold first" in done.result.output
 
 
 def test_a_profile_needs_allow_write(toy, propose):

@@ -172,7 +172,9 @@ def test_the_next_outage_recalls_what_fixed_the_last(api, engine, ada, executing
     tell("service_down", message="Connection refused")
     engine.catch_up()
     block = recall(question).block
-    assert (NOTE in block, "`free -m` (executed)" in block, "3 times" in block) == (True, True, True)
+    assert NOTE in block
+    assert "`free -m` (executed)" in block
+    assert block.count("•") == 1
 
 
 def test_a_signal_stays_with_its_incident_when_it_is_renamed(db):
