@@ -160,6 +160,8 @@ class Proposal(models.Model):
     @property
     def summary(self) -> Outcome | Status:
         """The one word for a list, where "executed" would pass for "fixed"."""
+        if self.outcome is Outcome.UNVERIFIED and self.status == Status.FAILED:
+            return Status.FAILED
         return self.outcome or self.current_status
 
 

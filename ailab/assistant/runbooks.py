@@ -36,9 +36,11 @@ def find(text: str) -> CuratedItem | None:
     if text in by_id:
         return by_id[text]
     hits = [hit for hit in search(text, [COLLECTION], 1).hits if hit.score >= RELEVANT and hit.key in by_id]
-    if hits and _speaks_of(best := by_id[hits[0].key], lone_subject(text)):
+    subject = lone_subject(text)
+    if hits and _speaks_of(best := by_id[hits[0].key], subject):
         return best
-    return by_keywords(by_id.values(), text)
+    for_subject = (item for item in by_id.values() if f"{EventType.SERVICE_DOWN} {subject}" in item.events)
+    return by_keywords(by_id.values(), text) or next(for_subject, None)
 
 
 def _speaks_of(item: CuratedItem, subject: str) -> bool:

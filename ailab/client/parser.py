@@ -53,9 +53,7 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
             add("--node")
             add("--incident", type=int)
             add("--dry-run", action="store_true", help="run only its precondition; that still needs approval")
-            parser.epilog = (
-                "Exits with 0 if it is fixed or unverified, 1 if it did not help, and else as `ailab run`."
-            )
+            parser.epilog = "Exits with 0 if it is fixed, 1 if it did not help, and else as `ailab run`."
         case "approve":
             add("--plan-hash", help="approve only this plan; needed once it has been edited")
             add(

@@ -145,7 +145,7 @@ def about_outcome(proposal: Proposal, kind: str) -> Notice | None:
         "host": where(proposal),
         "outcome": _("outcome unknown") if is_unknown else proposal.summary.label,
     }
-    level = "success" if outcome is Outcome.FIXED else "info" if outcome is Outcome.UNVERIFIED else "failure"
+    level = {"fixed": "success", "unverified": "info"}.get(proposal.summary, "failure")
     return Notice(
         _("%(title)s, on %(host)s: %(outcome)s") % about,
         f"{proposal.review_url}\n{_record_of(proposal)}",

@@ -278,7 +278,9 @@ def test_a_failed_step_earns_no_record_and_is_undone_unless_the_service_came_bac
     outage()
     assert repair("half").outcome == "unverified"
     assert "undo" not in toy.ran
-    assert "unverified. A step failed, and the repair was undone." in repair("half").result.output
+    half = repair("half")
+    assert "unverified. A step failed, and the repair was undone." in half.result.output
+    assert half.summary == "failed"
 
 
 def test_a_reporter_cannot_cancel_a_repair_while_its_check_is_down(outage, propose, api, monitor):

@@ -15,7 +15,8 @@ from incidents.models import Evidence, Incident
     ("one", "other"),
     [
         (
-            'Mar  3 02:14:07 nas nginx[812]: 2026/03/03 02:14:07 [error] 812#812: *5 open() "/a/b" failed (13: Permission denied)',
+            "Mar  3 02:14:07 nas nginx[812]: 2026/03/03 02:14:07 [error] 812#812: "
+            '*5 open() "/a/b" failed (13: Permission denied)',
             '2026-04-01T10:00:00+02:00 edge nginx[9]: [error] 9#9: *77 open() "/c" failed (13: Permission denied)',
         ),
         (

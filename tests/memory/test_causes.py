@@ -97,8 +97,8 @@ def test_a_command_that_ran_takes_no_fixes_place(past, engine, propose, run, ada
 def test_a_recurrence_in_other_words_has_the_same_cause_everywhere(past, fail, api, browse, ada):
     incident = fail(["INFO Scan finished", "ERROR write failed: no space left on device (errno 28)"])
     similar = api(ada).get(f"/api/incidents/{incident.pk}").json()["similar"]
-    assert [(each["incident"], each["same_cause"]) for each in similar][0] == (past[CACHE].pk, True)
-    assert [each["same_cause"] for each in similar[1:]] == [False, False]
+    assert similar[0]["incident"] == past[CACHE].pk
+    assert [each["same_cause"] for each in similar] == [True, False, False]
     assert "It fits this line: <code>write failed" in browse(ada).get(f"/ops/incidents/{incident.pk}").text
     told = about_opening(incident).body
     assert [note for note in LINES if note in told] == [CACHE]
@@ -134,7 +134,8 @@ def test_feedback_moves_a_fix_for_like_questions_and_can_be_taken_back(past, api
     say(True, "wiki freezes every night at three")
     assert notes("wiki freezes each night at 3") == [LOCK]
     changes = [
-        each.payload["values"]["helpful"] for each in AuditEntry.objects.filter(event_type="memory_feedback")
+        each.record["payload"]["values"]["helpful"]
+        for each in AuditEntry.objects.filter(event_type="memory_feedback")
     ]
     assert [(each["old"], each["new"]) for each in changes] == [(None, False), (False, None), (None, True)]
 
