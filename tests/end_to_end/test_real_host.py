@@ -238,9 +238,12 @@ def test_a_service_that_dies_again_has_relapsed(server):
         return any(each["record"]["relapsed"] for each in repairs if each["name"] == "start-container-photos")
 
     assert not relapsed()
-    server.run("podman kill photos; ailab shell -c 'Check.objects.update(checked_at=None)'")
-    eventually(relapsed)
-    server.run("podman start photos")
+    hurry = 'Check.objects.filter(name="container photos").update(interval=1, failures=1)'
+    server.run(f"podman kill photos; ailab shell -c '{hurry}'")
+    try:
+        eventually(relapsed)
+    finally:
+        server.run("podman start photos")
 
 
 def test_a_restart_that_cannot_help_is_still_failing_and_a_restore_is_undone(server):
