@@ -181,7 +181,7 @@ def _about_repair(proposal: Proposal) -> dict[str, Any]:
     if (order := proposal.repair) is None:
         return {}
     run, steps = proposal.repair_result, repairs.steps_of(proposal)
-    is_left = bool(proposal.is_finished and run and not run.ended_at)
+    is_left = proposal.is_finished and proposal.repair_under_way
     return {
         "title": _("Review a repair"),
         "repair": order,

@@ -152,6 +152,11 @@ class Proposal(models.Model):
         return getattr(self, "repair_run", None)
 
     @property
+    def repair_under_way(self) -> bool:
+        """Also after its worker has died and the proposal has failed."""
+        return self.repair_result is not None and self.repair_result.ended_at is None
+
+    @property
     def outcome(self) -> Outcome | None:
         return (
             Outcome(self.repair_result.outcome) if self.repair_result and self.repair_result.outcome else None

@@ -218,7 +218,7 @@ class ProposedRepairSerializer(Form):
             "steps": steps_of(proposal),
             "checks": run.checks if run else [],
         }
-        return super().to_representation(vars(order) | told | {"under_way": bool(run and not run.ended_at)})
+        return super().to_representation(vars(order) | told | {"under_way": proposal.repair_under_way})
 
 
 class ProposalSerializer(Form):

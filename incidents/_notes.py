@@ -13,11 +13,12 @@ from ailab.core.text import digest, storable
 from incidents.actions import write_note
 from incidents.models import Incident, Note
 from incidents.reports import Aliases
+from incidents.serializers import LONGEST_NOTE
 from memory.actions import discard, remember
 from memory.models import Memory
 from memory.values import Collection, Item
 
-LONGEST_NOTE, MOST_WAITING = 4000, 50
+MOST_WAITING = 50
 SOURCE = "note"
 
 

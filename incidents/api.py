@@ -55,16 +55,15 @@ class List(IncidentView):
 
 def _compared(incident: Incident, reader: User) -> dict[str, Any]:
     found = _similar.compare(incident)
-    shown = {
-        "similar": shapes.SimilarSerializer(found.similar, many=True).data,
-        "looks_new": found.looks_new,
+    similar = shapes.SimilarSerializer(found.similar, many=True).data
+    shown = {**shapes.IncidentDetail(incident).data, "similar": similar, "looks_new": found.looks_new}
+    if not reader.may(Permission.READ_COMMANDS):
+        without_lines = [each | {"line": None} for each in similar]
+        return shown | {"similar": without_lines, "evidence": None, "telling_lines": None}
+    return shown | {
         "evidence": [line for each in incident.evidence.all() for line in each.lines],
         "telling_lines": [line.text for line in found.telling],
     }
-    if not reader.may(Permission.READ_COMMANDS):
-        similar = [each | {"line": None} for each in shapes.SimilarSerializer(found.similar, many=True).data]
-        shown |= {"similar": similar, "evidence": None, "telling_lines": None}
-    return {**shapes.IncidentDetail(incident).data, **shown}
 
 
 class Detail(IncidentView):

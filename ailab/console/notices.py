@@ -101,8 +101,12 @@ def as_markdown(notice: Notice) -> Notice:
     return replace(notice, title=escaped(notice.title), body=escaped(notice.body))
 
 
+def _brief(text: str, most: int) -> str:
+    return shorten(visible(one_line(text)), most)
+
+
 def _title_of(proposal: Proposal) -> str:
-    return shorten(visible(one_line(proposal.repair.title)), 200) if proposal.repair else ""
+    return _brief(proposal.repair.title, 200) if proposal.repair else ""
 
 
 def _record_of(proposal: Proposal) -> str:
@@ -168,7 +172,7 @@ def _earlier_fixes(compared: Comparison) -> list[str]:
         about = {
             "date": f"{timezone.localtime(past.opened_at):%Y-%m-%d}",
             "incident": past,
-            "note": shorten(visible(one_line(past.fix)), 400 // len(likely)),
+            "note": _brief(past.fix, 400 // len(likely)),
         }
         lines.append(_("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about)
     return lines
@@ -189,7 +193,7 @@ def about_opening(incident: Incident) -> Notice:
     )
     for offer in offers[:1]:
         if offer.record.fixed and offer.command not in (each.latest.command for each in asked):
-            title = shorten(visible(one_line(offer.title)), 200)
+            title = _brief(offer.title, 200)
             lines.append(_("Suggested, on its page: %s.") % title + f" {offer.record}")
     if waiting := [each for each in asked if not each.repair]:
         lines.append(_("Waiting for approval on %s:") % where(waiting[0]))
@@ -206,7 +210,7 @@ def about_recovery(incident: Incident) -> Notice:
         "time": span(incident.duration, get_language()),
     }
     if incident.fixed_by:
-        fix = shorten(visible(one_line(incident.fix)), 400)
+        fix = _brief(incident.fix, 400)
         return Notice(title, f"{link('incident', incident.pk)}\n{_('What fixed it')}: {fix}", "success")
     return Notice(title, f"{_('What fixed it?')} {link('incident', incident.pk)}#note", "success")
 

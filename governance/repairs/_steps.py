@@ -38,7 +38,7 @@ def steps_of(proposal: Proposal) -> list[PlannedStep]:
     def state_of(step: tuple[str, int]) -> StepState:
         if (code := begun.get(step)) is not None:
             return StepState.FAILED if code else StepState.DONE
-        if proposal.is_finished and run and not run.ended_at:  # Its worker or its helper is away.
+        if proposal.is_finished and proposal.repair_under_way:  # Its worker or its helper is away.
             return StepState.UNKNOWN
         if step in begun:
             return StepState.RUNNING if proposal.status == Status.RUNNING else StepState.UNKNOWN
