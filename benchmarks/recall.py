@@ -52,7 +52,12 @@ def fill(size: int) -> None:
     migrate()
     # Each has a code of its own, so none is folded into another.
     items = [
-        Item(str(number), f"{service} on {node} {fault} after {cause} (E{number})", {"node": node})
+        Item(
+            str(number),
+            f"{service} on {node} {fault} after {cause} (E{number})",
+            {"node": node, "service": service},
+            clues=[f"{fault} after {cause}"],
+        )
         for number, (node, service, fault, cause) in enumerate(faults(size, seed=0))
     ]
     for start in range(Memory.objects.count(), size, 1000):
@@ -108,7 +113,8 @@ def time_recall(folder: Path, size: int) -> dict[str, float]:
     from memory.runtime import runtime
 
     def ours(number: int) -> None:
-        assert recall(QUESTIONS[number]).dropped
+        recalled = recall(QUESTIONS[number])
+        assert recalled.memories or recalled.dropped
 
     embedder = runtime.ready().embedder
     times = medians({"recall": ours, "embedding": lambda number: embedder.queries([QUESTIONS[number]])}, 250)

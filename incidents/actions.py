@@ -198,8 +198,7 @@ def write_note(incident: Incident, *, actor: User, note: str, replacing: str | N
         audit.Event.INCIDENT_NOTED, actor=actor, incident=incident.pk, note_sha256=digest(incident.note)
     )
     allow_again(incident)
-    remember_incidents([incident])
-    relearn(subject_of(incident.node, incident.service))
+    relearn(subject_of(incident.node, incident.service), incident)
     return incident
 
 
@@ -226,8 +225,7 @@ def link_output(incident_id: int, proposal: str, output: str) -> None:
     if (excerpt := Excerpt.of(output, least=Alarm.WARNING)).lines:
         with serialized(LOCK):
             keep(excerpt, incident := Incident.objects.get(pk=incident_id), proposal)
-            remember_incidents([incident])
-            relearn(subject_of(incident.node, incident.service))
+            relearn(subject_of(incident.node, incident.service), incident)
 
 
 @audit.audited()

@@ -102,9 +102,10 @@ def remember_incidents(incidents: Iterable[Incident]) -> None:
         remember(Collection.INCIDENTS, items, actor=SYSTEM)
 
 
-def relearn(subject: str) -> None:
+def relearn(subject: str, *changed: Incident) -> None:
     """New evidence or a new fix can show that a line of an older one is ordinary."""
-    remember_incidents(each for each in latest_with_evidence(subject) if each.fix)
+    fixed = [each for each in latest_with_evidence(subject) if each.fix and each not in changed]
+    remember_incidents([*changed, *fixed])
 
 
 def _forgotten() -> QuerySet[Memory]:
