@@ -7,6 +7,8 @@ import sys
 from ailab.core.errors import Misconfigured
 
 CLIENT_COMMANDS = {
+    "status": "Show the mode, the checks, what is wrong and what waits",
+    "ask": "Ask what is wrong, what happened, or how something was fixed",
     "run": "Propose a command, wait for it, and exit with its code",
     "repairs": "List the repairs that the machines' owners allow",
     "repair": "Propose a repair, and wait for its outcome",

@@ -81,6 +81,11 @@ def worker(kind: str) -> None:
     from ailab.core import nodes
 
     queue = (nodes.commands_queue if kind == "worker" else nodes.chores_queue)(settings.AILAB.node)
+    queues = [queue]
+    if queue == "chores":
+        from ailab.assistant import diagnosis
+
+        queues.append(diagnosis.QUEUE)  # It calls one model at a time, so it takes one thread.
     if kind == "chores":
         from ailab.core.broker import Transport
 
@@ -88,7 +93,7 @@ def worker(kind: str) -> None:
     # Threads suffice, because the work waits on other processes, and a thread is all that a
     # stage's parent-death signal needs.
     app.Worker(
-        queues=[queue],
+        queues=queues,
         hostname=f"{queue}@{socket.gethostname()}",
         pool="threads",
         concurrency=nodes.SLOTS if kind == "worker" else WORKER_THREADS,

@@ -8,6 +8,7 @@ NAMES = [
     "idle",
     "approval",
     "repairs",
+    "drills",
     "client",
     "pages",
     "incidents",

@@ -132,6 +132,7 @@ def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
         risk=draft.risk,
         proposer=actor,
         incident_id=incident_id,
+        is_evidence=draft.is_evidence,
         proposed_by=actor.username,
         expires_at=timezone.now() + timedelta(seconds=settings.AILAB.proposal_ttl) if plan else None,
         decision_reason="" if plan else verdict.reason,

@@ -33,6 +33,7 @@ class Draft:
     timeout: int | None = None
     node: str = LOCAL
     incident: int | None = None
+    is_evidence: bool = False
 
 
 def check(draft: Draft, *, actor: User) -> Verdict:

@@ -99,7 +99,7 @@ def follow() -> bool:
         return False
     end = min(head, start + BATCH)
     touched = AuditEntry.objects.filter(seq__gt=start, seq__lte=end).values("proposal")
-    proposals = Proposal.objects.whole().filter(pk__in=touched).order_by("created_at")
+    proposals = Proposal.objects.whole().filter(pk__in=touched, is_evidence=False).order_by("created_at")
     for proposal in proposals:
         link(proposal)
         _link_output(proposal)

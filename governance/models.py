@@ -91,6 +91,8 @@ class Proposal(models.Model):
     # What the proposer sent, once an approver has edited it.
     original_command = models.TextField(blank=True)
     imported = models.BooleanField(default=False)
+    # A diagnosis gathered it, and decides which of its lines count. Memory leaves it out.
+    is_evidence = models.BooleanField(default=False, db_default=False)
 
     objects = ProposalQuerySet.as_manager()
 

@@ -5,15 +5,20 @@ from copy import copy
 from django.db import connection
 from django.db.models import QuerySet
 
+from ailab.core.actions import ensure_user
+from ailab.core.audit import SYSTEM
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.models import Node, User
 from ailab.core.nodes import LOCAL, is_here
 from ailab.core.permissions import Permission
+from ailab.core.roles import Role
 from governance import node
 from governance.models import Proposal, ProposalQuerySet, Revision, Status
 from governance.sandbox.confinement import describe
 
 SHORTEST_PAUSE, PATIENT, LONGEST_PAUSE = 0.003, 0.03, 0.2
+# The agent that proposes for runbooks and diagnoses.
+TRIAGE = "ailab-triage"
 
 
 def proposals_for(reader: User) -> ProposalQuerySet:
@@ -28,8 +33,13 @@ def proposal_for(reader: User, proposal_id: str) -> Proposal:
     raise NotFound(f"There is no proposal {proposal_id!r} that {reader} can read.")
 
 
+def triage_user() -> User:
+    made = User.objects.filter(username=TRIAGE, groups__name=Role.AGENT).first()
+    return made or ensure_user(TRIAGE, Role.AGENT, actor=SYSTEM)
+
+
 def proposer_named(name: str) -> User:
-    if user := User.objects.filter(username=name).first():
+    if user := triage_user() if name == TRIAGE else User.objects.filter(username=name).first():
         return user
     raise Invalid(f"proposer: there is no user called {name!r}. `ailab token list` shows the agents.")
 

@@ -91,7 +91,7 @@ class GrantForm(Form):
         [StandingApproval.Scope.READS], help_text="To allow one plan, approve it with `standing_hours`."
     )
     proposer = Text(max_length=150)
-    minutes = serializers.IntegerField(min_value=1, max_value=LONGEST_READS_MINUTES)
+    minutes = serializers.IntegerField(min_value=1, help_text="Up to a day, or for ailab-triage a year.")
     nodes = serializers.ListField(child=Text(max_length=100), default=list, max_length=100)
     incident = serializers.IntegerField(default=None, allow_null=True, min_value=1)
 

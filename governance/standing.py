@@ -15,7 +15,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from governance.models import Proposal, Revision, StandingApproval, Status
 from governance.policy.verdict import Risk
-from governance.queries import worker_for
+from governance.queries import TRIAGE, worker_for
 from incidents.models import Incident
 from modes.actions import write_mode
 from modes.queries import guard, read_mode
@@ -23,6 +23,7 @@ from modes.rules import Capability, Mode
 
 LONGEST_HOURS = 168
 LONGEST_READS_MINUTES = 24 * 60
+LONGEST_TRIAGE_MINUTES = 365 * LONGEST_READS_MINUTES
 
 
 def only_reads(revision: Revision) -> bool:
@@ -70,8 +71,9 @@ def grant_reads(
     """With `incident`, it covers only proposals for that one, and ends with it at the latest."""
     require(actor, Permission.DECIDE)
     guard(Capability.APPROVE)
-    if not 1 <= minutes <= LONGEST_READS_MINUTES:
-        raise Invalid(f"minutes: must be from 1 to {LONGEST_READS_MINUTES}.")
+    longest = LONGEST_TRIAGE_MINUTES if proposer.username == TRIAGE else LONGEST_READS_MINUTES
+    if not 1 <= minutes <= longest:
+        raise Invalid(f"minutes: must be from 1 to {longest}.")
     if not proposer.may(Permission.PROPOSE):
         raise Invalid(f"proposer: {proposer} may not propose commands.")
     known = known_nodes.names()
@@ -137,6 +139,17 @@ def covers(standing: StandingApproval, proposal: Proposal) -> bool:
         and proposal.node in standing.nodes
         and standing.incident_id in (None, proposal.incident_id)
     )
+
+
+def reads_of(proposer: str) -> list[StandingApproval]:
+    """Those that would approve a read now."""
+    granted = in_force().filter(proposer__username=proposer, scope=StandingApproval.Scope.READS)
+    found = [each for each in granted if has_authority(each)]
+    return found if found and read_mode().allows(Capability.APPROVE) else []
+
+
+def allows_reads(proposer: str, node: str, incident: int) -> bool:
+    return any(node in each.nodes and each.incident_id in (None, incident) for each in reads_of(proposer))
 
 
 def use(proposal: Proposal) -> StandingApproval | None:

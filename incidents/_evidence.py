@@ -113,6 +113,11 @@ def latest_with_evidence(subject: str) -> list[Incident]:
     return list(Incident.objects.filter(pk__in=holders)[:LEARNED_FROM])
 
 
+def healthy_patterns(subject: str) -> set[str]:
+    logs = Evidence.objects.filter(subject=subject, incident=None).values_list("patterns", flat=True)
+    return {pattern for each in logs for pattern, _ in each}
+
+
 def telling_lines(subject: str, incidents: Sequence[Incident]) -> dict[int, list[Line]]:
     """By incident, for these and for the service's latest."""
     known = {each.pk: each for each in [*latest_with_evidence(subject), *incidents]}
@@ -126,12 +131,7 @@ def telling_lines(subject: str, incidents: Sequence[Incident]) -> dict[int, list
             alarms[pk].setdefault(pattern, alarm)
             lines.setdefault((pk, pattern), Line(texts[number], pattern, proposal))
     stories = {pk: Story(alarms[pk], known[pk].fix_key) for pk in known if alarms[pk]}
-    healthy = {
-        pattern
-        for each in rows.filter(incident=None).values_list("patterns", flat=True)
-        for pattern, _ in each
-    }
-    ordinary = ordinary_in(list(stories.values())) | healthy
+    ordinary = ordinary_in(list(stories.values())) | healthy_patterns(subject)
     return {
         pk: [
             replace(lines[pk, pattern], mildness=each)

@@ -1,6 +1,6 @@
 """The routes that read incidents, and those that people use to close them."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.utils import timezone
 from rest_framework.request import Request
@@ -57,6 +57,8 @@ def _compared(incident: Incident, reader: User) -> dict[str, Any]:
     found = _similar.compare(incident)
     similar = shapes.SimilarSerializer(found.similar, many=True).data
     shown = {**shapes.IncidentDetail(incident).data, "similar": similar, "looks_new": found.looks_new}
+    for _, more in queries.describing.send(None, incident=incident, reader=reader):
+        shown |= cast(dict[str, Any], more)
     if not reader.may(Permission.READ_COMMANDS):
         without_lines = [each | {"line": None} for each in similar]
         return shown | {"similar": without_lines, "evidence": None, "telling_lines": None}

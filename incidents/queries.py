@@ -3,6 +3,7 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import QuerySet
+from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.errors import NotFound
@@ -15,6 +16,9 @@ from incidents.watchdog.states import State
 
 # Released, and no longer used.
 ALIKE = 0.85
+
+# Sent with `incident` and `reader`. A receiver answers with more fields for the incident's route.
+describing = Signal()
 
 
 def incident_by_id(incident_id: object) -> Incident:

@@ -240,7 +240,34 @@ class SimilarSerializer(Form):
     helpful = serializers.BooleanField(allow_null=True)
 
 
-class ComparedIncident(IncidentDetail):
+class FindingSerializer(Form):
+    cause = Text(allow_null=True, help_text="Null unless the caller may read output.")
+    quotes = serializers.ListField(child=Text(), help_text="Empty unless the caller may read output.")
+    quoted_from = serializers.ListField(
+        child=Text(allow_null=True), help_text="Each quote's proposal, if any."
+    )
+    repair = Text(allow_null=True, help_text="The repair's name.")
+    command = Text(allow_null=True, help_text="The repair with its arguments, as it is proposed.")
+    proposal = Text(allow_null=True)
+    by = Choice(["rules", "memory", "model"])
+    recognised = serializers.BooleanField(help_text="False if the quotes are only the lines to read first.")
+    like = serializers.IntegerField(allow_null=True, help_text="The earlier incident with the same cause.")
+    note = Text(help_text="What fixed that one.")
+    shared_with = serializers.ListField(child=serializers.IntegerField(), help_text="Open incidents.")
+
+
+class InvestigationSerializer(Form):
+    state = Choice(["idle", "queued", "waiting", "reading", "thinking", "done", "stopped"])
+    remark = Text()
+    steps = serializers.ListField(child=serializers.DictField())
+
+
+class Diagnosed(Form):
+    diagnosis = FindingSerializer(allow_null=True, help_text="Null while no cause has been found.")
+    investigation = InvestigationSerializer(allow_null=True, help_text="How far the diagnosis has got.")
+
+
+class ComparedIncident(IncidentDetail, Diagnosed):
     """`evidence`, `telling_lines` and each `line` are null unless the caller may read output."""
 
     similar = SimilarSerializer(many=True)

@@ -1,10 +1,13 @@
 """The test host: Debian 13 with systemd, nginx and Podman, and a clone of this checkout in it."""
 
+import ctypes
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -17,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 SCRIPT = ROOT / "scripts/test-host"
 IMAGE = Path(os.environ.get("AILAB_TEST_HOST_IMAGE", "/var/tmp/ailab-test-host"))
 CLONE = "/home/owner/ailab"
+CLONE_NEWNET = 0x40000000
 
 
 def skip_without_a_test_host():
@@ -56,6 +60,18 @@ class Host:
 
     def path(self, inside):
         return self.folder / inside.lstrip("/")
+
+    def socket(self):
+        """A new socket on the host's own network. A thread enters that, and ends."""
+
+        def inside():
+            [init] = psutil.Process(self.process.pid).children()
+            with Path(f"/proc/{init.pid}/ns/net").open() as network:
+                assert ctypes.CDLL(None).setns(network.fileno(), CLONE_NEWNET) == 0
+            return socket.socket()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
 
     def attempt(self, script, given=""):
         command = [SCRIPT, "enter", str(self.process.pid), "sh", "-ec", script]

@@ -7,10 +7,13 @@ class AssistantConfig(AppConfig):
     verbose_name = _("Assistant")
 
     def ready(self) -> None:
-        from ailab.assistant import personas, runbooks, triage
+        from ailab.assistant import diagnosis, personas, runbooks, triage
         from ailab.core.serving import starting
         from incidents.actions import failed
+        from incidents.queries import describing
 
         starting.connect(personas.announce)
         starting.connect(runbooks.install_starters)
         failed.connect(triage.notice)
+        failed.connect(diagnosis.notice)
+        describing.connect(diagnosis.describe)

@@ -1,5 +1,6 @@
 """Where a turn can be sent, in the order to try."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -21,6 +22,7 @@ class Target:
     window: int
     timeout: float
     key: str = field(repr=False)
+    reads_evidence: bool = False
 
     @property
     def host(self) -> str:
@@ -44,7 +46,15 @@ def from_settings() -> list[Backend]:
     host = urlsplit(llm.url).hostname or ""
     node = LOCAL if host in LOOPBACK else host
     about = {"node": node, "service": MODEL_SERVER, "key_variable": "AILAB_LLM_KEY"}
-    return [Backend(name="default", url=llm.url, model=llm.model, context_window=llm.window, **about)]
+    limits = {"context_window": llm.window, "reads_evidence": llm.reads_evidence}
+    return [Backend(name="default", url=llm.url, model=llm.model, **about, **limits)]
+
+
+def _reads_evidence(backend: Backend) -> bool:
+    if backend.reads_evidence is None:
+        with suppress(ValueError):
+            return urlsplit(backend.url).hostname in LOOPBACK
+    return bool(backend.reads_evidence)
 
 
 def targets(profile: str) -> list[Target]:
@@ -55,5 +65,9 @@ def targets(profile: str) -> list[Target]:
         chosen = next((each for each in others if each.profile == profile), backend)
         about = (backend.name, backend.url, backend.node, backend.service)
         key = settings.AILAB.secret(backend.key_variable)
-        found.append(Target(*about, chosen.model, chosen.context_window, backend.timeout, key))
+        found.append(
+            Target(
+                *about, chosen.model, chosen.context_window, backend.timeout, key, _reads_evidence(backend)
+            )
+        )
     return found

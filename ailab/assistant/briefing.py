@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from django.conf import settings
 
 from ailab.assistant import runbooks
+from ailab.assistant._topics import Topic, start_of_period, topic_of
 from ailab.assistant.facts import Facts
 from ailab.assistant.guards import compile_pattern, plain
 from ailab.assistant.items import CuratedItem, by_keywords
@@ -78,7 +79,8 @@ def brief(
     items = [item for item in persona.items if item.intent in ("", intent.name)]
     facts, recall, hits = None, None, None
     if persona.operates:
-        items, facts = runbooks.items(), Facts.gather()
+        since = start_of_period(text) if topic_of(text) is Topic.PAST else None
+        items, facts = runbooks.items(), Facts.gather(closed_since=since)
         limits = profile_named(profile)
         limits = replace(limits, max_chars=min(limits.max_chars, int(window * RECALL_SHARE)))
         recall, hits = recall_and_search(text, limits, [runbooks.COLLECTION] * (intent.content != "none"))

@@ -4,13 +4,15 @@ import httpx
 
 from ailab.assistant import personas as folders
 from ailab.assistant.backends import targets
+from ailab.assistant.diagnosis import trusted_targets, try_out
 from ailab.assistant.models import Profile
 from ailab.assistant.runbooks import items as stored_runbooks
 from ailab.assistant.triage import fill
 from ailab.core.doctor import Finding, checkup, ok, warning
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
-from governance import node
+from governance import node, standing
 from governance.policy.planner import make_plan
+from governance.queries import TRIAGE
 
 
 @checkup
@@ -45,6 +47,23 @@ def model() -> Iterator[Finding]:
                 yield warning(
                     f"{target.name} does not list {target.model}. It has: {', '.join(sorted(listed)[:10])}."
                 )
+
+
+@checkup
+def diagnosis() -> Iterator[Finding]:
+    if approvals := [each for each in standing.reads_of(TRIAGE) if not each.incident_id]:
+        nodes = ", ".join(sorted({name for each in approvals for name in each.nodes}))
+        yield ok(
+            f"It starts by itself on {nodes}, until {max(each.expires_at for each in approvals):%Y-%m-%d}"
+        )
+    else:
+        yield ok(
+            f"It waits for a tap. To let it start by itself, in execute: ailab allow-reads {TRIAGE} --minutes 525600"
+        )
+    if not (trusted := trusted_targets()) and targets(Profile.REASONING):
+        yield ok("No backend may read evidence, so it uses rules and memory alone")
+    for target in trusted:
+        yield from try_out(target)
 
 
 @checkup

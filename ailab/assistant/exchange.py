@@ -24,6 +24,7 @@ from incidents.models import RoutingRecord
 PREFIX = "ailab-router/"
 SMALLEST_WINDOW = 4096
 BACKGROUND = "background"
+_INVESTIGATE = "investigate"
 # How Open WebUI's prompts for titles, tags, follow-ups and search queries begin.
 BACKGROUND_PROMPT = re.compile(
     r"\s*### Task:\s+(?:Generate|Suggest|Analyze the chat history|You are an autocompletion)"
@@ -32,7 +33,7 @@ REMEMBERED_TURNS = 500
 
 
 def model_names() -> list[str]:
-    return [PREFIX + name for name in (AUTO, *Profile.values, *personas())]
+    return [PREFIX + name for name in dict.fromkeys([AUTO, *Profile.values, *personas(), _INVESTIGATE])]
 
 
 @dataclass
@@ -58,6 +59,11 @@ class Exchange:
         now = time.perf_counter()
         self.turn.timings[stage] = round(self.turn.timings.get(stage, 0) + (now - self.lap_started) * 1000, 2)
         self.lap_started = now
+
+    @property
+    def investigates(self) -> bool:
+        """A persona of the same name comes first."""
+        return self.body["model"].removeprefix(PREFIX) == _INVESTIGATE != self.persona.name
 
     @property
     def fallback(self) -> str:
@@ -134,6 +140,8 @@ def read_model(model: Any) -> tuple[Persona, str]:
         return personas()[DEFAULT], name
     if name in personas():
         return personas()[name], AUTO
+    if name == _INVESTIGATE:
+        return personas()[DEFAULT], AUTO
     problem = f"model: must be one of {', '.join(model_names())}."
     raise NotFound(problem, code="model_not_found") if name else Invalid(problem)
 

@@ -13,6 +13,7 @@ from ailab.core.redaction import redact
 from ailab.core.text import one_line, shorten
 from ailab.core.times import span
 from governance.queries import pending
+from incidents.models import Incident
 from incidents.queries import open_incidents, watchdog
 from incidents.reports import EventType
 from incidents.watchdog.states import State
@@ -23,6 +24,7 @@ from modes.rules import ModeState
 BEGIN, END = "[HARD_FACTS_BEGIN]", "[HARD_FACTS_END]"
 NOT_AVAILABLE = "not available"
 MOST_LISTED = 12
+_LONGEST_MESSAGE = 100
 WORST_FIRST = [State.DOWN, State.FLAPPING, State.DEGRADED, State.UNKNOWN, State.UP]
 Rows = list[dict[str, Any]]
 
@@ -41,6 +43,21 @@ def waiting_proposals() -> tuple[int, Rows]:
     return total, [{"by": quote(name), "command": quote(command, 80)} for name, command in rows]
 
 
+def _closed_incidents(since: datetime) -> tuple[int, Rows]:
+    closed = Incident.objects.filter(closed_at__gte=since)
+    return closed.count(), [
+        {
+            "id": each.pk,
+            "service": quote(each.service),
+            "node": quote(each.node),
+            "opened": f"{timezone.localtime(each.opened_at):%Y-%m-%d %H:%M}",
+            "for": span(each.duration),
+            "message": quote(each.message, _LONGEST_MESSAGE),
+        }
+        for each in closed[:MOST_LISTED]
+    ]
+
+
 @dataclass(frozen=True)
 class Facts:
     now: datetime
@@ -48,9 +65,11 @@ class Facts:
     checks: Rows
     incidents: tuple[int, Rows]
     proposals: tuple[int, Rows]
+    # Only for a question about the past.
+    closed: tuple[int, Rows] | None = None
 
     @classmethod
-    def gather(cls, settled: object = None) -> Self:
+    def gather(cls, settled: object = None, *, closed_since: datetime | None = None) -> Self:
         now, seen = timezone.now(), watchdog()
         states = seen.states
         checks = [
@@ -62,7 +81,7 @@ class Facts:
             }
             for check in sorted(seen.details, key=lambda check: WORST_FIRST.index(states[check.name]))
         ]
-        fields = ("pk", "service", "node", "event_type", "eased", "opened_at")
+        fields = ("pk", "service", "node", "event_type", "eased", "opened_at", "message")
         rows = sorted(
             open_incidents().order_by().values_list("severity", *fields),
             key=lambda row: (row[0] != "critical", -row[1]),
@@ -74,10 +93,12 @@ class Facts:
                 "node": quote(node),
                 "event": EventType.DEGRADED if eased else quote(event),
                 "for": span(now - opened),
+                "message": quote(message, _LONGEST_MESSAGE),
             }
-            for _severity, number, service, node, event, eased, opened in rows[:MOST_LISTED]
+            for _severity, number, service, node, event, eased, opened, message in rows[:MOST_LISTED]
         ]
-        return cls(now, current_mode(), checks, (len(rows), incidents), waiting_proposals())
+        closed = _closed_incidents(closed_since) if closed_since else None
+        return cls(now, current_mode(), checks, (len(rows), incidents), waiting_proposals(), closed)
 
     def data(self, listed: int = MOST_LISTED) -> dict[str, Any]:
         def part(total: int, rows: Rows) -> dict[str, Any]:
@@ -91,6 +112,7 @@ class Facts:
             **ends,
             "checks": {"up": up, **part(len(self.checks), self.checks)} if self.checks else NOT_AVAILABLE,
             "open_incidents": part(*self.incidents),
+            **({"recently_closed_incidents": part(*self.closed)} if self.closed else {}),
             "pending_proposals": part(*self.proposals),
         }
 

@@ -1,6 +1,8 @@
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -8,6 +10,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ailab.assistant.items import LONGEST_SCRIPT, CuratedItem
+from ailab.core.text import digest
+from governance.models import Status
 
 
 def validate_url(url: str) -> None:
@@ -50,6 +54,14 @@ class Backend(models.Model):
         _("timeout, in seconds"), default=240, validators=[MinValueValidator(1), MaxValueValidator(3600)]
     )
     enabled = models.BooleanField(_("enabled"), default=True)
+    reads_evidence = models.BooleanField(
+        _("may read evidence"),
+        null=True,
+        blank=True,
+        help_text=_(
+            "Whether a diagnosis may send it logs. Left unknown, only a server on loopback gets them."
+        ),
+    )
 
     class Meta:
         ordering = ["priority", "name"]
@@ -149,7 +161,7 @@ class Turn(models.Model):
 
 
 class Triage(models.Model):
-    """The one diagnosis of an incident."""
+    """The runbook's commands for an incident. They are proposed once."""
 
     incident = models.OneToOneField("incidents.Incident", models.CASCADE, primary_key=True, related_name="+")
     runbook = models.CharField(max_length=200)
@@ -164,3 +176,150 @@ class Triage(models.Model):
 
     def __str__(self) -> str:
         return self.runbook
+
+
+class Diagnosis(models.Model):
+    """One search for an incident's cause, and what it found. The latest is the one that is shown."""
+
+    class State(models.TextChoices):
+        IDLE = "idle", _("not started")
+        QUEUED = "queued", _("starting")
+        WAITING = "waiting", _("waits for approval")
+        READING = "reading", _("gathering evidence")
+        THINKING = "thinking", _("asking the model")
+        DONE = "done", _("done")
+        STOPPED = "stopped", _("stopped")
+
+    class By(models.TextChoices):
+        RULES = "rules", _("Found by the rules")
+        MEMORY = "memory", _("Found in memory")
+        MODEL = "model", _("Suggested by the model")
+
+    UNDER_WAY = (State.QUEUED, State.READING, State.THINKING)
+    UNSETTLED = (*UNDER_WAY, State.WAITING)
+
+    incident = models.ForeignKey("incidents.Incident", models.CASCADE, related_name="diagnoses")
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
+    # The approver who asked for it, if one did.
+    asked_by = models.CharField(max_length=200, blank=True)
+    # Where its commands run.
+    node = models.CharField(max_length=100, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    begun_at = models.DateTimeField(null=True, db_index=True)
+    thinking_since = models.DateTimeField(null=True, db_index=True)
+    finished_at = models.DateTimeField(null=True)
+    # Why it has not started, why the model's answer was dropped, or why the repair was not proposed.
+    remark = models.TextField(blank=True)
+
+    by = models.CharField(max_length=16, choices=By, blank=True)
+    # By language. Empty if nothing was found.
+    cause = models.JSONField(default=dict)
+    # Each has its text, and the proposal that printed it.
+    quotes = models.JSONField(default=list)
+    rule = models.CharField(max_length=100, blank=True)
+    # The rule only points at some lines, and does not know the cause.
+    is_vague = models.BooleanField(default=False)
+    # The same each time that the rules find this very fault.
+    signature = models.CharField(max_length=64, blank=True, db_index=True)
+    # What is to blame. Incidents with the same one share their cause.
+    root = models.CharField(max_length=300, blank=True, db_index=True)
+    like = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
+    # Its name, title, command, node and service.
+    repair = models.JSONField(null=True)
+    proposal = models.ForeignKey("governance.Proposal", models.SET_NULL, null=True, related_name="+")
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"diagnosis of incident {self.incident_id}"
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in self.UNDER_WAY
+
+    def move(self, state: State, **fields: Any) -> bool:
+        """False if its state has changed since it was read, as when a person has stopped it."""
+        if moved := Diagnosis.objects.filter(pk=self.pk, state=self.state).update(state=state, **fields):
+            self.refresh_from_db()
+        return bool(moved)
+
+    def whole_steps(self) -> list["Step"]:
+        return list(self.steps.select_related("proposal__run"))
+
+
+class Step(models.Model):
+    """One command of a diagnosis: a proposal, or why it was not proposed."""
+
+    RUNBOOK, MODEL = "runbook", "model"
+
+    diagnosis = models.ForeignKey(Diagnosis, models.CASCADE, related_name="steps")
+    node = models.CharField(max_length=100)
+    service = models.CharField(max_length=200)
+    # What its output is to the rules, such as `state` or `journal`.
+    source = models.CharField(max_length=32)
+    command = models.TextField()
+    proposal = models.ForeignKey("governance.Proposal", models.SET_NULL, null=True, related_name="+")
+    refusal = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.command
+
+    @property
+    def key(self) -> str:
+        return digest(f"{self.node} {self.service} {self.command}")
+
+    @property
+    def status(self) -> Status:
+        return self.proposal.current_status if self.proposal else Status.REFUSED
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.status in (Status.APPROVED, Status.RUNNING)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status is Status.EXECUTED
+
+    @property
+    def printed(self) -> str:
+        run = self.proposal and self.proposal.result
+        return f"{run.output}\n{run.errors}".strip("\n") if run else ""
+
+
+class Conversation(models.Model):
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-id"]
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"conversation {self.pk}"
+
+
+class Question(models.Model):
+    """Its answer holds no output, so it can go to any model. Diagnoses are shown after it, as they are now."""
+
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="questions")
+    text = models.TextField()
+    language = models.CharField(max_length=8)
+    asked_at = models.DateTimeField(default=timezone.now)
+    answer = models.TextField(blank=True)
+    # Null while a model has yet to answer.
+    answered_at = models.DateTimeField(null=True, db_index=True)
+    by_model = models.BooleanField(default=False)
+    incidents = models.ManyToManyField("incidents.Incident", related_name="+")
+
+    class Meta:
+        ordering = ["id"]
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.text

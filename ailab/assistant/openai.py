@@ -15,6 +15,7 @@ from rest_framework.views import APIView
 
 from ailab.assistant import recorder, replies
 from ailab.assistant._retired import ERROR_TYPES, admit, application, chat, logger, models  # noqa: F401
+from ailab.assistant.asking import Investigation
 from ailab.assistant.exchange import Exchange, model_names, prepare
 from ailab.assistant.llm import PING, Chunk
 from ailab.core.asgi import Send, send_json
@@ -69,7 +70,8 @@ class Completions(_View):
             exchange = prepare(body(request), user=caller(request).username, background=background)
         except RecursionError:
             raise Invalid("body: nested too deeply.") from None
-        return Continued(partial(_answer_or_fail, exchange))
+        investigation = Investigation.of(exchange, caller(request)) if exchange.investigates else None
+        return Continued(partial(_answer_or_fail, exchange, investigation))
 
 
 def describe_models(wanted: str) -> dict[str, Any]:
@@ -81,18 +83,20 @@ def describe_models(wanted: str) -> dict[str, Any]:
     return listed[wanted] if wanted else {"object": "list", "data": list(listed.values())}
 
 
-async def _answer_or_fail(exchange: Exchange, send: Send) -> None:
+async def _answer_or_fail(exchange: Exchange, investigation: Investigation | None, send: Send) -> None:
     try:
-        await answer(exchange, send)
+        await answer(exchange, send, investigation)
     except AppError as error:
         await send_json(send, error.status, error_body(error))
 
 
-async def answer(exchange: Exchange, send: Send) -> None:
+async def answer(exchange: Exchange, send: Send, investigation: Investigation | None = None) -> None:
     if not exchange.body.get("stream"):
-        await send_json(send, 200, await replies.complete(exchange))
+        await send_json(
+            send, 200, await (investigation.complete() if investigation else replies.complete(exchange))
+        )
         return
-    async with aclosing(replies.stream(exchange)) as chunks:
+    async with aclosing(investigation.stream() if investigation else replies.stream(exchange)) as chunks:
         first = await anext(chunks)  # Until here, a failure can still have its own status.
         await send({"type": "http.response.start", "status": 200, "headers": EVENT_STREAM})
         await send({"type": "http.response.body", "body": event(first), "more_body": True})

@@ -10,6 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
+from ailab.assistant.backends import Target
 from ailab.assistant.exchange import Exchange
 from ailab.assistant.messages import estimate_tokens
 from ailab.assistant.models import Turn
@@ -98,9 +99,14 @@ def trace_of(exchange: Exchange) -> Turn:
                 for each in recall.dropped
             ],
         }
+    return masked(turn, exchange.targets)
+
+
+def masked(turn: Turn, targets: Sequence[Target]) -> Turn:
+    """Without secrets, or if the owner keeps no text, without that."""
     if not settings.AILAB.trace_text:
         vars(turn).update(TEXT, text_omitted=True)
-    keys = [target.key for target in exchange.targets if target.key.lower() not in PLACEHOLDER_KEYS]
+    keys = [target.key for target in targets if target.key.lower() not in PLACEHOLDER_KEYS]
     for name in (*TEXT, "activity"):
         safe = mask(getattr(turn, name), keys)
         turn.masked |= safe != getattr(turn, name)

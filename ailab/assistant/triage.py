@@ -12,20 +12,17 @@ from django.utils import timezone
 from ailab.assistant import runbooks
 from ailab.assistant.items import CuratedItem
 from ailab.assistant.models import Triage
-from ailab.core.actions import ensure_user
-from ailab.core.audit import SYSTEM
 from ailab.core.database import giving_way
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid, Unavailable
-from ailab.core.roles import Role
 from ailab.core.text import fold
 from governance.actions import cancel, propose
 from governance.admission import Draft
 from governance.models import Status
-from governance.queries import pending, worker_for
+from governance.queries import TRIAGE, pending, triage_user, worker_for
 from governance.repairs import is_repair
 from incidents.models import Event, Incident
 
-PROPOSER = "ailab-triage"
+PROPOSER = TRIAGE
 MOST_COMMANDS = 10
 # With a node that is running, and too busy to plan.
 PATIENCE = timedelta(minutes=1)
@@ -107,9 +104,7 @@ def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
                 node=node,
                 incident=incident.pk,
             )
-            proposal, _ = propose(
-                draft, actor=ensure_user(PROPOSER, Role.AGENT, actor=SYSTEM), key=f"{incident.pk}:{number}"
-            )
+            proposal, _ = propose(draft, actor=triage_user(), key=f"{incident.pk}:{number}")
             if proposal.status == Status.REFUSED:
                 raise Invalid(proposal.decision_reason)
             if proposal.status == Status.REJECTED and proposal.incident_id != incident.pk:

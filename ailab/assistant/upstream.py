@@ -57,8 +57,7 @@ async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
 
 def _note(exchange: Exchange, attempt: Attempt) -> None:
     turn, target = exchange.turn, attempt.target
-    about = {"backend": target.name, "model": target.model, "latency_ms": round(attempt.latency_ms, 1)}
-    turn.attempts.append(about | {"status": attempt.status, "error": str(attempt)})
+    turn.attempts.append(attempt.trace)
     if attempt.sent:
         turn.prompt_messages = exchange.prompt
     if not attempt.unsuited:

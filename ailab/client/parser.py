@@ -4,9 +4,17 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
 
-from ailab.client import commands, connect, running, terminal
+from ailab.client import _asking, commands, connect, running, terminal
 from ailab.client.rest import Server
 from ailab.core.errors import AppError
+
+_ELSEWHERE = {
+    "run": running.run,
+    "repair": running.repair,
+    "connect": connect.connect,
+    "ask": _asking.ask,
+    "status": _asking.status,
+}
 
 
 def duration(text: str) -> int:
@@ -79,6 +87,10 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
         case "mode":
             add("mode", nargs="?", choices=["readonly", "plan", "build", "execute"])
             add("--ttl", type=duration, help="how long to stay in execute, such as 30m")
+        case "ask":
+            add("question", nargs="+")
+            add("--allow-reads", action="store_true", help="as an approver, let a diagnosis that waits read")
+            add("--conversation", type=int, help="go on with this one; --json shows its number")
         case "recall":
             add("question", nargs="+")
             add("--profile")
@@ -102,9 +114,7 @@ def parser_for(name: str, summary: str) -> ArgumentParser:
 def main(name: str, summary: str, arguments: Sequence[str]) -> int:
     parser = parser_for(name, summary)
     options = (parser.parse_intermixed_args if name == "repair" else parser.parse_args)(arguments)
-    command = {"run": running.run, "repair": running.repair, "connect": connect.connect}.get(name) or getattr(
-        commands, name.replace("-", "_")
-    )
+    command = _ELSEWHERE.get(name) or getattr(commands, name.replace("-", "_"))
     try:
         code: int = command(Server.from_environment(needs_token=name != "connect"), options)
         sys.stdout.flush()

@@ -1,16 +1,16 @@
-"""The words of a notification. They never include a command's output, and a link only opens a page."""
+"""The words of a notification. They hold output only if the owner says so, and a link only opens a page."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from django.conf import settings
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 
-from ailab.assistant.models import Triage
+from ailab.assistant.diagnosis import Report, likeness
+from ailab.assistant.models import Diagnosis, Triage
 from ailab.console.models import Notification
 from ailab.core.nodes import LOCAL
 from ailab.core.redaction import redact
@@ -168,27 +168,42 @@ def _earlier_fixes(compared: Comparison) -> list[str]:
         return [_("This looks new: no earlier fix matches its log.")] if compared.fixes else []
     likely = compared.same[:1] or [each for each in compared.fixes if each.helpful is not False][:MOST_FIXES]
     lines = [_("It has had several causes, and there is no log yet to tell which:")] if likely[1:] else []
-    for past in (each.past for each in likely):
-        about = {
-            "date": f"{timezone.localtime(past.opened_at):%Y-%m-%d}",
-            "incident": past,
-            "note": _brief(past.fix, 400 // len(likely)),
-        }
-        lines.append(_("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about)
-    return lines
+    return [*lines, *(likeness(each.past, 400 // len(likely)) for each in likely)]
+
+
+def _diagnosis(report: Report) -> Iterator[str]:
+    own = report.diagnosis
+    if report.cause:
+        yield _brief(report.cause, 400)
+        yield from (f"> {_brief(quote['text'], 200)}" for quote in report.quotes[:2])
+    elif own.cause and not own.is_vague:
+        yield _("The cause has been found, and is on its page.")
+    if report.like:
+        yield likeness(report.like, 400)
+    if report.sharing:
+        yield _("The same cause is behind: %s.") % _brief(", ".join(map(str, report.sharing)), 300)
+    if own.state == Diagnosis.State.WAITING:
+        yield _("One tap on its page starts the diagnosis.")
+    elif own.repair and report.proposal and report.proposal.incident_id != own.incident_id:
+        yield _("Suggested, on its page: %s.") % _brief(own.repair["title"], 200)
 
 
 def about_opening(incident: Incident) -> Notice:
     lines = [link("incident", incident.pk), shorten(one_line(incident.message), 300)]
     compared = compare(incident)
-    lines += _earlier_fixes(compared)
+    latest = incident.diagnoses.last()
+    report = Report(latest, settings.AILAB.notify.with_evidence) if latest else None
+    is_known = bool(latest and latest.cause and not latest.is_vague)
+    lines += _diagnosis(report) if report else []
+    if not (report and report.like):
+        lines += _earlier_fixes(compared) if not is_known or compared.same else []
     asked = list(pending().filter(incident=incident).order_by("created_at")[:MOST_LINES])
     for proposal in (each for each in asked if each.repair):
         lines.append(_("Waiting for approval: %s.") % _title_of(proposal) + f" {_record_of(proposal)}")
         lines.append(_("Review: %s") % proposal.review_url)
     offers = (
         []
-        if incident.closed_at or compared.looks_new
+        if incident.closed_at or compared.looks_new or is_known
         else repairs.offers_for(incident, compared.proven_commands)
     )
     for offer in offers[:1]:

@@ -8,9 +8,10 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.db.models import Q
 from django.utils import timezone
 
-from ailab.assistant.models import Triage
+from ailab.assistant.models import Diagnosis, Triage
 from ailab.console.models import Notification
 from ailab.console.notices import Notice, as_markdown, headlines_of, notice_for, summary_of
 from ailab.core.errors import Misconfigured
@@ -56,9 +57,8 @@ def deliver_due() -> None:
     if not (due := list(Notification.objects.filter(due_at__lte=now).order_by("pk")[:500])):
         return
     due = [*openings_behind(due), *due]
-    triaging = Triage.objects.filter(finished_at=None, created_at__gt=now - WAIT_FOR_TRIAGE)
-    # A summary has no room for triage's commands, so a storm does not wait for them.
-    held = set(map(str, triaging.values_list("incident", flat=True))) if len(due) <= AT_ONCE else set()
+    # A summary has no room for a diagnosis, so a storm does not wait for any.
+    held = _being_diagnosed() if len(due) <= AT_ONCE else set()
     rows = [row for row in due if not row.is_of_incident or row.subject not in held]
     free = [url for url in urls if not is_stormy(url)]
     if urls and not free:
@@ -76,6 +76,14 @@ def deliver_due() -> None:
         backoff = timedelta(seconds=min(2 ** min(row.attempts, 10), LONGEST_BACKOFF))
         row.due_at = None if finished or now - row.created_at > GIVE_UP_AFTER else now + backoff
     _save(rows, "attempts", "due_at")
+
+
+def _being_diagnosed() -> set[str]:
+    """By code. Nothing waits for a model."""
+    recent = Q(created_at__gt=timezone.now() - WAIT_FOR_TRIAGE)
+    triaging = Triage.objects.filter(recent, finished_at=None)
+    reading = Diagnosis.objects.filter(recent, state__in=[Diagnosis.State.QUEUED, Diagnosis.State.READING])
+    return {str(pk) for rows in (triaging, reading) for pk in rows.values_list("incident", flat=True)}
 
 
 def _save(rows: Sequence[Notification], *fields: str) -> None:

@@ -1,12 +1,16 @@
 from django.urls import path
 
-from ailab.console.views import _knowledge, commands, home, incidents, memory
+from ailab.console.views import _diagnosis, _knowledge, commands, home, incidents, memory
 
 app_name = "ops"
 urlpatterns = [
     path("ops", home.home, name="home"),
     path("ops/standing/<int:pk>/revoke", home.revoke, name="revoke"),
     path("ops/toy/break", home.break_toy, {"pk": None}, name="break_toy"),
+    path("ops/ask", _diagnosis.conversation, name="ask"),
+    path("ops/ask/send", _diagnosis.ask, {"pk": None}, name="send"),
+    path("ops/ask/<int:pk>", _diagnosis.conversation, name="conversation"),
+    path("ops/ask/<int:pk>/send", _diagnosis.ask, name="send_more"),
     path("ops/commands", commands.commands, name="commands"),
     path("ops/memory", memory.memory, name="memory"),
     path("ops/memory/feedback", _knowledge.feedback, {"pk": None}, name="memory_feedback"),
@@ -15,6 +19,8 @@ urlpatterns = [
     path("ops/incidents/open", incidents.open_by_hand, {"pk": None}, name="open"),
     path("ops/incidents", incidents.incidents, name="incidents"),
     path("ops/incidents/<str:pk>", incidents.incident, name="incident"),
+    path("ops/incidents/<str:pk>/diagnose", _diagnosis.diagnose, name="diagnose"),
+    path("ops/incidents/<str:pk>/stop", _diagnosis.stop, name="stop_diagnosis"),
     path("ops/incidents/<str:pk>/note", incidents.note, name="note"),
     path("ops/incidents/<str:pk>/approve", incidents.approve, name="approve"),
     path("ops/incidents/<str:pk>/repair", incidents.repair, name="repair"),

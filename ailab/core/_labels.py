@@ -20,6 +20,8 @@ EVENTS = {
     "sandbox_execution_finished": _("execution finished"),
     "repair_step_ended": _("repair step ended"),
     "repair_outcome": _("repair outcome"),
+    "diagnosis_requested": _("diagnosis requested"),
+    "diagnosis_stopped": _("diagnosis stopped"),
     "mode_switched": _("mode switched"),
     "user_created": _("user created"),
     "user_changed": _("user changed"),

@@ -3,7 +3,9 @@
 from django.http import HttpRequest
 
 _KEY = "typed"
-_FIELDS = "reason command note replacing plan_hash text node service message severity evidence".split()
+_FIELDS = (
+    "reason command note replacing plan_hash text node service message severity evidence question".split()
+)
 _LONGEST = 100_000
 
 

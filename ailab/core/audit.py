@@ -60,6 +60,8 @@ class Event(StrEnum):
     INCIDENT_OPENED = "incident_opened"
     INCIDENT_RESOLVED = "incident_resolved"
     INCIDENT_NOTED = "incident_noted"
+    DIAGNOSIS_REQUESTED = "diagnosis_requested"
+    DIAGNOSIS_STOPPED = "diagnosis_stopped"
     IMPORTED = "imported"
     RUNBOOKS_IMPORTED = "runbooks_imported"
     BACKUP_RESTORED = "backup_restored"

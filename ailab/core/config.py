@@ -146,6 +146,8 @@ class LLMConfig:
     url: str = ""
     model: str = ""
     window: int = 4096
+    # None leaves it to the address: only a server on loopback does.
+    reads_evidence: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class NotifyConfig:
     urls: tuple[str, ...] = field(default=(), repr=False)
     severity: str = "warning"
     silent: tuple[str, ...] = ("high_latency", "context_overflow")
+    with_evidence: bool = False
 
 
 @dataclass(frozen=True)
@@ -228,6 +231,7 @@ class Config:
                 source.url("LLM_URL", "http", "https"),
                 source.text("LLM_MODEL"),
                 source.number("LLM_CONTEXT", LLMConfig.window, most=10**8),
+                {"on": True, "off": False}.get(source.choice("LLM_EVIDENCE", "loopback", "on", "off")),
             ),
             personas=source.paths("PERSONAS", ""),
             trace_days=source.number("TRACE_DAYS", 30, most=36500),
@@ -237,6 +241,7 @@ class Config:
                 tuple(filter(None, re.split(r"[\s,]+(?=\w+://)", source.text("NOTIFY_URLS").strip(",")))),
                 source.choice("NOTIFY_SEVERITY", "warning", "info", "critical"),
                 source.items("NOTIFY_SILENT", ",".join(NotifyConfig.silent)),
+                source.choice("NOTIFY_EVIDENCE", "off", "on") == "on",
             ),
             demo=(home / DEMO_MARK).exists(),
             node=source.name("NODE", "local"),

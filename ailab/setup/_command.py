@@ -14,7 +14,7 @@ from ailab.core.errors import Misconfigured
 from ailab.core.text import visible
 from ailab.setup import _changes
 from ailab.setup._changes import Change
-from ailab.setup._offers import PACK, Offer, Record, file_of, offers
+from ailab.setup._offers import DIAGNOSIS, PACK, Offer, Record, file_of, offers
 from ailab.setup._system import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER, do
 from governance.host import SYSTEM_STATE, Refused, load_reads
 
@@ -147,6 +147,7 @@ def _accept(accepted: list[Offer]) -> dict[str, Any]:
         "node": workers[0] if workers and "ailab.service" not in _changes.servers() else "local",
         "socket": str(SOCKET),
         "pack": any(offer.key == PACK for offer in accepted),
+        "diagnosis": any(offer.key == DIAGNOSIS for offer in accepted),
         "checks": [{"name": watch.name, **asdict(watch)} for watch in dict.fromkeys(watches)],
         "urls": [offer.url for offer in accepted if offer.url],
     }

@@ -15,7 +15,7 @@ from ailab.setup._system import DEFINITIONS, HOME
 from governance.host import SHIPPED, load_definitions, load_reads
 
 RECORD = Path("/etc/ailab/setup.json")
-PACK = "pack"
+PACK, DIAGNOSIS = "pack", "diagnosis"
 _REPAIR = "Repair as root, each time that a person approves. Each also gets the check that verifies it"
 
 
@@ -69,6 +69,11 @@ def offers() -> Iterator[Offer]:
             with suppress(ValueError):
                 defined.add(kit.text)
                 yield Offer(f"repairs {kit.name}", _REPAIR, kit.description, kit=kit)
+    yield Offer(
+        DIAGNOSIS,
+        "Diagnose by itself",
+        "switch to execute, and for a year let AI-LAB read a failed service's state and logs, in the admin's name",
+    )
 
 
 def file_of(kit: Kit) -> Path:

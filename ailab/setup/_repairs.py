@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ailab.core._validators import VALIDATORS
 from ailab.setup._discovery import WEB_SERVERS, Watch
 from ailab.setup._system import ask
 from governance.host import find_program
@@ -19,14 +20,6 @@ _HANDS_OFF = re.compile(
     r"|(?:wg|ufw|iwd|frr|bird|ppp|pve-cluster|corosync)(?:[\W_].*)?"
 )
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,69}", re.ASCII)
-_VALIDATORS = {
-    "nginx": "nginx -t",
-    "apache2": "apache2ctl configtest",
-    "httpd": "apachectl configtest",
-    "haproxy": "haproxy -c -f /etc/haproxy/haproxy.cfg",
-    "unbound": "unbound-checkconf",
-    "named": "named-checkconf",
-}
 # For any unit, and then for those that keep their files elsewhere too.
 _CONFIGURATION = [
     *(f"/etc/{{name}}/*.{ending}" for ending in ("conf", "cfg", "ini", "json", "toml", "yaml", "yml")),
@@ -92,7 +85,7 @@ def kits(found: Sequence[Watch]) -> Iterator[Kit]:
 
 
 def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
-    name, unit, validator = watch.service, watch.target, _VALIDATORS.get(watch.service)
+    name, unit, validator = watch.service, watch.target, VALIDATORS.get(watch.service)
     validate = [["@validate", *validator.split()]] if validator else []
     reloads = ask("systemctl", "show", "--property=CanReload", "--value", "--", unit).strip() == "yes"
     verbs = ["start", "restart", *(["reload"] if reloads else [])]

@@ -9,10 +9,11 @@ from governance.host._definitions import PROGRAM_FOLDERS, SHIPPED, Read, choose,
 from governance.host._loading import Definitions, load_definitions, load_reads
 from governance.host._protocol import Action, Order, Progress, Refused
 from governance.host._repairing import changed_since
-from governance.host._repairs import PARTS, PLACEHOLDER, RESTORE_ARGUMENTS, Repair
+from governance.host._repairs import EMPTY, PARTS, PLACEHOLDER, RESTORE_ARGUMENTS, Repair, fill
 from governance.host._server import SYSTEM_STATE, main
 
 __all__ = [
+    "EMPTY",
     "PARTS",
     "PLACEHOLDER",
     "PROGRAM_FOLDERS",
@@ -29,6 +30,7 @@ __all__ = [
     "Repair",
     "changed_since",
     "choose",
+    "fill",
     "find_program",
     "load_definitions",
     "load_reads",

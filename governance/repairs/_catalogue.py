@@ -1,7 +1,8 @@
 """The repairs that a node has, and those of them that suit an incident."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any
 
@@ -10,7 +11,7 @@ from django.conf import settings
 from ailab.core import nodes
 from ailab.core.errors import NotFound
 from ailab.core.models import Node
-from governance.host import Action, Helper, Refused, Repair
+from governance.host import EMPTY, Action, Helper, Refused, Repair, fill
 from governance.repairs._lines import line_of
 from governance.repairs._record import Record, record_of, verified
 from governance.repairs._services import services_of
@@ -19,6 +20,7 @@ from incidents.reports import tidy
 
 MOST_OFFERS, _MOST_FILES = 12, 3
 _MOST_COMBINATIONS = 2000
+VERBS = ("start", "restart", "reload", "unpause", "restore", "empty")
 
 
 def own_helper() -> Helper:
@@ -88,34 +90,71 @@ class Offer:
     record: Record
     # What a restore would take back.
     changed_file: str
+    name: str
+    service: str
+    # What it does, if that is one of VERBS.
+    verb: str
 
 
 def offers_for(incident: Incident, proven: Collection[str] = ()) -> list[Offer]:
     """The best first. `proven` has the commands that fixed this very cause before."""
-    found = [
-        offer
-        for node, service in sorted(services_of(incident))
-        for entry in catalogue(node).repairs
-        for offer in _offers(entry, service)
-    ]
+    found = [offer for node, service in sorted(services_of(incident)) for offer in offers_on(node, service)]
     return sorted(found, key=lambda offer: (offer.command not in proven, offer.record.rank))[:MOST_OFFERS]
 
 
+def offers_on(node: str, service: str) -> list[Offer]:
+    found = [offer for entry in catalogue(node).repairs for offer in _offers(entry, service)]
+    return sorted(found, key=lambda offer: offer.record.rank)
+
+
+def offers_to(verb: str, node: str, service: str, file: str = "") -> list[Offer]:
+    """A restore must be of that file. A log is emptied for its disk, whichever service it has stopped."""
+    if verb != "empty":
+        offers = [offer for offer in offers_on(node, service) if offer.verb == verb]
+        return [offer for offer in offers if verb != "restore" or offer.changed_file == file]
+    return [
+        _offer(entry, arguments)
+        for entry in catalogue(node).repairs
+        if _verb_of(entry.repair) == verb
+        for arguments in _known_arguments(entry)
+        if [EMPTY, file] in ([fill(word, arguments) for word in step] for step in entry.repair.steps)
+    ]
+
+
+def _verb_of(repair: Repair) -> str:
+    """A repair that also starts its service, after doing something else, is not a start."""
+    if repair.restores:
+        return "restore"
+    if any(step[0] == EMPTY for step in repair.steps):
+        return "empty"
+    words = [re.split(r"[-_.]", repair.name)[0], *(repair.steps[0][1:2] if len(repair.steps) == 1 else ())]
+    return next((word for word in words if word in VERBS), "")
+
+
+def _offer(entry: Entry, arguments: dict[str, str]) -> Offer:
+    repair, service = entry.repair, entry.repair.service_with(arguments)
+    return Offer(
+        node=entry.node,
+        title=repair.title_with(arguments),
+        command=line_of(repair.name, arguments),
+        record=record_of(entry.node, repair.name, service, arguments),
+        changed_file="",
+        name=repair.name,
+        service=service,
+        verb=_verb_of(repair),
+    )
+
+
 def _offers(entry: Entry, service: str) -> Iterator[Offer]:
-    repair, seen = entry.repair, set[str]()
+    repair = entry.repair
     changed = [each["file"] for each in entry.changes if not each["is_restored"]][:_MOST_FILES]
-    for arguments in _known_arguments(entry):
-        served, command = repair.service_with(arguments), line_of(repair.name, arguments)
-        if tidy(served) == service and command not in seen and len(seen) < MOST_OFFERS:
-            seen.add(command)
-            record, title = (
-                record_of(entry.node, repair.name, served, arguments),
-                repair.title_with(arguments),
-            )
-            if changed or not repair.restores:
-                yield Offer(entry.node, title, command, record, "".join(changed[:1]))
-            for file in changed[1:]:  # The latest change may not be the one at fault.
-                yield Offer(entry.node, title, line_of(repair.name, arguments | {"file": file}), record, file)
+    known = (each for each in _known_arguments(entry) if tidy(repair.service_with(each)) == service)
+    for arguments in islice({line_of(repair.name, each): each for each in known}.values(), MOST_OFFERS):
+        offer = _offer(entry, arguments)
+        if changed or not repair.restores:
+            yield replace(offer, changed_file="".join(changed[:1]))
+        for file in changed[1:]:  # The latest change may not be the one at fault.
+            yield replace(offer, command=line_of(repair.name, arguments | {"file": file}), changed_file=file)
 
 
 def _known_arguments(entry: Entry) -> Iterator[dict[str, str]]:

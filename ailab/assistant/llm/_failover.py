@@ -1,6 +1,6 @@
 import re
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,7 +10,7 @@ import httpx
 from django.utils import timezone
 
 from ailab.assistant.backends import Target
-from ailab.assistant.llm._wire import PING, Chunk, Failure, post
+from ailab.assistant.llm._wire import PING, Chunk, Failure, post, wait_for
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.http import cause_of
 from ailab.core.redaction import MASK, redact
@@ -51,6 +51,15 @@ class Attempt:
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.error}" if self.status else self.error
 
+    @property
+    def trace(self) -> dict[str, Any]:
+        about = {
+            "backend": self.target.name,
+            "model": self.target.model,
+            "latency_ms": round(self.latency_ms, 1),
+        }
+        return about | {"status": self.status, "error": str(self)}
+
 
 @dataclass
 class Call:
@@ -66,6 +75,10 @@ class Call:
         """The whole answer to a body that asks for no stream."""
         [whole] = [chunk async for chunk in self.chunks()]
         return whole
+
+    def wait(self, goes_on: Callable[[], bool]) -> Chunk:
+        """The same for a thread. `goes_on` is asked every second, outside the loop, so it may use the database."""
+        return wait_for(self.answer(), goes_on)
 
     async def chunks(self) -> AsyncGenerator[Chunk, None]:
         """The chunks of a stream, or the one whole answer. Closing this closes the backend's connection."""

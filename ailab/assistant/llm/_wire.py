@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import httpx
 
 from ailab.assistant.backends import Target
+from ailab.core.errors import Unavailable
 from ailab.core.http import error_text, tls_context
 
 Chunk = dict[str, Any]
@@ -40,6 +41,21 @@ def client() -> httpx.AsyncClient:
             verify=tls_context(), limits=limits, timeout=timeout, trust_env=False
         )
     return clients[loop]
+
+
+def wait_for(answering: Coroutine[Any, Any, Chunk], goes_on: Callable[[], bool]) -> Chunk:
+    """On a loop of its own, whose connections end with it. That also makes the server stop writing."""
+
+    async def then_hang_up() -> Chunk:
+        async with aclosing(client()):
+            return await answering
+
+    with asyncio.Runner() as runner:
+        task = runner.get_loop().create_task(then_hang_up())
+        while not runner.run(asyncio.wait([task], timeout=1))[0]:
+            if not goes_on():
+                raise Unavailable("The model had not answered in time.", code="no_answer")
+        return task.result()
 
 
 async def post(body: dict[str, Any], target: Target, patience: float) -> AsyncGenerator[Chunk, None]:

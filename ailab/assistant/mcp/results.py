@@ -78,6 +78,10 @@ class Incident(BaseModel):
     untrusted_message: str = Field(description=UNTRUSTED)
     untrusted_fix: str = Field(description=UNTRUSTED)
     untrusted_telling_lines: str = Field(description=f"Empty unless you may read output. {UNTRUSTED}")
+    untrusted_cause: str = Field(
+        description=f"What its diagnosis found. Empty unless you may read output. {UNTRUSTED}"
+    )
+    suggested_repair: str = Field(description="The repair that its diagnosis chose, as a command, if any.")
     looks_new: bool
     earlier_fixes: list[EarlierFix]
 
@@ -92,8 +96,11 @@ class Incident(BaseModel):
             for each in incident["similar"]
             if each["note"]
         ]
+        diagnosis = incident.get("diagnosis") or {}
         return cls(
             **{name: incident[name] for name in ("id", "status", "node", "service", "looks_new")},
+            untrusted_cause=untrusted(diagnosis.get("cause") or ""),
+            suggested_repair=diagnosis.get("command") or "",
             untrusted_message=untrusted(incident["message"]),
             untrusted_fix=untrusted(incident["fix"]),
             untrusted_telling_lines=untrusted("\n".join(incident["telling_lines"] or ())),

@@ -9,10 +9,11 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from ailab.assistant import runbooks
+from ailab.assistant import diagnosis, runbooks
 from ailab.assistant.models import Triage
 from ailab.assistant.triage import runbook_for
 from ailab.console.charts import stacked
+from ailab.console.views._diagnosis import abilities
 from ailab.console.views._knowledge import said, thanks
 from ailab.console.views.base import action, chosen, page
 from ailab.core import _typed
@@ -36,8 +37,6 @@ from incidents.memories import forgotten_among
 from incidents.queries import incident_by_id
 from incidents.reports import Report, tidy
 from incidents.serializers import NoteForm, OpenForm
-from modes.queries import read_mode
-from modes.rules import Capability, Mode, can_transition
 
 WINDOWS = ["7", "1", "30", "90"]
 PER_PAGE, MOST_COMMANDS = 20, 50
@@ -78,7 +77,8 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
 
 @page("incident", Permission.READ_MEMORY, Permission.READ_COMMANDS)
 def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
-    found, mode = incident_by_id(pk), read_mode()
+    found = incident_by_id(pk)
+    report = diagnosis.report_on(found, visitor(request))
     linked = Proposal.objects.whole().filter(incident=found)
     pending = list(linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS])
     # A repair is approved on its own page, which shows its steps.
@@ -102,7 +102,9 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "replacing"
     ):  # It was only shown, and may be outdated by now.
         typed = {}
-    decided = list(linked.in_status(*set(Status) - {Status.PENDING})[:MOST_COMMANDS])
+    decided = list(
+        linked.in_status(*set(Status) - {Status.PENDING}).filter(is_evidence=False)[:MOST_COMMANDS]
+    )
     return {
         "title": str(found),
         "incident": found,
@@ -113,7 +115,7 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "waiting_repairs": [
             (each, repairs.record_of(each.node, each.repair.name, each.repair.service))
             for each in asked.values()
-            if each.repair
+            if each.repair and not (report and each == report.proposal)
         ],
         "offers": [offer for offer in offers if (offer.node, offer.command) not in asked],
         "seen": " ".join(every),
@@ -129,8 +131,9 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "suggested": _notes.waiting().filter(incident=found),
         "agents": [] if found.closed_at else _agents(),
         "allowed": standing.in_force().filter(incident=found),
-        "can_approve": mode.allows(Capability.APPROVE),
-        "can_switch": can_transition(mode.mode, Mode.EXECUTE),
+        "report": report,
+        "every": 1 if report and report.diagnosis.is_under_way else 3,
+        **abilities(),
     }
 
 

@@ -1,0 +1,121 @@
+"""Turns what the commands printed into the lines that rules read, without those of earlier troubles."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from ailab.assistant.diagnosis._reads import written_at
+from ailab.assistant.diagnosis._rules import Line, Lines
+from ailab.assistant.diagnosis._subject import Subject
+from ailab.assistant.models import Step
+from incidents._evidence import Excerpt
+from incidents._lines import Alarm, alarm_of, pattern_of
+
+LOGS = ("log file", "journal", "container log", "validator", "answer")
+_BY_SYSTEMD = re.compile(r"^\S+ \S+ systemd\[\d+\]: ")
+_START = re.compile(rf"{_BY_SYSTEMD.pattern}Start(?:ing|ed) ")
+_STAMP = re.compile(r"^\W?(\d{4})[-/](\d\d)[-/](\d\d)[T ](\d\d):(\d\d):(\d\d)")
+_LATEST_ALARMS, _WITHOUT_TIMES = 2, 10
+# A file explains a full disk if it is this much of it.
+_LARGE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Sorted:
+    whole: Lines
+    # The same, with only the end of the log.
+    latest: Lines
+
+
+def current_lines(step: Step, subject: Subject, steps: Sequence[Step]) -> list[str]:
+    """Masked and bounded."""
+    lines = list(Excerpt.of(step.printed).lines)
+    match step.source:
+        case "journal":
+            return _last_run(lines)
+        case "log file":
+            written = written_at(steps)[shlex.split(step.command)[-1]]
+            return _last_seconds(lines, written - subject.since.timestamp())
+        case "validator":
+            return [] if step.succeeded else lines
+        case "state" if "inspect" in step.command:
+            return lines if step.succeeded else []
+    return lines
+
+
+def _last_run(lines: list[str]) -> list[str]:
+    starts = [number for number, line in enumerate(lines) if _START.match(line)]
+    # In a loop of restarts, the newest run may have had no time to fail.
+    if starts[1:] and starts[-1] == len(lines) - 1 and "Scheduled restart" in "".join(lines[starts[-2] :]):
+        starts.pop()
+    return lines[max(starts, default=0) :]
+
+
+def _last_seconds(lines: list[str], seconds: float) -> list[str]:
+    """Counted back from the file's own last line, because its time zone is not known."""
+    stamps = {}
+    for number, line in enumerate(lines):
+        if found := _STAMP.match(line):
+            with suppress(ValueError):
+                stamps[number] = datetime.fromisoformat("{}-{}-{}T{}:{}:{}".format(*found.groups()))
+    if not stamps:
+        return lines[-_WITHOUT_TIMES:]
+    start = max(stamps.values()) - timedelta(seconds=max(seconds, 0))
+    return lines[min(number for number, stamp in stamps.items() if stamp >= start) :]
+
+
+def sort_lines(
+    subject: Subject, steps: Sequence[Step], reported: Lines, healthy: Collection[str] = ()
+) -> Sorted:
+    """`reported` came with the incident. `healthy` has the patterns that the service also logs when it is well."""
+    lines = defaultdict[str, list[Line]](list)
+    for step in steps:
+        lines[step.source] += [
+            Line(text, step.proposal_id or "") for text in current_lines(step, subject, steps)
+        ]
+    log = [*reported.get("log", ()), *(line for source in LOGS for line in lines[source])][::-1]
+    log = [line for line in log if _BY_SYSTEMD.match(line.text) or pattern_of(line.text) not in healthy]
+    own = [line for line in log if not _BY_SYSTEMD.match(line.text)]
+    alarms = _distinct(line for line in own if alarm_of(line.text) is Alarm.FAILURE)
+    whole = {
+        **lines,
+        "check": reported.get("check", ()),
+        "log": log,
+        "alarms": alarms,
+        "last words": own[:1],
+        "recent changes": [line for line in lines["changes"] if _is_recent(line, subject)],
+        "largest file": _largest_file(lines["large files"], lines["disks"]),
+    }
+    end = alarms[:_LATEST_ALARMS]
+    return Sorted(whole, whole | {"log": [*end, *(line for line in log if line not in own)], "alarms": end})
+
+
+def _distinct(lines: Iterable[Line]) -> list[Line]:
+    first: dict[str, Line] = {}
+    for line in lines:
+        first.setdefault(pattern_of(line.text), line)
+    return list(first.values())
+
+
+def _is_recent(line: Line, subject: Subject) -> bool:
+    since = subject.edited_since.timestamp()
+    return any(file in line.text and change["changed_at"] > since for file, change in subject.changes.items())
+
+
+def _largest_file(files: Sequence[Line], disks: Sequence[Line]) -> list[Line]:
+    """If it is a good part of its disk. Both are in KiB."""
+    sizes = [(found, line) for line in files if (found := re.fullmatch(r"(\d+) (/.*)", line.text))]
+    used = {
+        found[2]: int(found[1])
+        for line in disks
+        if (found := re.search(r" (\d+) +\d+% +\S+ +(/.*)", line.text))
+    }
+    for found, line in sizes[:1]:
+        holders = [disk for disk in used if found[2].startswith(disk.rstrip("/") + "/")]
+        if holders and int(found[1]) >= _LARGE_SHARE * used[max(holders, key=len)]:
+            return [line]
+    return []
