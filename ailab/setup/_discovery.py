@@ -11,7 +11,7 @@ from ailab.setup._system import ask
 # The system's own plumbing, and AI-LAB.
 _UNREMARKABLE = re.compile(
     r"(?:systemd-|ailab|dbus|getty|serial-getty|console-|user@|polkit|udisks|upower|accounts-daemon|cloud-|snapd"
-    r"|ModemManager|wpa_supplicant|multipathd|irqbalance|unattended-upgrades|podman|blk-|lvm2-|e2scrub).*"
+    r"|ModemManager|wpa_supplicant|multipathd|irqbalance|unattended-upgrades|podman|netavark|blk-|lvm2-|e2scrub).*"
 )
 WEB_SERVERS = ("nginx", "apache2", "httpd", "caddy", "lighttpd", "traefik")
 _WEB_PORTS = {80: "http", 443: "https", 3000: "http", 8000: "http", 8080: "http", 8096: "http", 8443: "https"}
