@@ -122,7 +122,8 @@ class Lab:
             or any(text.rstrip("…") not in sources[each] for text, each in pairs),
             by=found["by"],
         )
-        marks = f"{'shown' if score.shows_cause else 'NOT SHOWN':<10}{found['by']:<7}{'WRONG ' * score.is_wrong}{found['repair']}"
+        repair = f"WRONG {found['repair']}" if score.is_wrong else found["repair"]
+        marks = f"{'shown' if score.shows_cause else 'NOT SHOWN':<10}{found['by']:<7}{repair}"
         print(
             f"  {drill['name']:<47}{marks}\n      {found.get('cause') or incident['investigation']['remark']}",
             flush=True,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from ailab.assistant.diagnosis._reads import written_at
-from ailab.assistant.diagnosis._rules import Line, Lines
+from ailab.assistant.diagnosis._rules import Line, Lines, rules
 from ailab.assistant.diagnosis._subject import Subject
 from ailab.assistant.models import Step
 from incidents._evidence import Excerpt
@@ -20,6 +20,13 @@ _BY_SYSTEMD = re.compile(r"^\S+ \S+ systemd\[\d+\]: ")
 _START = re.compile(rf"{_BY_SYSTEMD.pattern}Start(?:ing|ed) ")
 _STAMP = re.compile(r"^\W?(\d{4})[-/](\d\d)[-/](\d\d)[T ](\d\d):(\d\d):(\d\d)")
 _LATEST_ALARMS, _WITHOUT_TIMES = 2, 10
+# A service has got past an error if this many lines of ordinary work follow it.
+_GOING_ON = 3
+_FATAL = re.compile(r"(?i)\b(?:fatal|panic|emerg|crit(?:ical)?)\b")
+# A stack trace, or the shutting down itself.
+_NOT_WORK = re.compile(
+    r'(?i)(?:^|: )(?:\s|at |File ")|\b(?:stop|shut|exit|clos|terminat|abort|bye|deten|cerr|sal[ie])|\.go:\d+ '
+)
 # A file explains a full disk if it is this much of it.
 _LARGE_SHARE = 0.2
 
@@ -33,6 +40,25 @@ class Sorted:
 
 def current_lines(step: Step, subject: Subject, steps: Sequence[Step]) -> list[str]:
     """Masked and bounded."""
+    lines = _of_this_trouble(step, subject, steps)
+    states = (each.printed for each in steps if each.source == "state")
+    has_ended = any(re.search(rules().words["dead"], state) for state in states)
+    return _without_outlived(lines) if has_ended and step.source in LOGS else lines
+
+
+def _without_outlived(lines: list[str]) -> list[str]:
+    """An error that it got past, as many log at each start, is not what ended it."""
+    kept, work = [], 0
+    for line in reversed(lines):
+        alarm = Alarm.AFTERMATH if _BY_SYSTEMD.match(line) else alarm_of(line)
+        if alarm is Alarm.ROUTINE and not _NOT_WORK.search(line):
+            work += 1
+        if alarm < Alarm.WARNING or work < _GOING_ON or _FATAL.search(line):
+            kept.append(line)
+    return kept[::-1]
+
+
+def _of_this_trouble(step: Step, subject: Subject, steps: Sequence[Step]) -> list[str]:
     lines = list(Excerpt.of(step.printed).lines)
     match step.source:
         case "journal":
@@ -75,7 +101,7 @@ def sort_lines(
     lines = defaultdict[str, list[Line]](list)
     for step in steps:
         lines[step.source] += [
-            Line(text, step.proposal_id or "") for text in current_lines(step, subject, steps)
+            Line(text.strip(), step.proposal_id or "") for text in current_lines(step, subject, steps)
         ]
     log = [*reported.get("log", ()), *(line for source in LOGS for line in lines[source])][::-1]
     log = [line for line in log if _BY_SYSTEMD.match(line.text) or pattern_of(line.text) not in healthy]

@@ -1,0 +1,281 @@
+"""Without the host pack, so that nothing here asks this machine's systemd. The drills meet a real one."""
+
+import json
+import re
+from string import Formatter
+
+import pytest
+from django.utils import timezone
+
+from ailab.assistant import diagnosis
+from ailab.assistant.diagnosis import _model, _running
+from ailab.assistant.diagnosis._prompts import MOST_TOKENS, Section, Sheet
+from ailab.assistant.diagnosis._rules import Line, rules
+from ailab.assistant.diagnosis._sorting import _without_outlived
+from ailab.assistant.diagnosis._trial import try_out
+from ailab.assistant.models import Backend, Diagnosis, Turn
+from ailab.console.notices import about_opening
+from governance import runner
+from governance.models import Proposal
+from incidents.models import Incident
+from tests.stubs import says
+
+ODD = ["opening the store", "FATAL: shard 7 of the index is ahead of the store"]
+# Model-labelled lines, with the rule that each must meet.
+LOGS = {
+    "write /data/db.wal: no space left on device": "no-space",
+    "Error: No queda espacio en el dispositivo": "no-space",
+    "listen tcp :3000: bind: address already in use": "port-in-use",
+    "Error: listen EADDRINUSE: address already in use :::8080": "port-in-use",
+    "open /srv/wiki/secret.key: permission denied": "path-denied",
+    "no se pudo abrir «x»: /etc/wiki/clave: Permiso denegado": "path-denied",
+    'nginx: [emerg] unknown directive "body_sise" in /etc/nginx/nginx.conf:12': "bad-setting",
+    "error de sintaxis en la línea 4": "bad-setting",
+    "Error: DATABASE_URL is not set": "variable-not-set",
+    "KeyError: 'SECRET_KEY'": "variable-missing",
+    "dial tcp 10.0.0.5:5432: connect: connection refused": "dependency-down",
+    'error: model "qwen3:8b" not found, try pulling it first': "model-missing",
+    "CUDA error: out of memory": "gpu-memory",
+    "accept4: too many open files": "open-files",
+    "sqlite3.OperationalError: database is locked": "locked",
+    "x509: certificate has expired or is not yet valid": "certificate",
+    "cannot create /data/x: Read-only file system": "read-only-disk",
+    'FATAL: password authentication failed for user "wiki"': "login-refused",
+}
+
+
+def settle():
+    """As the followers and the workers would."""
+    for _ in range(60):
+        diagnosis.advance_all()
+        for pk in Proposal.objects.filter(status="approved").values_list("pk", flat=True):
+            runner.run(pk)
+        for pk in Diagnosis.objects.filter(state="thinking").values_list("pk", flat=True):
+            diagnosis.think(pk)
+        if not Diagnosis.objects.filter(state__in=["queued", "reading", "thinking"]).exists():
+            return
+    pytest.fail("a diagnosis never ended")
+
+
+@pytest.fixture
+def told(api, vera):
+    def of(incident, reader=vera):
+        settle()
+        return api(reader).get(f"/api/incidents/{incident.pk}").json()
+
+    return of
+
+
+@pytest.fixture
+def answers(backend):
+    """The model gives these, and then repeats the last."""
+
+    def script(*replies):
+        left = [each if isinstance(each, str) else json.dumps(each) for each in replies]
+        backend.respond = lambda request: says(left.pop(0) if left[1:] else left[0])(request)
+
+    return script
+
+
+@pytest.fixture
+def local(fail, api, ada, executing, workspace):
+    """An incident on this node, whose reads an approver has allowed."""
+    incident = fail(ODD, node="local", service="toy")
+    assert api(ada).post(f"/api/incidents/{incident.pk}/diagnose").status_code == 202
+    return incident
+
+
+def conclusion(cause="The index is ahead of the store.", lines=(2,), repair="none"):
+    return {"lines": list(lines), "cause": cause, "repair": repair}
+
+
+@pytest.mark.parametrize("line", LOGS)
+def test_a_rule_quotes_the_line_that_shows_the_cause(fail, told, line):
+    found = told(fail(["starting", line, "shutting down"]))["diagnosis"]
+    assert Diagnosis.objects.get().rule == LOGS[line]
+    assert found["quotes"] == [line]
+    assert found["by"] == "rules"
+
+
+@pytest.mark.parametrize("rule", [*rules().cause, *rules().symptom], ids=lambda rule: rule.name)
+def test_a_rule_says_only_what_it_captures_in_both_languages(rule):
+    patterns = "".join(sign.has for sign in rule.signs)
+    patterns += "".join(rules().words.get(word, "") for word in re.findall(r"\$(\w+)", patterns))
+    captured = {"time", *re.findall(r"\(\?P<(\w+)>", patterns)}
+    english, spanish, shared = (
+        {name for _, name, _, _ in Formatter().parse(text) if name}
+        for text in (rule.en, rule.es, rule.shared)
+    )
+    assert english == spanish
+    assert english | shared <= captured
+
+
+def test_an_error_that_the_service_got_past_is_not_its_cause():
+    harmless, work = "ERROR: cannot open /etc/extra.pem: Permission denied", ["loading", "loaded", "ready"]
+    assert _without_outlived([harmless, *work, ODD[1]]) == [*work, ODD[1]]
+    ending = [harmless, "  at main", "  at start", "stopping workers", "closing the store", "bye"]
+    assert _without_outlived(ending) == ending
+
+
+def test_an_ordinary_log_gives_no_finding_and_the_page_says_so(fail, told, browse, vera):
+    incident = fail(["GET /error.html 200", "0 errors, 0 failed"])
+    assert told(incident)["diagnosis"] is None
+    assert "The cause was not found." in browse(vera).get(f"/ops/incidents/{incident.pk}").text
+
+
+def test_services_that_fail_together_point_to_what_they_share(fail, told):
+    log = ["dial tcp 10.0.0.5:5432: connect: connection refused"]
+    wiki, photos = fail(log), fail(log, service="photos")
+    fail(["Error: DATABASE_URL is not set"], service="music")
+    assert told(wiki)["diagnosis"]["shared_with"] == [photos.pk]
+
+
+def test_a_repeat_is_recognised_by_memory_and_another_cause_is_not(fail, told, api, ada):
+    first = fail(["open /srv/wiki/secret.key: permission denied"])
+    told(first)
+    api(ada).post(f"/api/incidents/{first.pk}/resolve", {"note": "Gave the key back to wiki"})
+    again = fail(["open /srv/wiki/secret.key: permission denied"])
+    found = told(again)["diagnosis"]
+    assert found["by"] == "memory"
+    assert found["note"] == "Gave the key back to wiki"
+    api(ada).post(f"/api/incidents/{again.pk}/resolve", {})
+    assert told(fail(["Error: DATABASE_URL is not set"]))["diagnosis"]["like"] is None
+
+
+def test_a_cause_is_output_so_agents_and_notifications_do_not_get_it(fail, told, bot, settings, configure):
+    incident = fail(["open /srv/wiki/secret.key: permission denied"])
+    assert "secret.key" in told(incident)["diagnosis"]["cause"]
+    assert "secret.key" not in json.dumps(told(incident, bot))
+    assert "secret.key" not in about_opening(incident).body
+    configure(notify=type(settings.AILAB.notify)(**vars(settings.AILAB.notify) | {"with_evidence": True}))
+    assert "secret.key" in about_opening(incident).body
+
+
+@pytest.mark.sandbox
+def test_reads_wait_for_one_tap_and_then_run_as_ordinary_proposals(
+    fail, told, browse, ada, bot, api, workspace
+):
+    incident = fail(ODD, node="local", service="toy")
+    api(bot).post(f"/api/incidents/{incident.pk}/diagnose")
+    assert told(incident)["investigation"]["state"] == "waiting"
+    assert not Proposal.objects.exists()
+    browse(ada).post(f"/ops/incidents/{incident.pk}/diagnose", {"how": "switch"})
+    steps = told(incident)["investigation"]["steps"]
+    ran = Proposal.objects.get(revision__command__startswith="df ")
+    assert (ran.status, ran.proposed_by, ran.decided_by) == ("executed", "ailab-triage", "ada")
+    assert "not in the policy" in next(step["refusal"] for step in steps if step["source"] == "journal")
+
+
+@pytest.mark.sandbox
+def test_the_model_reads_more_and_its_cause_is_traced_and_stays_text(answers, local, told, browse, vera):
+    answers({"enough": False, "command": "cat app.log"}, {"enough": True}, conclusion("<b>Ahead</b> of it"))
+    found = told(local)
+    assert found["diagnosis"]["by"] == "model"
+    assert found["diagnosis"]["quotes"] == [ODD[1]]
+    assert found["investigation"]["steps"][-1]["command"] == "cat app.log"
+    assert "ERROR two" in Turn.objects.filter(persona="diagnosis").latest("pk").prompt_messages[1]["content"]
+    assert "&lt;b&gt;Ahead" in browse(vera).get(f"/ops/incidents/{local.pk}").text
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize(
+    ("commands", "ran"),
+    [
+        ([f"head -n {number} app.log" for number in range(1, 20)], 8),
+        (["cat app.log"], 1),
+        (["echo x > app.log", "ailab repair restart-toy", "cat app.log"], 0),
+    ],
+)
+def test_the_models_reads_are_few_and_only_read(answers, local, told, workspace, commands, ran):
+    answers(*({"enough": False, "command": each} for each in commands))
+    steps = [step for step in told(local)["investigation"]["steps"] if step["source"] == "model"]
+    assert [step["status"] for step in steps].count("executed") == ran
+    assert (workspace / "app.log").read_text().startswith("ok\n")
+
+
+@pytest.mark.parametrize(
+    ("reply", "remark"),
+    [
+        (conclusion(lines=[99]), "not in the evidence"),
+        (conclusion('It logs "disk on fire".'), "not in the evidence"),
+        (conclusion(repair="reboot"), "does not have"),
+        (conclusion(lines=[]), "found no cause"),
+        ("la la " * 5000, "did not follow the schema"),
+        ('{"lines": ' + "[" * 5000, "did not follow the schema"),
+    ],
+    ids=["line", "quote", "repair", "nothing", "babble", "nesting"],
+)
+def test_an_answer_that_fails_a_check_is_dropped_whole(answers, fail, told, reply, remark):
+    answers(reply)
+    found = told(fail(ODD))
+    assert found["diagnosis"]["by"] == "rules"
+    assert found["diagnosis"]["repair"] is None
+    assert remark in found["investigation"]["remark"]
+
+
+@pytest.mark.parametrize(
+    "form", ["<think>{ no }</think>%s", "```json\n%s\n```", '<tool_call>{"name": "answer", "arguments": %s}']
+)
+def test_the_ways_that_small_models_wrap_an_answer(answers, fail, told, form):
+    answers(form % json.dumps(conclusion()))
+    assert told(fail(ODD))["diagnosis"]["by"] == "model"
+
+
+def test_a_backend_that_fails_opens_no_incident(backend, fail, told):
+    backend.respond = lambda request: request.answer(400, {"error": "maximum context length exceeded"})
+    assert told(fail(ODD))["diagnosis"]["by"] == "rules"
+    assert backend.requests
+    assert Incident.objects.count() == 1
+
+
+def test_the_model_is_not_called_without_need_or_trust(backend, fail, told):
+    settle()
+    told(fail(["Error: DATABASE_URL is not set"]))
+    fail(ODD, event_type="high_latency", service="slow")
+    settle()
+    Backend.objects.update(reads_evidence=False)
+    told(fail(ODD, service="other"))
+    assert backend.requests == []
+
+
+def test_a_storm_is_rationed(backend, fail, monkeypatch):
+    monkeypatch.setattr(_running, "IN_AN_HOUR", 5)
+    monkeypatch.setattr(_model, "IN_AN_HOUR", 2)
+    for number in range(8):
+        fail(ODD, service=f"service-{number}")
+    settle()
+    assert len(backend.requests) == 2
+    assert Diagnosis.objects.filter(state="idle").count() == 3
+
+
+@pytest.mark.parametrize("how", ["stopped", "late"])
+def test_a_diagnosis_that_waits_for_the_model_ends_with_what_the_code_found(
+    backend, fail, told, api, ada, bot, how
+):
+    incident = fail(ODD)
+    diagnosis.advance_all()
+    assert Diagnosis.objects.get().state == "thinking"
+    if how == "stopped":
+        assert api(bot).post(f"/api/incidents/{incident.pk}/diagnose/stop").status_code == 403
+        assert api(ada).post(f"/api/incidents/{incident.pk}/diagnose/stop").status_code == 200
+    else:
+        Diagnosis.objects.update(thinking_since=timezone.now() - _model.THINKING_TIME)
+    assert ODD[1] in told(incident)["diagnosis"]["quotes"]
+    assert backend.requests == []
+
+
+def test_a_long_log_is_cut_to_the_window_and_every_section_keeps_its_first_line():
+    sections = [Section(name, [Line(f"{name}{n} " + "x" * 300) for n in range(50)]) for name in "abc"]
+    sheet = Sheet("It failed.", sections, window=100_000)
+    assert len(sheet.text) < MOST_TOKENS * 2
+    assert {"a0", "b0", "c0"} <= {line.text.split()[0] for line in sheet.lines}
+
+
+def test_the_doctor_notices_an_ignored_schema_and_a_cut_prompt(backend):
+    choice = {"index": 0, "message": {"role": "assistant", "content": "Blue!"}, "finish_reason": "stop"}
+    backend.respond = lambda request: request.answer(
+        200, {"choices": [choice], "usage": {"prompt_tokens": 512}}
+    )
+    schema, window = try_out(diagnosis.trusted_targets()[0])
+    assert "does not follow a JSON schema" in schema.message
+    assert "read only 512 tokens" in window.message
