@@ -33,8 +33,8 @@ _LEVEL = re.compile(
     rf"""|\b({_ANY_LEVEL.upper()})\b:?|(?:^|(?<=\] ))(?i:({_ANY_LEVEL})):"""
 )
 _TROUBLE = re.compile(
-    r"(?<!\b0 )\b(?:\w*(?:error|exception)|fail(?:s|ed|ure|ing)?|fatal|panic|denied|refused|unable|cannot|can't|couldn't"
-    r"|could not|not (?:found|permitted|allowed|writable)|no (?:such|space)|invalid|bad|unexpected|corrupt\w*|killed"
+    r"(?<!\b0 )\b(?:\w*(?:error|exception)|fail(?:s|ed|ure|ing)?|fatal|panic|denied|refused|unable|cannot"
+    r"|can't|couldn't|could not|not (?:found|permitted|allowed|writable)|no (?:such|space)|invalid|bad|unexpected|corrupt\w*|killed"
     r"|out of memory|oom|timed out|segfault|abort\w*|expired|exceeded|too many|missing|unreachable"
     r"|fallo|fallido|denegado|rechazad[ao]|no se (?:puede|pudo|encuentra))\b(?![=:] ?0\b)"
 )

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import re
 import sys
 
 import pytest
+from django.utils import translation
 from mcp import Client, StdioServerParameters
 from playwright.sync_api import expect
 
@@ -13,6 +15,7 @@ from tests.end_to_end.test_console import log_in
 from tests.helper import RunningHelper
 from tests.installation import eventually
 from tests.released import released_code
+from tests.stubs import serving
 from tests.toy import Toy
 
 STEPS = ["precondition", "first", "second", "undo"]
@@ -130,3 +133,50 @@ def test_in_the_demo_a_newcomer_breaks_the_toy_and_sees_it_fixed(installation, p
     expect(page.locator("#repair-notices")).to_have_text("The check was failing, and passes now.")
     expect(page.locator("#steps")).to_contain_text("done")
     expect(page.locator("#record")).to_have_text("It fixed this service 1 time of 1.")
+
+
+@pytest.mark.parametrize("language", ["en", "es"])
+def test_three_taps_lead_from_the_notification_to_fixed(installation, folder, page, language):
+    def tap(role, name):
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        with translation.override(language):
+            page.get_by_role(role, name=translation.gettext(name), exact=True).click()
+
+    def tell_the_cause(evidence):
+        event = {"event_type": "service_down", "node": "local", "service": "toy", "evidence": evidence}
+        installation.member("monitor", "reporter").post("/api/incidents/events", json=event)
+
+    with (
+        RunningHelper(folder, home="installed") as helper,
+        Toy(folder) as toy,
+        serving(lambda request: request.answer(200)) as phone,
+    ):
+        helper.define(toy.definitions())
+        installation.environment |= {
+            "AILAB_HELPER_SOCKET": str(helper.socket),
+            "AILAB_NOTIFY_URLS": phone.url.replace("http:", "json:"),
+            "AILAB_LANGUAGE": language,
+        }
+        installation.start()
+        toy.break_down()
+        tell_the_cause(["<img src=x> accept: too many open files"])
+        table = "".join(f"{key} = {json.dumps(each)}\n" for key, each in toy.check.items())
+        (folder / "checks.toml").write_text(f"[[check]]\n{table}")
+        installation.ailab("checks", "apply", folder / "checks.toml")
+        told = eventually(lambda: phone.requests)[0].json["message"]
+        [link] = re.findall(r"http\S+/ops/incidents/\d+", told)
+        page.set_viewport_size({"width": 390, "height": 844})
+        page.set_extra_http_headers({"Accept-Language": language})
+        log_in(page, installation)
+        page.goto(link)
+        tap("button", "Switch to execute and diagnose")
+        expect(page.locator(".diagnosis .quote")).to_contain_text("<img src=x>")
+        tap("link", "Review the repair")
+        tap("button", "Approve")
+        expect(page.locator(".badge-fixed").first).to_be_visible()
+        installation.environment |= {
+            "AILAB_URL": installation.url,
+            "AILAB_TOKEN": installation.printed("Token"),
+        }
+        assert "toy" in installation.ailab("ask", "what happened today?").stdout
+        assert "execute" in installation.ailab("status").stdout

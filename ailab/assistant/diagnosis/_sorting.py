@@ -22,6 +22,7 @@ _STAMP = re.compile(r"^\W?(\d{4})[-/](\d\d)[-/](\d\d)[T ](\d\d):(\d\d):(\d\d)")
 _LATEST_ALARMS, _WITHOUT_TIMES = 2, 10
 # A service has got past an error if this many lines of ordinary work follow it.
 _GOING_ON = 3
+_STARTING = timedelta(seconds=2)
 _FATAL = re.compile(r"(?i)\b(?:fatal|panic|emerg|crit(?:ical)?)\b")
 # A stack trace, or the shutting down itself.
 _NOT_WORK = re.compile(
@@ -43,7 +44,18 @@ def current_lines(step: Step, subject: Subject, steps: Sequence[Step]) -> list[s
     lines = _of_this_trouble(step, subject, steps)
     states = (each.printed for each in steps if each.source == "state")
     has_ended = any(re.search(rules().words["dead"], state) for state in states)
-    return _without_outlived(lines) if has_ended and step.source in LOGS else lines
+    if step.source not in LOGS:
+        return lines
+    # One that still runs gets past all its errors, so only those of its start are passed over.
+    judged = len(lines) if has_ended else _lines_of_its_start(lines)
+    return [*_without_outlived(lines[:judged]), *lines[judged:]]
+
+
+def _lines_of_its_start(lines: list[str]) -> int:
+    stamps = _stamps(lines)
+    if 0 not in stamps or not _START.match(lines[0]):
+        return 0
+    return next((number for number, stamp in stamps.items() if stamp > stamps[0] + _STARTING), len(lines))
 
 
 def _without_outlived(lines: list[str]) -> list[str]:
@@ -81,14 +93,18 @@ def _last_run(lines: list[str]) -> list[str]:
     return lines[max(starts, default=0) :]
 
 
-def _last_seconds(lines: list[str], seconds: float) -> list[str]:
-    """Counted back from the file's own last line, because its time zone is not known."""
+def _stamps(lines: list[str]) -> dict[int, datetime]:
     stamps = {}
     for number, line in enumerate(lines):
         if found := _STAMP.match(line):
             with suppress(ValueError):
                 stamps[number] = datetime.fromisoformat("{}-{}-{}T{}:{}:{}".format(*found.groups()))
-    if not stamps:
+    return stamps
+
+
+def _last_seconds(lines: list[str], seconds: float) -> list[str]:
+    """Counted back from the file's own last line, because its time zone is not known."""
+    if not (stamps := _stamps(lines)):
         return lines[-_WITHOUT_TIMES:]
     start = max(stamps.values()) - timedelta(seconds=max(seconds, 0))
     return lines[min(number for number, stamp in stamps.items() if stamp >= start) :]
