@@ -34,9 +34,9 @@ _LEVEL = re.compile(
 )
 _TROUBLE = re.compile(
     r"(?<!\b0 )\b(?:\w*(?:error|exception)|fail(?:s|ed|ure|ing)?|fatal|panic|denied|refused|unable|cannot"
-    r"|can't|couldn't|could not|not (?:found|permitted|allowed|writable)|no (?:such|space)|invalid|bad|unexpected|corrupt\w*|killed"
-    r"|out of memory|oom|timed out|segfault|abort\w*|expired|exceeded|too many|missing|unreachable"
-    r"|fallo|fallido|denegado|rechazad[ao]|no se (?:puede|pudo|encuentra))\b(?![=:] ?0\b)"
+    r"|can't|couldn't|could not|not (?:found|permitted|allowed|writable)|no (?:such|space)|invalid|bad"
+    r"|unexpected|corrupt\w*|killed|out of memory|oom|timed out|segfault|abort\w*|expired|exceeded|too many"
+    r"|missing|unreachable|fallo|fallido|denegado|rechazad[ao]|no se (?:puede|pudo|encuentra))\b(?![=:] ?0\b)"
 )
 # What follows any failure, or comes from the looking itself, and so says nothing about the cause.
 _AFTERMATH = re.compile(
