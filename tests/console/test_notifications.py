@@ -5,7 +5,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from ailab.assistant import runbooks, triage
+from ailab.assistant import diagnosis, runbooks, triage
 from ailab.assistant.models import Runbook
 from ailab.console import notifier
 from ailab.console.checkups import notifications
@@ -30,7 +30,9 @@ def receiver(configure, db):
         yield server
 
 
-def received(server):
+def received(server, *, diagnosed=True):
+    while diagnosed and diagnosis.advance_all():
+        pass
     Notification.objects.exclude(due_at=None).update(due_at=timezone.now())
     notifier.deliver_due()
     return [request.json for request in server.requests]
@@ -149,7 +151,7 @@ def test_a_storm_is_summed_up_without_a_search_for_each_or_a_wait_for_triage(
     Runbook.objects.create(slug="any", title="Any", script="Look.", events="*", commands="uptime")
     report([Report("service_down", "critical", "local", f"app-{n}") for n in range(100)], actor=monitor)
     with django_assert_max_num_queries(10):
-        [message] = received(receiver)
+        [message] = received(receiver, diagnosed=False)
     assert message["title"] == "AI-LAB: 100 notifications"
     assert received(receiver) == [message]
 
