@@ -9,7 +9,8 @@ django.setup(set_prefix=False)
 from ailab.core.asgi import limit_body, with_followers
 from ailab.core.requests import identified
 from ailab.core.web import Handler
+from governance.nodes.server._port import with_link_port
 
 django_application = Handler()
 mounted = dict.fromkeys(["v1", "mcp"], django_application)  # A released name. Django serves both.
-application = with_followers(identified(limit_body(django_application)))
+application = with_link_port(with_followers(identified(limit_body(django_application))))

@@ -28,6 +28,7 @@ CLIENT_COMMANDS = {
 COMMANDS = {
     "setup": "Make this machine a server: user, units, helper, and what to watch",
     "helper": "Serve the helper, which runs repairs and the reads that need root",
+    "node": "Invite, list and remove nodes. On another machine: join, and run",
     "up": "Start the web server, the workers and beat",
     "web": "Start only the web server",
     "worker": "Start only the workers of a node",
@@ -85,6 +86,17 @@ def manage() -> None:
         sys.exit(f"ailab: {disk_fault(error) or f'The database failed: {error}. Run `ailab doctor`.'}")
 
 
+def _refuse_on_a_joined_node(name: str) -> None:
+    """The command would make an empty installation here, and report on that."""
+    from ailab.core.config import Source
+
+    home = Source(os.environ).home
+    if os.path.exists(home / "node.json") and not os.path.exists(home / "secret_key"):
+        sys.exit(
+            f"ailab: {home} belongs to a joined node. Run `ailab {name}` on its server, or set AILAB_HOME."
+        )
+
+
 def main() -> None:
     if sys.argv[1:] in ([], ["-h"], ["--help"], ["help"]):
         print(usage())
@@ -102,5 +114,10 @@ def main() -> None:
         from ailab import setup
 
         sys.exit(setup.main(sys.argv[2:]))
+    elif name == "node" and sys.argv[2:3] in (["join"], ["run"], ["apply-setup"]):
+        from governance.nodes.joined import _command
+
+        sys.exit(_command.main(sys.argv[2:]))
     else:
+        _refuse_on_a_joined_node(name)
         manage()

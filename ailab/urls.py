@@ -33,6 +33,7 @@ urlpatterns = [
     path("api/ready", monitoring.Ready.as_view()),
     path("api/nodes", api.Nodes.as_view()),
     path("api/audit", api.Audit.as_view()),
+    path("api/link/", include("governance.nodes.server._routes")),
     path("api/", include("modes.urls")),
     path("api/", include("memory.urls")),
     path("api/", include("incidents.urls")),

@@ -25,17 +25,17 @@ def main(target: str, *flags: str) -> None:
             from django.db import transaction
 
             from ailab.core.database import migrate
-            from governance import node
             from governance.backfill.importer import FileImport
             from governance.host import SHIPPED, Refused, choose, load_reads
             from governance.host._protocol import parse_request
+            from governance.nodes import this_node
             from governance.policy.plan import Plan
             from governance.policy.planner import make_plan
         migrate()
-        node.prepare()
-        default = node.policy()
+        this_node.prepare()
+        default = this_node.policy()
         settings.AILAB = replace(settings.AILAB, policy_packs=("host",))
-        host, reads = node.policy(), load_reads(SHIPPED)
+        host, reads = this_node.policy(), load_reads(SHIPPED)
 
         def plans(data: bytes) -> None:
             policy = host if len(data) % 3 else default

@@ -20,12 +20,12 @@ def main() -> bool:
     codex = parser.parse_args().codex
     with scratch() as folder:
         set_up_django(folder)
-        from governance import node
+        from governance.nodes import this_node
         from governance.policy.judge import recheck
         from governance.policy.planner import make_plan
         from governance.sandbox.execution import Execution
 
-        node.prepare()
+        this_node.prepare()
         (folder / "workspace/app.log").write_text("ok\nERROR\n" * 20)
 
         def output_of(*command: str) -> str:
@@ -35,11 +35,11 @@ def main() -> bool:
             )
 
         def ours(line: str) -> Callable[[int], None]:
-            plan, expected = make_plan(line, node.policy()).plan, output_of("bash", "-c", line)
+            plan, expected = make_plan(line, this_node.policy()).plan, output_of("bash", "-c", line)
 
             def run(_: int) -> None:
                 assert plan
-                execution = Execution(plan, recheck(plan, node.policy()), node.confinement())
+                execution = Execution(plan, recheck(plan, this_node.policy()), this_node.confinement())
                 assert (execution.run(), execution.output.read()[0]) == (0, expected)
 
             return run

@@ -15,12 +15,12 @@ def main() -> None:
     lines = options.file.read_text().splitlines()
     with scratch() as folder:
         set_up_django(folder)
-        from governance import node
+        from governance.nodes import this_node
         from governance.policy.planner import make_plan
 
-        node.prepare()
+        this_node.prepare()
         start = time.perf_counter()
-        verdicts = [make_plan(line, node.policy()) for line in lines]
+        verdicts = [make_plan(line, this_node.policy()) for line in lines]
         each = (time.perf_counter() - start) / len(lines) * 1000
     for line, verdict in zip(lines, verdicts, strict=True) if options.show else ():
         print("allowed" if verdict.allowed else "refused", line, verdict.reason, sep="\t")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ailab.core.doctor import Finding, error, ok, warning
 from ailab.core.text import one_line, shorten
-from governance import node
 from governance.host import SHIPPED, Helper, Refused, load_reads
+from governance.nodes import this_node
 from governance.policy.judge import Policy, locate, recheck
 from governance.policy.planner import make_plan
 from governance.sandbox.execution import Execution
@@ -25,7 +25,7 @@ def _failure(line: str, policy: Policy) -> str:
     verdict = make_plan(line, policy, dry_run=True, timeout=20, suggest=False)
     if verdict.plan is None:
         return verdict.reason
-    trial = Execution(verdict.plan, recheck(verdict.plan, policy), node.confinement())
+    trial = Execution(verdict.plan, recheck(verdict.plan, policy), this_node.confinement())
     if (code := trial.run()) == 0:
         return ""
     said = trial.errors.read()[0] or trial.output.read()[0] or f"exit code {code}"
@@ -33,7 +33,7 @@ def _failure(line: str, policy: Policy) -> str:
 
 
 def _user() -> pwd.struct_passwd:
-    account = node.account()
+    account = this_node.account()
     return pwd.getpwuid(account.uid if account else os.geteuid())
 
 

@@ -19,7 +19,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.storage import release_reserve
 from ailab.core.text import digest, shorten
-from governance import node, repairs, standing
+from governance import repairs, standing
 from governance.admission import Draft, check, readmit, vouch
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.models import (
@@ -31,6 +31,8 @@ from governance.models import (
     StandingApproval,
     Status,
 )
+from governance.nodes import this_node
+from governance.nodes.server._waking import wake
 from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
 from governance.policy.verdict import Refusal, Verdict
@@ -199,7 +201,7 @@ def _approve(
     try:
         if nodes.is_here(proposal.node):
             if not proposal.repair:
-                node.confinement()
+                this_node.confinement()
             readmit(proposal)
     except Refusal as found:
         refusal = found
@@ -292,7 +294,13 @@ def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool, **de
 
 
 def dispatch(proposal: Proposal) -> None:
-    ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(proposal.node))
+    """A joined node fetches its own commands. Its repairs are followed by the main worker, which has the checks."""
+    if not nodes.is_joined(proposal.node):
+        ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(proposal.node))
+    elif proposal.repair:
+        ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(nodes.LOCAL))
+    else:
+        wake(proposal.node)
 
 
 def cancel(proposal: Proposal, *, actor: User, reason: str = "", only_pending: bool = False) -> Proposal:

@@ -7,19 +7,19 @@ from ailab.core.models import ExecutionProfile, User
 from ailab.core.nodes import LOCAL
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
-from governance import node, repairs
+from governance import repairs
 from governance.host import Refused
 from governance.models import Proposal
-from governance.planning import plan_on
+from governance.nodes._runner import AGAIN as AGAIN
+from governance.nodes._runner import recheck_here
+from governance.nodes.planning import plan_on
 from governance.policy._effects import Effects
-from governance.policy.judge import Access, recheck
+from governance.policy.judge import Access
 from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
-from governance.policy.risk import overwritten
 from governance.policy.verdict import Problem, Refusal, Risk, Verdict
 
 DEFAULT_TIMEOUT = 30
-AGAIN = "Propose it again."
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,4 @@ def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
         except Refused as refusal:
             raise Refusal(plan.repair.name, "cannot run now", str(refusal)) from None
         return plan, []
-    seen = (proposal.latest.effects or Effects()).overwrites
-    for path in (path for stage in plan.stages for path in overwritten(stage)):
-        if not plan.dry_run and path not in seen:
-            raise Refusal(path, "has appeared since the proposal, and would be overwritten", AGAIN)
-    return plan, recheck(plan, node.policy())
+    return plan, recheck_here(plan, (proposal.latest.effects or Effects()).overwrites)

@@ -24,7 +24,7 @@ from governance._waiting import until_ended
 from governance.admission import Draft, check
 from governance.editing import edit
 from governance.models import Proposal, Status
-from governance.presence import policy_of
+from governance.nodes.presence import policy_of
 from governance.queries import proposal_for, proposals_for, proposer_named, wait_for_end
 from incidents.queries import incident_by_id
 

@@ -9,13 +9,16 @@ class GovernanceConfig(AppConfig):
     def ready(self) -> None:
         from ailab.core.audit import describing
         from ailab.core.serving import starting
-        from governance import _containers, memories, node, repairs
-        from incidents.watchdog.services import inspecting
-        from incidents.watchdog.tick import found_failing
+        from governance import memories, repairs
+        from governance.nodes import _containers, this_node
+        from governance.nodes.server import _watching
+        from incidents.watchdog.services import inspectors
+        from incidents.watchdog.tick import found_failing, ticking
         from memory.actions import forgetting
 
-        describing.connect(node.describe_rules_in_force)
-        starting.connect(node.prepare)
-        inspecting.connect(_containers.inspect)
+        describing.connect(this_node.describe_rules_in_force)
+        starting.connect(this_node.prepare)
+        inspectors.append(_containers.inspect)
         found_failing.connect(repairs.notice_relapses)
+        ticking.connect(_watching.watch_joined_nodes)
         forgetting.connect(memories.unlink_forgotten)

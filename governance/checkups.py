@@ -5,11 +5,13 @@ from django.conf import settings
 
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
-from ailab.core.models import Node
 from ailab.core.serving import lock_path
-from governance import _trials, node
+from governance import _trials
 from governance.host import PLACEHOLDER
 from governance.mirrors.trail import TrailMirror
+from governance.nodes import this_node
+from governance.nodes.server._overview import members
+from governance.nodes.server._port import port_problem
 from governance.policy.judge import recheck
 from governance.policy.planner import make_plan
 from governance.repairs import checks_of, own_catalogue
@@ -20,14 +22,14 @@ from governance.sandbox.workspace import prepare_workspace
 
 @checkup
 def policy() -> Iterator[Finding]:
-    loaded = node.policy()
+    loaded = this_node.policy()
     yield ok(f"{loaded.version}, {len(loaded.rules)} programs")
 
 
 @checkup
 def roots() -> Iterator[Finding]:
-    folders = node.policy().roots
-    prepare_workspace(folders.workspace, node.account())
+    folders = this_node.policy().roots
+    prepare_workspace(folders.workspace, this_node.account())
     yield ok(f"Commands write in {folders.workspace}")
     for root in folders.read_only:
         yield ok(f"Commands read {root}" + ("" if os.path.exists(root) else ", which does not exist yet"))
@@ -35,7 +37,7 @@ def roots() -> Iterator[Finding]:
 
 @checkup
 def sandbox() -> Iterator[Finding]:
-    confinement, loaded = node.confinement(), node.policy()
+    confinement, loaded = this_node.confinement(), this_node.policy()
     plan = make_plan("uname", loaded, timeout=5).plan
     assert plan
     trial = Execution(plan, recheck(plan, loaded), confinement)
@@ -54,14 +56,14 @@ def sandbox() -> Iterator[Finding]:
 
 @checkup
 def programs() -> Iterator[Finding]:
-    if node.abi() != 0:
-        yield from _trials.try_programs(node.policy())
+    if this_node.abi() != 0:
+        yield from _trials.try_programs(this_node.policy())
 
 
 @checkup
 def helper() -> Iterator[Finding]:
-    loaded = node.policy().afresh()
-    if loaded.helper and node.abi() != 0:
+    loaded = this_node.policy().afresh()
+    if loaded.helper and this_node.abi() != 0:
         yield from _trials.try_helper(loaded.helper, loaded)
     elif loaded.roots.list_anywhere and not loaded.helper:
         yield warning(
@@ -100,8 +102,22 @@ def mirrors() -> Iterator[Finding]:
 
 @checkup
 def nodes() -> Iterator[Finding]:
-    for each in Node.objects.all():
-        if each.online:
-            yield ok(f"{each.name} on {each.host}, {each.confinement}")
-        else:
-            yield warning(f"{each.name} is away. Start `ailab worker --node {each.name}` on {each.host}.")
+    known = members()
+    for each in known:
+        if each.about and each.about.online:
+            yield ok(f"{each.name} on {each.about.host}, {each.about.confinement}")
+        elif each.kind == "joined":
+            yield warning(
+                f"{each.name} is {each.state}. Start `ailab node run` there, or see `journalctl -u ailab-node`."
+            )
+        elif each.about:
+            yield warning(
+                f"{each.name} is away. Start `ailab worker --node {each.name}` on {each.about.host}."
+            )
+    is_serving = is_locked(lock_path()) or is_locked(lock_path("web"))
+    if (
+        is_serving
+        and any(each.kind in ("joined", "invited") for each in known)
+        and (problem := port_problem())
+    ):
+        yield error(problem)

@@ -9,11 +9,11 @@ from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.models import Node, User
-from ailab.core.nodes import LOCAL, is_here
+from ailab.core.nodes import JOINED, LOCAL, is_here
 from ailab.core.permissions import Permission
 from ailab.core.roles import Role
-from governance import node
 from governance.models import Proposal, ProposalQuerySet, Revision, Status
+from governance.nodes import this_node
 from governance.sandbox.confinement import describe
 
 SHORTEST_PAUSE, PATIENT, LONGEST_PAUSE = 0.003, 0.03, 0.2
@@ -89,7 +89,7 @@ def confinement_of(proposal: Proposal) -> str:
     if proposal.repair:
         return "helper"
     if is_here(proposal.node):
-        return describe(node.abi())
+        return describe(this_node.abi())
     return Node.objects.filter(name=proposal.node).values_list("confinement", flat=True).first() or "unknown"
 
 
@@ -101,4 +101,6 @@ def worker_for(machine: str) -> str | None:
     on_host = [
         each for each in known.values() if machine in (each.host.lower(), each.host.lower().partition(".")[0])
     ]
+    # A joined node may claim any host name, and must not hide a worker by that.
+    on_host = [each for each in on_host if not each.machine.startswith(JOINED)] or on_host
     return on_host[0].name if len(on_host) == 1 and on_host[0].online else None

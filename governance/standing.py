@@ -119,6 +119,17 @@ def revoke(standing_id: int, *, actor: User) -> StandingApproval:
     return revoked
 
 
+def leave_out(node: str, *, actor: User | str) -> None:
+    """In the transaction that removes the node. An approval that names others too goes on for those."""
+    for each in (each for each in in_force() if node in each.nodes):
+        if len(each.nodes) > 1:
+            each.nodes.remove(node)
+        else:
+            each.revoked_at = timezone.now()
+        each.save(update_fields=["nodes", "revoked_at"])
+        record(Event.STANDING_REVOKED, each, actor, only_for=node)
+
+
 def has_authority(standing: StandingApproval) -> bool:
     grantor = standing.granted_by
     return grantor.may(Permission.DECIDE) and (
@@ -162,7 +173,7 @@ def use(proposal: Proposal) -> StandingApproval | None:
     return None
 
 
-def record(event: Event, standing: StandingApproval, actor: User, **details: Any) -> None:
+def record(event: Event, standing: StandingApproval, actor: User | str, **details: Any) -> None:
     about = {
         "scope": standing.scope,
         "command": standing.command,

@@ -6,7 +6,9 @@ from celery import shared_task
 from celery.signals import worker_ready, worker_shutting_down
 
 from ailab.core.errors import AppError
-from governance import node, planning, presence, runner
+from governance import runner
+from governance.nodes import planning, presence, this_node
+from governance.nodes.server import _members, _watching
 from governance.sandbox.workspace import discard_orphaned_scratch
 
 
@@ -33,6 +35,12 @@ def plan(request_id: str) -> None:
 @shared_task
 def discard_plan_requests() -> None:
     planning.discard_orphans()
+    _members.forget_old_invitations()
+
+
+@shared_task
+def probe(joined_node: str) -> None:
+    _watching.probe_due(joined_node)
 
 
 @worker_ready.connect
@@ -41,7 +49,7 @@ def warm_up(sender: Any, **kwargs: Any) -> None:
         return
     threading.Thread(target=presence.keep_announcing, args=[runner.shutting_down], daemon=True).start()
     with suppress(AppError):  # The first command reports it, and so does `ailab doctor`.
-        discard_orphaned_scratch(node.confinement().account)
+        discard_orphaned_scratch(this_node.confinement().account)
 
 
 @worker_shutting_down.connect

@@ -253,13 +253,18 @@ def _withdraw(incident: Incident, signal: str, moment: datetime) -> None:
     remember_incidents([incident])
 
 
-@serialized(LOCK)
 def stop_watching(check: Check) -> None:
     """For a check that is deleted, disabled, or given to another node or service."""
+    withdraw_signal(check.signal)
+
+
+@serialized(LOCK)
+def withdraw_signal(signal: str) -> None:
+    """For a signal that will never report its recovery."""
     now = timezone.now()
-    outages.end_outlasting(check.signal, now)
-    if incident := episodes.fired_by(check.signal, now):
-        _withdraw(incident, check.signal, now)
+    outages.end_outlasting(signal, now)
+    if incident := episodes.fired_by(signal, now):
+        _withdraw(incident, signal, now)
 
 
 def _expire_alerts() -> None:

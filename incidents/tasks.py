@@ -3,7 +3,7 @@ from django.conf import settings
 
 from ailab.core import nodes
 from ailab.core.doorbell import ring
-from ailab.core.models import Node
+from ailab.core.models import JoinedNode, Node
 from incidents import actions
 from incidents.models import Check
 from incidents.watchdog import tick as watchdog
@@ -17,9 +17,10 @@ def tick() -> None:
         probing = (
             Check.objects.filter(enabled=True).exclude(runs_on=nodes.LOCAL).values_list("runs_on", flat=True)
         )
-        for node in Node.objects.filter(name__in=set(probing)):
+        for node in Node.objects.filter(name__in=set(probing)).exclude(name__in=JoinedNode.objects.all()):
             if node.online:
                 ring("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
+        watchdog.ticking.send_robust(None)
     if watchdog.tick(settings.AILAB.node) and is_main:
         watchdog.ping_heartbeat()
 

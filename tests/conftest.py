@@ -20,10 +20,11 @@ from ailab.core.config import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry, User
 from ailab.core.roles import Role
-from governance import actions, node, runner
+from governance import actions, runner
 from governance.admission import Draft
 from governance.host import Action
 from governance.models import Proposal
+from governance.nodes import this_node
 from governance.sandbox.confinement import obstacle
 from governance.sandbox.workspace import prepare_workspace
 from incidents.actions import resolve
@@ -91,7 +92,7 @@ def own_folders(configure, folder):
 @pytest.fixture
 def workspace(folder):
     path = folder / "workspace"
-    prepare_workspace(str(path), node.account())
+    prepare_workspace(str(path), this_node.account())
     (path / "sub").mkdir()
     (path / "app.log").write_text("ok\nERROR one\nok\nERROR two\n")
     (path / "año 2026.log").write_text("feliz\n")

@@ -10,7 +10,8 @@ from ailab.assistant.runbooks import items as stored_runbooks
 from ailab.assistant.triage import fill
 from ailab.core.doctor import Finding, checkup, ok, warning
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
-from governance import node, standing
+from governance import standing
+from governance.nodes import this_node
 from governance.policy.planner import make_plan
 from governance.queries import TRIAGE
 
@@ -70,7 +71,7 @@ def diagnosis() -> Iterator[Finding]:
 def runbooks() -> Iterator[Finding]:
     """Judged by this machine's policy. Another node may have other rules."""
     templates = [(item.id, command) for item in stored_runbooks() for command in item.commands]
-    verdicts = {each: make_plan(fill(each[1], "node", "service"), node.policy()) for each in templates}
+    verdicts = {each: make_plan(fill(each[1], "node", "service"), this_node.policy()) for each in templates}
     for (runbook, command), verdict in verdicts.items():
         if not verdict.allowed:
             yield warning(f"{runbook}: `{command}` would be refused. {verdict.reason}")

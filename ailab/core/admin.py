@@ -16,6 +16,7 @@ from ailab.core._labels import EVENTS, TOKEN_STATES
 from ailab.core.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
 from ailab.core.audit import Event
 from ailab.core.models import AuditEntry, ExecutionProfile, Node, Token, User
+from ailab.core.nodes import is_joined
 from ailab.core.permissions import Permission
 from ailab.core.roles import Role
 from ailab.core.templatetags.ailab import revealed
@@ -186,4 +187,5 @@ class NodeAdmin(ReadOnlyAdmin[Node], AuditedAdmin[Node]):
         return node.online
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perm("core.delete_node")
+        """A joined node has a credential too, which only the Nodes page ends."""
+        return request.user.has_perm("core.delete_node") and not (obj and is_joined(obj.name))

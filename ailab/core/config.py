@@ -159,6 +159,15 @@ class NotifyConfig:
 
 
 @dataclass(frozen=True)
+class LinkConfig:
+    """The TLS port that nodes join through. Port 0 leaves that to a proxy."""
+
+    host: str = ""
+    port: int = 8085
+    url: str = ""
+
+
+@dataclass(frozen=True)
 class Config:
     home: Path
     port: int
@@ -193,6 +202,7 @@ class Config:
     helper_socket: Path | None = None
     more_hosts: tuple[str, ...] = ()
     alert_expiry: int = 13 * 3600
+    link: LinkConfig = LinkConfig()
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -257,6 +267,13 @@ class Config:
             helper_socket=next(iter(source.paths("HELPER_SOCKET", "")), None),
             alert_expiry=source.number("ALERT_EXPIRY", cls.alert_expiry, most=365 * 24 * 3600),
             more_hosts=source.hosts("ALLOWED_HOSTS"),
+            link=LinkConfig(
+                source.text("LINK_HOST"),
+                0
+                if source.text("LINK_PORT").lower() == "off"
+                else source.number("LINK_PORT", LinkConfig.port, most=65535),
+                source.origin("LINK_URL"),
+            ),
         )
 
     @property

@@ -161,7 +161,7 @@ class Lease(models.Model):
 
 
 class Node(models.Model):
-    """A machine that runs commands. Its worker writes this row."""
+    """A machine that runs commands, as it last described itself."""
 
     AWAY_AFTER = timedelta(seconds=20)
 
@@ -171,6 +171,9 @@ class Node(models.Model):
     host = models.CharField(max_length=255)
     confinement = models.CharField(max_length=40)
     policy = models.JSONField(default=dict)
+    # A worker of the first release leaves these two out.
+    release = models.CharField(max_length=40, blank=True, db_default="", default="")
+    packs = models.JSONField(null=True)
     heartbeat_at = models.DateTimeField(_("checked"))
 
     class Meta:
@@ -185,3 +188,23 @@ class Node(models.Model):
     @property
     def online(self) -> bool:
         return timezone.now() - self.heartbeat_at <= self.AWAY_AFTER
+
+
+class JoinedNode(models.Model):
+    """A node that has only the link. Of its credential, as of a token, just a digest is kept."""
+
+    name = models.CharField(primary_key=True, max_length=100)
+    digest = models.CharField(max_length=64, unique=True)
+    invited_by = models.CharField(max_length=200)
+    joined_at = models.DateTimeField(default=timezone.now)
+    # Until then nobody misses it.
+    has_connected = models.BooleanField(default=False)
+    # Its silence has been reported, and its return has not.
+    is_missed = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["name"]
+        default_permissions = ["add"]
+
+    def __str__(self) -> str:
+        return self.name

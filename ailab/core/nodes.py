@@ -1,4 +1,4 @@
-"""The machines that run commands, as their workers describe them."""
+"""The nodes' names and queues, which every app needs. What a node does is in `governance.nodes`."""
 
 import socket
 
@@ -6,9 +6,11 @@ from django.conf import settings
 from django.utils import timezone
 
 from ailab.core.errors import Conflict
-from ailab.core.models import Node
+from ailab.core.models import JoinedNode, Node
 
 LOCAL = "local"
+# A joined node's `machine` begins with this.
+JOINED = "joined:"
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 HEARTBEAT = 5
 # Commands that one node runs at a time.
@@ -41,10 +43,23 @@ def is_away(name: str) -> bool:
 
 
 def names() -> list[str]:
-    return sorted({LOCAL, *Node.objects.values_list("name", flat=True)})
+    known = Node.objects.order_by().values_list("name", flat=True)
+    return sorted({LOCAL, *known.union(JoinedNode.objects.order_by().values_list("name"))})
+
+
+def joined_names() -> list[str]:
+    return list(JoinedNode.objects.values_list("name", flat=True))
+
+
+def is_joined(name: str) -> bool:
+    return name != LOCAL and JoinedNode.objects.filter(name=name).exists()
 
 
 def refuse_double(name: str) -> None:
+    if is_joined(name):
+        raise Conflict(
+            f"A node has joined as {name}. Choose another --node, or run `ailab node remove {name}`."
+        )
     other = Node.objects.filter(name=name).exclude(machine=this_machine()).first()
     if other and other.online:
         raise Conflict(f"The node {name} is served from {other.machine} already. Choose another --node.")

@@ -16,7 +16,7 @@ from ailab.core.errors import Misconfigured
 from ailab.core.files import draft_of
 from ailab.setup._system import CODE, HOME, RELEASES, THIS_RELEASE, USER, ask, do
 
-HELPER = "ailab-helper.service"
+HELPER, NODE = "ailab-helper.service", "ailab-node.service"
 _UNITS = Path("/etc/systemd/system")
 _COMMAND = Path("/usr/local/bin/ailab")
 # To read the logs and the journal.
@@ -65,11 +65,15 @@ def _shipped_units() -> list[Path]:
     )
 
 
-def servers() -> list[str]:
+def servers(*, joining: bool) -> list[str]:
     """The units that this machine runs AI-LAB with. One set up by hand may have only a worker."""
-    return sorted({path.name for path in _UNITS.glob("*.wants/ailab*.service")} - {HELPER}) or [
-        "ailab.service"
-    ]
+    enabled = sorted({path.name for path in _UNITS.glob("*.wants/ailab*.service")} - {HELPER})
+    if joining and enabled not in ([], [NODE]):
+        raise Misconfigured(
+            f"This machine runs {enabled[0]}, so it cannot join too. First run: sudo ailab setup --remove"
+        )
+    has_joined = (HOME / "node.json").exists() and not (HOME / "secret_key").exists()
+    return enabled or [NODE if joining or has_joined else "ailab.service"]
 
 
 def to_install() -> Iterator[Change]:
@@ -138,16 +142,15 @@ def _is_ours(path: Path) -> bool:
     return path.is_file() and _MARK in path.read_text(errors="replace")
 
 
-def is_running() -> bool:
-    units = [HELPER, *servers()]
+def is_running(units: list[str]) -> bool:
     states = ask("systemctl", "is-active", *units).split() + ask("systemctl", "is-enabled", *units).split()
     return states == ["active"] * len(units) + ["enabled"] * len(units)
 
 
-def restart() -> None:
+def restart(units: list[str]) -> None:
     do("systemctl", "daemon-reload")
-    do("systemctl", "enable", HELPER, *servers())
-    do("systemctl", "restart", HELPER, *servers())
+    do("systemctl", "enable", *units)
+    do("systemctl", "restart", *units)
 
 
 def to_remove() -> Iterator[Change]:

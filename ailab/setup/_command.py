@@ -8,15 +8,17 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-from ailab.core.errors import Misconfigured
+from ailab.core.errors import AppError, Misconfigured
 from ailab.core.text import visible
 from ailab.setup import _changes
 from ailab.setup._changes import Change
 from ailab.setup._offers import DIAGNOSIS, PACK, Offer, Record, file_of, offers
 from ailab.setup._system import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER, do
 from governance.host import SYSTEM_STATE, Refused, load_reads
+from governance.nodes._code import Code
 
 _SECONDS_TO_START = 120
 _WELCOME = """
@@ -25,12 +27,16 @@ _WELCOME = """
   Token      {agent_token}
 
 The password and the agent's token are shown this once. To connect an agent: ailab connect --help"""
+_JOINED = """
+This machine is the node {name}, of {address}.
+To let it be diagnosed without a tap, press “Let diagnosis read” on the server's Nodes page.
+Its settings are in {home}/ailab.env, and its log in: journalctl -u ailab-node"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         "ailab setup",
-        description="Make this machine a server: user, groups, units and helper, and what to watch and allow.",
+        description="Make this machine a server or a node: user, units and helper, and what to watch and allow.",
         allow_abbrev=False,
     )
     parser.add_argument("-y", "--yes", action="store_true", help="accept everything without asking")
@@ -39,13 +45,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--remove", action="store_true", help="remove the units and the code, and keep the data"
     )
+    parser.add_argument(
+        "--join", nargs=2, metavar=("URL", "CODE"), help="make it a node of the server that printed these"
+    )
     options = parser.parse_args(arguments)
     try:
         if os.geteuid() != 0:
             raise Misconfigured("This needs root: sudo ailab setup")
         os.umask(0o022)
         (_remove if options.remove else _install)(options)
-    except (Misconfigured, Refused, OSError) as error:
+    except (AppError, Refused, OSError) as error:
         print(f"ailab: {visible(str(error))}", file=sys.stderr)
         return 1
     except (KeyboardInterrupt, EOFError):
@@ -72,11 +81,18 @@ def _install(options: argparse.Namespace) -> None:
             f"This is not the installation in {CODE}. In a clone, run: sudo ./scripts/install"
         )
     load_reads(DEFINITIONS)  # With a bad one, the helper would not start.
-    record, changes = Record.load(), list(_changes.to_install())
-    offered = [offer for offer in offers() if options.again or offer.key not in record.offered]
-    if changes or offered or record.release != _release() or not _changes.is_running():
-        units = ", ".join([_changes.HELPER, *_changes.servers()])
-        starting = [Change(f"Start or restart {units}", _changes.restart)]
+    servers = _changes.servers(joining=bool(options.join))
+    units, record, changes = [_changes.HELPER, *servers], Record.load(), list(_changes.to_install())
+    offered = [
+        offer for offer in offers() if options.again or options.join or offer.key not in record.offered
+    ]
+    if _changes.NODE in servers:  # Only a person on the server can approve reads.
+        offered = [offer for offer in offered if offer.key != DIAGNOSIS]
+    if options.join:
+        url, code = options.join[0], str(Code.read(options.join[1]))
+        changes.append(Change(f"Join {visible(url)}", partial(_as_its_user, "node", "join", url, code)))
+    if changes or offered or record.release != _release() or not _changes.is_running(units):
+        starting = [Change(f"Start or restart {', '.join(units)}", partial(_changes.restart, units))]
     else:
         starting = []
     _show(changes + starting, offered)
@@ -89,14 +105,17 @@ def _install(options: argparse.Namespace) -> None:
         return
     for change in changes:
         change.make()
-    answer = _accept(accepted)
+    answer = _accept(accepted, servers)
     # Before anything else can fail, since they are not kept.
     if answer["credentials"]:
         print(visible(_WELCOME.format(**answer["credentials"])))
     starting[0].make()
     Record(sorted({*record.offered, *(offer.key for offer in offered)}), _release()).save()
-    if {"ailab.service", "ailab-web.service"}.intersection(_changes.servers()):
-        _wait_for(answer["host"], answer["port"])
+    if _changes.NODE in servers:
+        print(visible(_JOINED.format(home=HOME, **answer)))
+        return
+    if {"ailab.service", "ailab-web.service"}.intersection(servers):
+        _wait_for(answer["host"], answer["port"], units)
         print(visible(f"\nAI-LAB is at {answer['address']}/ops"))
     print(f"Its settings are in {HOME}/ailab.env. Check it with: sudo ailab doctor")
 
@@ -134,7 +153,7 @@ def _agrees(options: argparse.Namespace) -> bool:
     return False
 
 
-def _accept(accepted: list[Offer]) -> dict[str, Any]:
+def _accept(accepted: list[Offer], servers: list[str]) -> dict[str, Any]:
     DEFINITIONS.mkdir(parents=True, exist_ok=True)
     for path in filter(None, (offer.definitions for offer in accepted)):
         _changes.write(DEFINITIONS / path.name, path.read_text())
@@ -142,21 +161,28 @@ def _accept(accepted: list[Offer]) -> dict[str, Any]:
     for kit in filter(None, (offer.kit for offer in accepted)):
         _changes.write(file_of(kit), kit.text)
         watches += kit.checks
-    workers = [name for unit in _changes.servers() for name in re.findall(r"@(.+)\.service", unit)]
+    workers = [name for unit in servers for name in re.findall(r"@(.+)\.service", unit)]
     wishes = {
-        "node": workers[0] if workers and "ailab.service" not in _changes.servers() else "local",
+        "node": workers[0] if workers and "ailab.service" not in servers else "local",
         "socket": str(SOCKET),
         "pack": any(offer.key == PACK for offer in accepted),
         "diagnosis": any(offer.key == DIAGNOSIS for offer in accepted),
         "checks": [{"name": watch.name, **asdict(watch)} for watch in dict.fromkeys(watches)],
         "urls": [offer.url for offer in accepted if offer.url],
     }
-    as_worker = ["runuser", "-u", USER, "--", "env", f"AILAB_HOME={HOME}"]
-    printed = do(*as_worker, f"{CODE}/bin/ailab", "apply_setup", given=json.dumps(wishes))
-    return dict(json.loads(printed.splitlines()[-1]))
+    command = ["node", "apply-setup"] if _changes.NODE in servers else ["apply_setup"]
+    return dict(json.loads(_as_its_user(*command, given=json.dumps(wishes)).splitlines()[-1]))
 
 
-def _wait_for(host: str, port: int) -> None:
+def _as_its_user(*arguments: str, given: str = "") -> str:
+    command = ["runuser", "-u", USER, "--", "env", f"AILAB_HOME={HOME}", f"{CODE}/bin/ailab", *arguments]
+    try:
+        return do(*command, given=given)
+    except Misconfigured as error:  # Its own message names the cause, and the command may hold a join code.
+        raise Misconfigured(str(error).partition("` failed: ")[2].removeprefix("ailab: ") or error) from error
+
+
+def _wait_for(host: str, port: int, units: list[str]) -> None:
     deadline = time.monotonic() + _SECONDS_TO_START
     while time.monotonic() < deadline:
         with (
@@ -164,7 +190,7 @@ def _wait_for(host: str, port: int) -> None:
             closing(http.client.HTTPConnection(host, port, 10)) as link,
         ):
             link.request("GET", "/health", headers={"Host": "localhost"})
-            if link.getresponse().status == 200 and _changes.is_running():
+            if link.getresponse().status == 200 and _changes.is_running(units):
                 return
         time.sleep(0.3)
     raise Misconfigured("The server has not started. `journalctl -u ailab -u ailab-helper` says why.")

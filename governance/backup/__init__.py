@@ -6,4 +6,4 @@ tables, in either database, fill them, and migrate from there.
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-OPERATOR_FILES = ("secret_key", "ailab.env", "policy", "personas")
+OPERATOR_FILES = ("secret_key", "link.pem", "ailab.env", "policy", "personas")

@@ -21,7 +21,7 @@ from ailab.core.database import migrate
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.followers import anyone_leads
 from ailab.core.models import AuditEntry, Node
-from ailab.core.nodes import this_machine
+from ailab.core.nodes import JOINED, this_machine
 from governance import memories, standing
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 from governance.backup.writing import write_backup
@@ -93,7 +93,9 @@ def is_in_use() -> bool:
 
 
 def another_node_is_online() -> bool:
-    return any(node.online for node in Node.objects.exclude(machine=this_machine()))
+    """A joined node cannot write the database. This reads only columns that every release has."""
+    workers = Node.objects.exclude(machine=this_machine()).exclude(machine__startswith=JOINED)
+    return workers.filter(heartbeat_at__gte=timezone.now() - Node.AWAY_AFTER).exists()
 
 
 def drop_tables() -> None:
@@ -153,7 +155,7 @@ def place_files(archive: zipfile.ZipFile, home: Path) -> Iterator[str]:
         target, content = home.joinpath(*parts), archive.read(name)
         if target.exists() and target.read_bytes() == content:
             continue
-        if parts == ["ailab.env"] or (target.exists() and parts != ["secret_key"]):
+        if parts == ["ailab.env"] or (target.exists() and parts not in (["secret_key"], ["link.pem"])):
             target = target.with_name(f"{target.name}.restored")
             yield f"The backup's {'/'.join(parts)} is {target}. Copy from it what still applies."
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,14 @@ from ailab.core.storage import disk_fault
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 
 # These mean something only to the processes that wrote them.
-TRANSIENT = {"core_lease", "core_node", "django_session", "governance_planrequest"}
+TRANSIENT = {
+    "core_lease",
+    "core_node",
+    "django_session",
+    "governance_planrequest",
+    "governance_question",
+    "governance_invitation",
+}
 
 
 @contextmanager

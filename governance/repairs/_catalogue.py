@@ -11,8 +11,9 @@ from django.conf import settings
 from ailab.core import nodes
 from ailab.core.errors import NotFound
 from ailab.core.models import Node
-from governance.host import EMPTY, Action, Helper, Refused, Repair, fill
-from governance.repairs._lines import line_of
+from governance.host import EMPTY, Refused, Repair, fill
+from governance.nodes._own_repairs import own_menu
+from governance.nodes._repair_lines import line_of
 from governance.repairs._record import Record, record_of, verified
 from governance.repairs._services import services_of
 from incidents.models import Incident
@@ -21,22 +22,6 @@ from incidents.reports import tidy
 MOST_OFFERS, _MOST_FILES = 12, 3
 _MOST_COMBINATIONS = 2000
 VERBS = ("start", "restart", "reload", "unpause", "restore", "empty")
-
-
-def own_helper() -> Helper:
-    if settings.AILAB.helper_socket is None:
-        raise Refused(
-            "This machine has no helper, and so no repairs. Its owner can install it with `sudo ./scripts/install`."
-        )
-    return Helper(settings.AILAB.helper_socket, settings.AILAB.home)
-
-
-def own_menu() -> dict[str, Any]:
-    """As plain data, which a worker announces to the rest of the lab."""
-    try:
-        return dict(own_helper().ask(Action.MENU))
-    except Refused as refusal:
-        return {"problem": str(refusal)}
 
 
 @dataclass(frozen=True)
@@ -65,8 +50,11 @@ def catalogue(node: str) -> Catalogue:
         raise NotFound(f"There is no node called {node!r}. The nodes are: {', '.join(known)}.")
     if nodes.is_here(node):
         return own_catalogue()
-    announced = Node.objects.filter(name=node).values_list("policy", flat=True).first() or {}
-    return _read(node, announced.get("menu", {}))
+    return announced_by(Node.objects.filter(name=node).first() or Node(name=node))
+
+
+def announced_by(node: Node) -> Catalogue:
+    return _read(node.name, node.policy.get("menu", {}))
 
 
 def own_catalogue() -> Catalogue:
@@ -78,7 +66,7 @@ def _read(node: str, menu: dict[str, Any]) -> Catalogue:
         repairs = [Repair.from_table(name, table) for name, table in menu.get("repairs", {}).items()]
     except ValueError as error:
         return Catalogue([], f"The helper is of another release ({error}). Restart it.")
-    entries = [Entry(node, each, menu["changes"].get(each.restores, [])) for each in repairs]
+    entries = [Entry(node, each, menu.get("changes", {}).get(each.restores, [])) for each in repairs]
     return Catalogue(entries, menu.get("problem", ""), menu.get("untracked", ()))
 
 
@@ -160,9 +148,18 @@ def _offers(entry: Entry, service: str) -> Iterator[Offer]:
 def _known_arguments(entry: Entry) -> Iterator[dict[str, str]]:
     """Those that it has run with, and then every choice from its lists. A number or a pattern takes typing."""
     past = verified(entry.node, entry.repair.name).order_by("-started_at")
+    # A joined node could send a pattern that takes for ever to match. It judges by its own when it plans.
+    patterns = {
+        name: {"pattern": ".+"}
+        for name, each in entry.repair.arguments.items()
+        if isinstance(each, dict) and "pattern" in each
+    }
+    repair = entry.repair
+    if patterns and nodes.is_joined(entry.node):
+        repair = replace(repair, arguments=repair.arguments | patterns)
     for arguments in past.values_list("arguments", flat=True)[:100]:
         try:
-            entry.repair.judge(arguments)
+            repair.judge(arguments)
         except Refused:  # Its definition has changed since.
             continue
         yield arguments

@@ -12,11 +12,11 @@ from datetime import timedelta
 
 from django.db import DatabaseError, connection
 from django.utils import timezone
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
-from governance.host import Action, Order, Progress, Refused
+from governance.host import PARTS, Action, Order, Progress, Refused
 from governance.models import Outcome, Proposal, RepairRun
-from governance.repairs._catalogue import own_helper
+from governance.repairs._helper import ask_helper
 from governance.repairs._outcomes import conclude, note_steps
 from governance.repairs._verifying import Verification
 from governance.sandbox.capture import Capture
@@ -171,10 +171,23 @@ class RepairExecution:
             raise _Interrupted("AI-LAB was shutting down")
         return Proposal.objects.filter(pk=self.proposal.pk).exclude(cancelled_by="").exists()
 
+    def _ask(self, action: Action, **details: object) -> object:
+        return ask_helper(self.proposal.node, action, run=self.proposal.pk, **details)
+
+    def _read(self, answer: object) -> Progress:
+        """A joined node's answer could be anything."""
+        planned = {(part, n + 1) for part in PARTS for n in range(len(getattr(self.order, part)))}
+        with suppress(ValidationError):
+            progress = _PROGRESS.validate_python(answer)
+            told = [(step.part, step.number) for step in progress.steps]
+            if len(planned.intersection(told)) == len(told):
+                return progress
+        raise Refused("The helper's answer does not fit this repair.")
+
     def _tell(self, action: Action, **details: object) -> None:
         """Only the answer may have been lost, so it is `_follow` that finds out what happened."""
         try:
-            own_helper().ask(action, run=self.proposal.pk, **details)
+            self._ask(action, **details)
         except Refused as refusal:
             self.say(str(refusal))
 
@@ -183,7 +196,7 @@ class RepairExecution:
         has_stopped_it = False
         while True:
             try:
-                progress = _PROGRESS.validate_python(own_helper().ask(Action.PROGRESS, run=self.proposal.pk))
+                progress = self._read(self._ask(Action.PROGRESS))
             except Refused as refusal:
                 if self.resumes or time.monotonic() - answered > HELPER_PATIENCE:
                     raise _Interrupted(refusal) from None
@@ -194,7 +207,7 @@ class RepairExecution:
                     return
             if self._is_cancelled() and not has_stopped_it:
                 with suppress(Refused):  # The next round tries again.
-                    own_helper().ask(Action.STOP, run=self.proposal.pk)
+                    self._ask(Action.STOP)
                     has_stopped_it = True
             time.sleep(min(max((time.monotonic() - began) / 10, SHORTEST_PAUSE), LONGEST_PAUSE))
 

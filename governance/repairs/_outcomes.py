@@ -13,7 +13,7 @@ from ailab.core.text import digest
 from governance.host import RESTORE_ARGUMENTS, Progress, Refused
 from governance.lifecycle import advance, record
 from governance.models import WAITING, Outcome, Proposal, RepairRun, Status
-from governance.repairs._lines import line_of
+from governance.nodes._repair_lines import line_of
 from governance.repairs._services import checks_of, incident_of
 from incidents.actions import link_repair
 from incidents.models import Check

@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ailab.core import nodes
+from ailab.core.errors import Unavailable
 from ailab.core.redaction import redact
 from ailab.core.text import storable
 from governance.models import RepairRun
+from governance.nodes.server import _questions
 from governance.repairs._services import checks_of
 from incidents.models import Check
 from incidents.watchdog.at_once import probe_at_once
@@ -40,7 +44,7 @@ class Verification:
         return [f"{each['name']}: {each['detail']}" for each in self.run.checks if each["passes"] is False]
 
     def look_before(self) -> None:
-        found = probe_at_once(checks_of(self.run.node, self.run.service))
+        found = _probe(checks_of(self.run.node, self.run.service))
         self._save(
             [
                 {"id": check.pk, "name": check.name, "passed_before": _passed(probed), "passes": None}
@@ -72,7 +76,7 @@ class Verification:
     def _look(self) -> dict[Check, Probed] | None:
         """None if a check has been removed or cannot be asked, since the rest would then prove too little."""
         checks = list(Check.objects.filter(enabled=True, pk__in=[each["id"] for each in self.run.checks]))
-        found = probe_at_once(checks)
+        found = _probe(checks)
         if not found or len(found) < len(self.run.checks):
             return None
         now = {
@@ -86,6 +90,17 @@ class Verification:
         if checks != self.run.checks:
             self.run.checks = checks
             RepairRun.objects.filter(pk=self.run.pk, ended_at=None).update(checks=checks)
+
+
+def _probe(checks: list[Check]) -> dict[Check, Probed]:
+    """A check is left out if the node that probes it does not answer."""
+    joined = nodes.joined_names()
+    found = probe_at_once([check for check in checks if check.runs_on not in joined])
+    for node in joined:
+        if own := [check for check in checks if check.runs_on == node]:
+            with suppress(Unavailable):
+                found.update(zip(own, _questions.probe(node, own), strict=True))
+    return found
 
 
 def _passed(probed: Probed) -> bool:

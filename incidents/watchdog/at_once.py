@@ -50,7 +50,8 @@ def _ask_their_nodes(checks: list[Check]) -> dict[Check, Outcome]:
 @serialized(LOCK)
 def count_passes(rounds: Sequence[Mapping[Check, Outcome]]) -> None:
     """Count them as the watchdog's own, so that an incident ends now and not some intervals later."""
-    own = Check.objects.filter(pk__in=[check.pk for check in rounds[-1]], runs_on=settings.AILAB.node)
+    uncounted = [settings.AILAB.node, *nodes.joined_names()]  # Another worker has counted its own.
+    own = Check.objects.filter(pk__in=[check.pk for check in rounds[-1]], runs_on__in=uncounted)
     for check in own.filter(enabled=True):
         reports = [judge(check, each[check], timezone.now(), "") for each in rounds[-check.successes :]]
         check.save(update_fields=STATE_FIELDS)

@@ -8,16 +8,18 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
 import httpx
-from bs4 import UnicodeDammit
-from django.conf import settings
 
+from ailab.core._current import current_config
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
-from incidents.models import Check
 from incidents.watchdog.services import container_state, unit_state
 from incidents.watchdog.states import Result
+
+if TYPE_CHECKING:
+    from incidents.models import Check
 
 MOST_BYTES = 1024 * 1024
 # Each probe holds a descriptor, and a process usually gets 1,024.
@@ -26,6 +28,27 @@ FULL = 99
 
 # A stale network mount blocks its caller for good, so only one thread at a time may ask.
 being_measured: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Target:
+    """As much of a check as a probe needs, for a node that has no database."""
+
+    pk: int
+    kind: str
+    target: str
+    timeout: float = 5
+    slow_after: float | None = None
+    status: int | None = None
+    contains: str = ""
+    model: str = ""
+    key_variable: str = ""
+    verify_tls: bool = True
+    follow_redirects: bool = False
+    full_percent: int = 90
+
+
+Probed: TypeAlias = "Check | Target"
 
 
 @dataclass(frozen=True)
@@ -38,7 +61,7 @@ class Failure(Exception):
     pass
 
 
-def probe_all(checks: Sequence[Check]) -> list[Outcome]:
+def probe_all(checks: Sequence[Probed]) -> list[Outcome]:
     if not checks:
         return []
 
@@ -57,7 +80,11 @@ def probe_all(checks: Sequence[Check]) -> list[Outcome]:
         loop.close()
 
 
-async def probe(check: Check, slots: asyncio.Semaphore) -> Outcome:
+async def probe(check: Probed, slots: asyncio.Semaphore) -> Outcome:
+    if check.kind not in PROBES:
+        return Outcome(
+            Result.DEGRADED, "Its state is not known: this node's release has no such kind of check"
+        )
     async with slots:
         start = time.monotonic()
         try:
@@ -81,9 +108,9 @@ class _Page:
     detour: str
 
 
-async def _get(check: Check, url: str, *, read: bool) -> _Page:
+async def _get(check: Probed, url: str, *, read: bool) -> _Page:
     headers = {"Accept-Encoding": "identity", "User-Agent": "AI-LAB watchdog"}
-    if key := settings.AILAB.secret(check.key_variable):
+    if key := current_config().secret(check.key_variable):
         headers["Authorization"] = f"Bearer {key}"
     client = httpx.AsyncClient(verify=tls_context(verify=check.verify_tls), timeout=None, trust_env=False)
     async with (
@@ -109,12 +136,16 @@ def _detour(answer: httpx.Response) -> str:
     return f"Redirected to {url.host}{url.path[:200]}{', which is not followed' if answer.next_request else ''}. "
 
 
-async def fetch(check: Check, url: str, *, read: bool) -> bytes:
+async def fetch(check: Probed, url: str, *, read: bool) -> bytes:
     return (await _get(check, url, read=read)).body
 
 
-async def http(check: Check) -> str:
+async def http(check: Probed) -> str:
     page = await _get(check, check.target, read=bool(check.contains))
+    if not check.contains:
+        return ""
+    from bs4 import UnicodeDammit  # It is large, and few checks need it.
+
     encodings = ["utf-8", page.encoding or "cp1252", "latin-1"]
     text = UnicodeDammit(page.body, user_encodings=encodings).unicode_markup if page.body else ""
     if check.contains not in (text or ""):
@@ -122,7 +153,7 @@ async def http(check: Check) -> str:
     return ""
 
 
-async def model(check: Check) -> str:
+async def model(check: Probed) -> str:
     """Only lists the models, because a completion would make the server load one."""
     base = check.target.rstrip("/").removesuffix("/models")
     page = await _get(check, f"{base}/models" if urlsplit(base).path else f"{base}/v1/models", read=True)
@@ -134,14 +165,14 @@ async def model(check: Check) -> str:
     return f"The model {check.model} is not listed" if missing else ""
 
 
-async def tcp(check: Check) -> str:
+async def tcp(check: Probed) -> str:
     address = urlsplit(f"//{check.target}")
     _, writer = await asyncio.open_connection(address.hostname, address.port)
     writer.close()
     return ""
 
 
-async def disk(check: Check) -> str:
+async def disk(check: Probed) -> str:
     key = f"{check.pk}:{check.target}"
     if key in being_measured:
         raise Failure(f"{check.target} does not answer")
@@ -162,8 +193,8 @@ async def disk(check: Check) -> str:
     )
 
 
-async def _service(check: Check) -> str:
-    ask = unit_state if check.kind == Check.Kind.UNIT else container_state
+async def _service(check: Probed) -> str:
+    ask = unit_state if check.kind == "unit" else container_state
     result, detail = await asyncio.to_thread(ask, check.target, check.timeout)
     if result is Result.DOWN:
         raise Failure(detail)

@@ -1,16 +1,16 @@
 """What systemd says of a unit, and Docker or Podman of a container."""
 
 import subprocess
+from collections.abc import Callable
 from typing import Any
-
-from django.dispatch import Signal
 
 from incidents.watchdog.states import Result
 
-__all__ = ["container_state", "inspecting", "unit_state"]
+__all__ = ["container_state", "inspectors", "unit_state"]
 
-# Sent with `name` and `timeout`. The answer is its State, None if it does not exist, or why nobody can say.
-inspecting = Signal()
+# The last is called with a container's name and a timeout. It answers with its State, None if it does not
+# exist, or why nobody can say. This is no Django signal, because a joined node probes too.
+inspectors: list[Callable[[str, float], dict[str, Any] | str | None]] = []
 
 
 def unit_state(name: str, timeout: float) -> tuple[Result, str]:
@@ -37,8 +37,7 @@ def unit_state(name: str, timeout: float) -> tuple[Result, str]:
 
 
 def container_state(name: str, timeout: float) -> tuple[Result, str]:
-    state: dict[str, Any] | str | None
-    [(_, state)] = inspecting.send(None, name=name, timeout=timeout)
+    state = inspectors[-1](name, timeout)
     if state is None:
         return Result.DOWN, f"There is no container {name}"
     if isinstance(state, str):

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import httpx
@@ -36,17 +36,24 @@ STATE_FIELDS = ["state", "history", "detail", "muted", "checked_at"]
 
 # Sent after a round and outside its transaction, with the `checks` that it left failing.
 found_failing = Signal()
+# Sent before each round of the main node.
+ticking = Signal()
+
+Probe = Callable[[Sequence[Check]], list[Outcome]]
 
 
-def tick(node: str = LOCAL) -> bool:
-    """Probe what is due. Returns false, having done nothing, while another tick is at work."""
+def tick(node: str = LOCAL, probe: Probe | None = None) -> bool:
+    """Probe what is due. Returns false, having done nothing, while another tick is at work.
+
+    `probe` takes the place of this machine's own probes.
+    """
     if due := due_on(node, Check.objects.filter(enabled=True).in_bulk()):
         lease, holder = f"tick:{node}", secrets.token_hex(8)
         longest = max(Check.objects.values_list("timeout", flat=True)) * (1 + len(due) // AT_ONCE)
         if not take_lease(lease, holder, timedelta(seconds=longest + 10)):
             return False
         try:
-            probe_due(node)
+            probe_due(node, probe)
         finally:
             Lease.objects.filter(name=lease, holder=holder).delete()
     finished = Tick(node, timezone.now())
@@ -79,14 +86,14 @@ def ancestors(check: Check, checks: Mapping[int, Check]) -> Iterator[Check]:
         check = parent
 
 
-def probe_due(node: str) -> None:
+def probe_due(node: str, probe: Probe | None = None) -> None:
     started, checks = timezone.now(), Check.objects.filter(enabled=True).in_bulk()
     due = due_on(node, checks)
     # What they depend on is probed with them, even if it is not due, to know whose fault a failure is.
     probed = list(
         {each for check in due for each in (check, *ancestors(check, checks)) if each.runs_on == node}
     )
-    outcomes = dict(zip(probed, probe_all(probed), strict=True))
+    outcomes = dict(zip(probed, (probe or probe_all)(probed), strict=True))
     aliases = Aliases()
     nodes = aliases.silenced(timezone.now())
     silenced = {check for check in due if aliases.resolve(check.node, check.service, check.node)[0] in nodes}

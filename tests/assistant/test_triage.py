@@ -7,8 +7,9 @@ from ailab.assistant.items import read_item
 from ailab.assistant.models import Runbook, Triage
 from ailab.core.errors import Invalid
 from ailab.core.models import Node
-from governance import actions, planning
+from governance import actions
 from governance.models import Proposal
+from governance.nodes import planning
 from incidents.actions import report
 from incidents.reports import Report
 from modes.actions import write_mode

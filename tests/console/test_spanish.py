@@ -18,7 +18,8 @@ from ailab.core._labels import EVENTS, PERMISSIONS
 from ailab.core.actions import create_token
 from ailab.core.audit import Event
 from ailab.core.permissions import Permission
-from governance import actions, node
+from governance import actions
+from governance.nodes import this_node
 from governance.policy.forbidden import PROGRAMS
 from governance.policy.planner import make_plan
 from incidents.actions import report
@@ -83,7 +84,7 @@ def test_every_refusal_of_the_policys_cases(configure, workspace, packs):
     configure(policy_packs=packs)
     files = [ROOT / f"tests/governance/policy/{name}.jsonl" for name in ("cases", "host")]
     lines = [json.loads(line)["command"] for file in files for line in file.read_text().splitlines()]
-    reasons = {make_plan(line, node.policy(), suggest=False).reason for line in lines}
+    reasons = {make_plan(line, this_node.policy(), suggest=False).reason for line in lines}
     with translation.override("es"):
         assert [found for reason in reasons for found in english_in(html.escape(explained(reason)))] == []
 

@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import pytest
 
-from governance import actions, node
+from governance import actions
 from governance.host import SHIPPED, Helper, Refused, load_reads
 from governance.host._trust import validating_user
+from governance.nodes import this_node
 from governance.policy.planner import make_plan
 
 pytestmark = pytest.mark.sandbox
@@ -79,7 +80,7 @@ def test_it_refuses_a_caller_without_the_key(helper, folder):
 
 def test_no_stage_can_read_the_key(helper, workspace):
     helper.client().reads()
-    assert "outside the roots" in make_plan(f"cat {helper.home}/helper.key", node.policy()).reason
+    assert "outside the roots" in make_plan(f"cat {helper.home}/helper.key", this_node.policy()).reason
 
 
 def test_it_refuses_a_changed_definition(helper):
@@ -219,7 +220,7 @@ def test_a_host_read_feeds_the_sandbox_and_the_page_marks_it(helper, ada, browse
 )
 def test_a_host_read_takes_no_input(helper, workspace, line, cause):
     helper.define(GREET)
-    assert cause in make_plan(line, node.policy()).reason
+    assert cause in make_plan(line, this_node.policy()).reason
 
 
 def test_a_definition_that_changes_after_approval_refuses_the_run(helper, ada, executing, propose, run):
@@ -231,5 +232,5 @@ def test_a_definition_that_changes_after_approval_refuses_the_run(helper, ada, e
 
 def test_a_dead_helper_gives_a_clear_refusal_and_the_sandbox_goes_on(helper, ada, executing, propose, run):
     helper.stop()
-    assert "systemctl restart ailab-helper" in make_plan("docker ps", node.policy()).reason
+    assert "systemctl restart ailab-helper" in make_plan("docker ps", this_node.policy()).reason
     assert run(actions.approve(propose("ls -d /var"), actor=ada)).result.output == "/var\n"

@@ -187,7 +187,7 @@ def test_approving_outside_execute_is_a_conflict_and_leaves_it_pending(api, ada,
 
 
 def test_nothing_is_approved_where_the_kernel_cannot_confine(api, ada, executing, propose, monkeypatch):
-    monkeypatch.setattr("governance.node.obstacle", lambda: "No Landlock.")
+    monkeypatch.setattr("governance.nodes.this_node.obstacle", lambda: "No Landlock.")
     response = api(ada).post(f"/api/commands/approve?id={propose().pk}")
     assert (response.status_code, Proposal.objects.get().status) == (503, "pending")
     assert "No Landlock" in response.json()["error"]

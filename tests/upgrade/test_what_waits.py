@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from governance import node
+from governance.nodes import this_node
 from governance.policy.plan import Plan
 from governance.sandbox.workspace import prepare_workspace
 from tests.installation import Installation
@@ -28,7 +28,7 @@ def test_a_version_1_plan_keeps_its_hash():
 def upgraded(folder):
     """The plans name their workspace, so it is where it was. Only the expiry dates are moved."""
     workspace = Path(RECORDED["workspace"])
-    prepare_workspace(str(workspace), node.account())
+    prepare_workspace(str(workspace), this_node.account())
     (workspace / "a.txt").write_text("old\n")
     (workspace / "a.txt").chmod(0o666)
     with Installation(folder, embedded=True) as installation:

@@ -11,7 +11,7 @@ from ailab.assistant.diagnosis._subject import Subject
 from ailab.assistant.models import Step
 from ailab.core._validators import VALIDATORS
 from ailab.core.errors import AppError
-from governance.presence import policy_of
+from governance.nodes.presence import policy_of
 from incidents.models import Check
 
 # It can be neither an option, a path nor a pattern.

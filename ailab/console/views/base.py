@@ -17,6 +17,11 @@ from ailab.core.site import action_view
 View = Callable[..., HttpResponse]
 
 
+def render_page(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+    site = {"site_title": "AI-LAB", "site_header": "AI-LAB", "has_permission": True}
+    return render(request, f"ops/{template}.html", site | context)
+
+
 def page(template: str, *needs: Permission) -> Callable[[Callable[..., dict[str, Any]]], View]:
     """Turns a function that returns a context into a page behind the admin's login."""
 
@@ -26,15 +31,10 @@ def page(template: str, *needs: Permission) -> Callable[[Callable[..., dict[str,
             if not all(map(visitor(request).may, needs)):
                 raise PermissionDenied
             try:
-                context = {
-                    "site_title": "AI-LAB",
-                    "site_header": "AI-LAB",
-                    "has_permission": True,
-                    **gather(request, **arguments),
-                }
+                context = gather(request, **arguments)
             except NotFound as error:
                 raise Http404 from error
-            return render(request, f"ops/{template}.html", context)
+            return render_page(request, template, context)
 
         return admin.site.admin_view(require_safe(view))
 

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 
 from ailab.core.actions import note_use
 from ailab.core.errors import Unauthenticated
-from ailab.core.models import Token, User
+from ailab.core.models import JoinedNode, Token, User
 from ailab.core.permissions import Permission
 from ailab.core.rest.throttle import spend
 from ailab.core.roles import AUTHORITY, require  # noqa: F401  Released here too.
@@ -23,6 +23,13 @@ def find_token(secret: str) -> Token:
     if token := Token.objects.select_related("user").filter(digest=digest(secret)).first():
         return token
     raise Unauthenticated("This token is not known. `ailab token create` makes a new one.")
+
+
+def joined_node(header: str) -> JoinedNode:
+    """A node's credential is no token, so it opens no route but the link's."""
+    if node := JoinedNode.objects.filter(digest=digest(bearer(header) or "")).first():
+        return node
+    raise Unauthenticated("The server does not know this node. If it was removed, invite it and join again.")
 
 
 def accept(token: Token) -> User:

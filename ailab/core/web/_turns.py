@@ -20,8 +20,9 @@ Value = TypeVar("Value")
 THREADS, FOR_ONE_CALLER = 14, 4
 # Seconds, after which a request may be stuck on a frozen database.
 SUSPICIOUS = 2
+LINK = "/api/link/"
 # These have threads of their own, since the others may all be waiting for an embedder or writing a storm.
-_FOR_DECIDING = ("/api/commands/", "/api/mode", "/api/ready", "/admin/", "/static/")
+_FOR_DECIDING = ("/api/commands/", "/api/mode", "/api/ready", LINK, "/admin/", "/static/")
 
 _deciding, _others = ThreadPoolExecutor(THREADS, "deciding"), ThreadPoolExecutor(THREADS, "request")
 _turns: WeakValueDictionary[tuple[ThreadPoolExecutor, str], asyncio.Semaphore] = WeakValueDictionary()

@@ -3,10 +3,11 @@ from django.utils.deprecation import MiddlewareMixin
 
 from ailab.core.errors import Unauthenticated
 from ailab.core.middleware import Handler
-from ailab.core.rest.auth import authorize
+from ailab.core.rest.auth import authorize, joined_node
 from ailab.core.rest.errors import error_for
 from ailab.core.storage import explain
 from ailab.core.web._handler import UPLOAD
+from ailab.core.web._turns import LINK
 
 __all__ = ["ExplainStorage", "admit_upload"]
 
@@ -18,7 +19,9 @@ def admit_upload(get_response: Handler) -> Handler:
         if UPLOAD not in getattr(request, "scope", ()):
             return get_response(request)
         try:
-            if not request.user.is_authenticated:
+            if request.path.startswith(LINK):
+                joined_node(request.headers.get("Authorization", ""))
+            elif not request.user.is_authenticated:
                 authorize(request.headers.get("Authorization", ""), None)
         except Unauthenticated as error:
             return error_for(request.path, error)

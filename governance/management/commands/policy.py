@@ -5,9 +5,9 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ailab.core.management.base import AppCommand
-from governance import node, presence
 from governance.admission import DEFAULT_TIMEOUT
-from governance.planning import plan_here
+from governance.nodes import presence, this_node
+from governance.nodes.this_node import plan_here
 from governance.policy._blocks import outline
 from governance.policy.plan import Link
 
@@ -50,7 +50,7 @@ class Command(AppCommand):
                 self.say(f"     {'  ' * depth}{told}")
 
     def list(self) -> None:
-        policy = node.policy()
+        policy = this_node.policy()
         self.say(
             f"{policy.version}\nReads: {', '.join(policy.roots.all)}\nWrites: {policy.roots.workspace}\n"
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ailab.core.errors import Misconfigured
-from governance import node
+from governance.nodes import this_node
 from governance.policy.judge import recheck
 from governance.policy.loading import PACKS, failed_examples, read
 from governance.policy.plan import Plan
@@ -17,7 +17,7 @@ CASES = [json.loads(line) for line in Path(__file__).with_name("host.jsonl").rea
 @pytest.fixture
 def verdict(workspace, configure):
     configure(policy_packs=("host",))
-    return lambda line, **options: make_plan(line, node.policy(), **options)
+    return lambda line, **options: make_plan(line, this_node.policy(), **options)
 
 
 @pytest.fixture
@@ -29,13 +29,13 @@ def own_policy(settings):
 def test_each_rule_is_true_to_its_examples(verdict):
     pack = read(PACKS["host"])[1]
     rules = [*pack.rules.values(), *pack.extends.values()]
-    assert [problem for rule in rules for problem in failed_examples(rule, node.policy())] == []
+    assert [problem for rule in rules for problem in failed_examples(rule, this_node.policy())] == []
 
 
 def way_of(verdict):
     if not verdict.allowed:
         return "refused"
-    assert recheck(Plan.from_json(verdict.plan.to_json()), node.policy())
+    assert recheck(Plan.from_json(verdict.plan.to_json()), this_node.policy())
     return "helper" if any(stage.host_read for stage in verdict.plan.stages) else "sandbox"
 
 

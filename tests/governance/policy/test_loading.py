@@ -1,7 +1,7 @@
 import pytest
 
 from ailab.core.errors import Misconfigured
-from governance import node
+from governance.nodes import this_node
 from governance.policy.planner import make_plan
 
 
@@ -16,7 +16,7 @@ def add_rules(settings):
 
 
 def allowed(line):
-    return make_plan(line, node.policy()).allowed
+    return make_plan(line, this_node.policy()).allowed
 
 
 def test_the_diagnostics_pack_is_opt_in(configure):
@@ -35,15 +35,15 @@ def test_the_diagnostics_pack_is_opt_in(configure):
 def test_an_unknown_pack_lists_the_known_ones(configure):
     configure(policy_packs=("diagnostic",))
     with pytest.raises(Misconfigured, match="The packs are: diagnostics"):
-        node.policy()
+        this_node.policy()
 
 
 def test_an_operators_rule_counts_at_once_and_changes_the_version(add_rules):
-    before = node.policy().version
+    before = this_node.policy().version
     add_rules('[rules.tac]\noperands = ["read..."]\nallow = ["tac a"]\nrefuse = ["tac /etc/shadow"]')
     assert allowed("tac app.log")
     assert not allowed("tac -b app.log")
-    assert node.policy().version != before
+    assert this_node.policy().version != before
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_forbidden_program_is_recognised_behind_a_link(add_rules, folder):
     (folder / "whale").symlink_to(folder / "docker")
     add_rules(f'[rules.whale]\npath = "{folder}/whale"\nallow = ["whale"]')
     with pytest.raises(Misconfigured, match="forbidden"):
-        node.policy()
+        this_node.policy()
 
 
 @pytest.mark.parametrize(
@@ -83,10 +83,10 @@ def test_a_forbidden_program_is_recognised_behind_a_link(add_rules, folder):
 def test_a_bad_policy_file_is_explained(add_rules, text, complaint):
     add_rules(text)
     with pytest.raises(Misconfigured, match=complaint):
-        node.policy()
+        this_node.policy()
 
 
 def test_the_state_folder_may_not_be_inside_a_root(configure, folder):
     configure(read_roots=(folder,))
     with pytest.raises(Misconfigured, match="could read the state folder"):
-        node.policy()
+        this_node.policy()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from governance import node
+from governance.nodes import this_node
 from governance.policy.judge import recheck
 from governance.policy.plan import Plan
 from governance.policy.planner import make_plan
@@ -18,7 +18,7 @@ CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").re
 
 @pytest.fixture
 def verdict(workspace):
-    return lambda line, **options: make_plan(line, node.policy(), **options)
+    return lambda line, **options: make_plan(line, this_node.policy(), **options)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: ascii(case["command"]))
@@ -29,7 +29,9 @@ def test_model_labelled_case_gets_its_verdict(case, verdict, folder):
     found = verdict(line, dry_run=case.get("dry_run", False))
     assert found.allowed == case["allowed"], found.reason
     if found.plan:
-        assert len(recheck(Plan.from_json(found.plan.to_json()), node.policy())) == len(found.plan.stages)
+        assert len(recheck(Plan.from_json(found.plan.to_json()), this_node.policy())) == len(
+            found.plan.stages
+        )
 
 
 @pytest.mark.parametrize(
@@ -293,7 +295,7 @@ def test_recheck_notices_a_path_that_now_leads_elsewhere(verdict, workspace):
     (workspace / "app.log").unlink()
     (workspace / "app.log").symlink_to("check.py")
     with pytest.raises(Refusal, match="no longer leads"):
-        recheck(plan, node.policy())
+        recheck(plan, this_node.policy())
 
 
 PIECES = [

@@ -1,6 +1,6 @@
 import pytest
 
-from governance import node
+from governance.nodes import this_node
 from governance.policy.judge import recheck
 from governance.policy.planner import make_plan
 from governance.sandbox.execution import Execution
@@ -9,9 +9,9 @@ from governance.sandbox.execution import Execution
 @pytest.fixture
 def prepare(workspace):
     def execution(line, **options):
-        verdict = make_plan(line, node.policy(), **options)
+        verdict = make_plan(line, this_node.policy(), **options)
         assert verdict.plan, verdict.reason
-        return Execution(verdict.plan, recheck(verdict.plan, node.policy()), node.confinement())
+        return Execution(verdict.plan, recheck(verdict.plan, this_node.policy()), this_node.confinement())
 
     return execution
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ailab.core.errors import Misconfigured
-from governance import node
+from governance.nodes import this_node
 from governance.policy.planner import make_plan
 from governance.sandbox.capture import Capture
 from governance.sandbox.workspace import discard_orphaned_scratch, prepare_workspace
@@ -164,21 +164,21 @@ def test_policy_only_execution_runs_commands_and_refuses_scripts(execute, config
     assert execute("grep -c ERROR app.log > n; cat n") == (0, "2\n", "")
     assert (
         "without the kernel's sandbox"
-        in make_plan("python3 check.py", node.policy(), dry_run=True, timeout=1).reason
+        in make_plan("python3 check.py", this_node.policy(), dry_run=True, timeout=1).reason
     )
 
 
 def test_a_workspace_that_is_a_link_is_refused(folder):
     (folder / "link").symlink_to(folder / "lab")
     with pytest.raises(Misconfigured, match="symbolic link"):
-        prepare_workspace(str(folder / "link"), node.account())
+        prepare_workspace(str(folder / "link"), this_node.account())
 
 
 def test_another_users_workspace_is_refused(folder):
     if os.geteuid() == 0:
         os.chown(folder / "lab", 12345, 12345)
     with pytest.raises(Misconfigured, match="another user"):
-        prepare_workspace(str(folder / "lab") if os.geteuid() == 0 else "/usr", node.account())
+        prepare_workspace(str(folder / "lab") if os.geteuid() == 0 else "/usr", this_node.account())
 
 
 def test_scratch_of_a_dead_worker_is_discarded(folder, monkeypatch):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from governance import node
+from governance.nodes import this_node
 from governance.sandbox import confinement
 
 pytestmark = pytest.mark.sandbox
@@ -88,7 +88,7 @@ def test_a_listing_program_opens_no_file(prepare, workspace):
 
 
 def test_ip_and_ss_get_no_unix_socket():
-    grants = [node.policy().rules[name].grants for name in ("ip", "ss")]
+    grants = [this_node.policy().rules[name].grants for name in ("ip", "ss")]
     assert [(each.netlink, each.sockets) for each in grants] == [(True, ()), (True, ())]
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from governance import node
+from governance.nodes import this_node
 from governance.policy.planner import make_plan
 
 pytestmark = [
@@ -225,7 +225,7 @@ def test_scripts_do_what_they_do_in_bash(execute, workspace, line):
 
 def compare(execute, workspace, line):
     reset(workspace)
-    assume(make_plan(line, node.policy()).allowed)
+    assume(make_plan(line, this_node.policy()).allowed)
     code, output, _ = execute(line)
     written = contents(workspace)
     reset(workspace)

@@ -1,21 +1,46 @@
 """Has this node's helper freeze a repair into a plan. The helper judges it again when it is run."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from django.conf import settings
 from pydantic import TypeAdapter
 
+from ailab.core._current import current_config
 from ailab.core.redaction import redact
 from ailab.core.text import storable, visible
-from governance.host import Action, Order, Refused, changed_since
+from governance.host import Action, Helper, Order, Refused, Repair, changed_since
+from governance.nodes._repair_lines import is_repair, line_of, meant_by, read_line
 from governance.policy._effects import Effects
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk, Verdict
-from governance.repairs._catalogue import own_catalogue, own_helper
-from governance.repairs._lines import is_repair, line_of, meant_by, read_line
 
-_VERSION = 3
+PLAN_VERSION = 3
 _ORDER = TypeAdapter(Order)
+
+
+def own_helper() -> Helper:
+    config = current_config()
+    if config.helper_socket is None:
+        raise Refused(
+            "This machine has no helper, and so no repairs. Its owner can install it with `sudo ./scripts/install`."
+        )
+    return Helper(config.helper_socket, config.home)
+
+
+def own_menu() -> dict[str, Any]:
+    """As plain data, which a node announces to the rest of the lab."""
+    try:
+        return dict(own_helper().ask(Action.MENU))
+    except Refused as refusal:
+        return {"problem": str(refusal)}
+
+
+def _declared() -> Iterator[Repair]:
+    for name, table in own_menu().get("repairs", {}).items():
+        with suppress(ValueError):  # The catalogue says that the helper is of another release.
+            yield Repair.from_table(name, table)
 
 
 def _order(name: str, arguments: dict[str, str], dry_run: bool) -> Order:
@@ -35,7 +60,7 @@ def plan_repair(line: str, *, dry_run: bool) -> Verdict | None:
         order = _order(*read_line(storable(line)), dry_run)
     except Refused as refusal:
         return Verdict(visible(str(refusal)))
-    plan = Plan((), settings.AILAB.node, dry_run, order.timeout, _VERSION, order)
+    plan = Plan((), current_config().node, dry_run, order.timeout, PLAN_VERSION, order)
     reason = (
         "It only tries a repair's precondition." if dry_run else "It changes the machine, through a repair."
     )
@@ -44,7 +69,7 @@ def plan_repair(line: str, *, dry_run: bool) -> Verdict | None:
 
 def name_the_repair(refusal: Verdict, line: str) -> Verdict:
     """The same refusal, with the repair that does what the line was meant to."""
-    if (found := meant_by(line, (each.repair for each in own_catalogue().repairs))) is None:
+    if (found := meant_by(line, _declared())) is None:
         return refusal
     suggestion = line_of(found[0].name, found[1])
     hint = f"The repair {found[0].name} does that: propose `{suggestion}`."

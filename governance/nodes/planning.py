@@ -3,16 +3,15 @@
 import time
 from datetime import timedelta
 
-from django.conf import settings
 from django.utils import timezone
 from pydantic import TypeAdapter
 
 from ailab.core import nodes
 from ailab.core.doorbell import ring
 from ailab.core.errors import AppError, Unavailable
-from governance import node, repairs
-from governance.models import PlanRequest
-from governance.policy.planner import make_plan
+from governance.models import PlanRequest, Question
+from governance.nodes.server import _questions
+from governance.nodes.this_node import plan_here
 from governance.policy.verdict import Verdict
 
 PATIENCE, RING_AGAIN_AFTER = 5, 2
@@ -25,6 +24,8 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
         return plan_here(line, dry_run=dry_run, timeout=timeout)
     if name not in (known := nodes.names()):
         return Verdict(f"There is no node called `{name}`. The nodes are: {', '.join(known)}.")
+    if nodes.is_joined(name):
+        return _questions.plan(name, line, dry_run=dry_run, timeout=timeout)
     request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
     row, deadline, ring_at = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE, 0.0
     while time.monotonic() < deadline and not (request.verdict or request.error):
@@ -42,17 +43,6 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     raise Unavailable(f"The node {name} did not answer in {PATIENCE} s. {fix}", code="node_unavailable")
 
 
-def plan_here(line: str, *, dry_run: bool, timeout: int) -> Verdict:
-    if of_a_repair := repairs.plan_repair(line, dry_run=dry_run):
-        return of_a_repair
-    verdict = make_plan(line, node.policy(), dry_run=dry_run, timeout=timeout, node=settings.AILAB.node)
-    return (
-        verdict
-        if verdict.allowed or not settings.AILAB.helper_socket
-        else repairs.name_the_repair(verdict, line)
-    )
-
-
 def answer(request_id: str) -> None:
     row = PlanRequest.objects.filter(pk=request_id)
     if (request := row.first()) is None or not nodes.is_here(request.node):
@@ -66,4 +56,5 @@ def answer(request_id: str) -> None:
 
 def discard_orphans() -> None:
     """Those whose asker died while it waited."""
-    PlanRequest.objects.filter(created_at__lt=timezone.now() - timedelta(minutes=5)).delete()
+    for model in (PlanRequest, Question):
+        model.objects.filter(created_at__lt=timezone.now() - timedelta(minutes=5)).delete()

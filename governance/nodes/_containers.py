@@ -5,15 +5,15 @@ import re
 import time
 from typing import Any
 
-from django.conf import settings
-
+from ailab.core._current import current_config
 from governance.host import Helper, Read, Refused, choose
 
 
-def inspect(name: str, timeout: float, **kwargs: Any) -> dict[str, Any] | str | None:
-    if settings.AILAB.helper_socket is None:
+def inspect(name: str, timeout: float) -> dict[str, Any] | str | None:
+    config = current_config()
+    if config.helper_socket is None:
         return "this node has no helper. Install it with `sudo ./scripts/install`"
-    helper, deadline = Helper(settings.AILAB.helper_socket, settings.AILAB.home), time.monotonic() + timeout
+    helper, deadline = Helper(config.helper_socket, config.home), time.monotonic() + timeout
     failures = []
     try:
         for engine in ("docker", "podman"):

@@ -1,21 +1,25 @@
-"""This machine as a place where commands run: its policy and its confinement, from the settings."""
+"""This machine as a place where commands run: its policy, its confinement, and its verdict on a line."""
 
 import os
 import pwd
+import socket
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from django.conf import settings
-
+from ailab.core._current import current_config
 from ailab.core.config import Config
 from ailab.core.errors import Misconfigured, Unavailable
-from governance.host import Helper
+from governance.host import Helper, Read, Refused
+from governance.nodes import _own_repairs
 from governance.policy.judge import Policy
 from governance.policy.loading import load_policy
+from governance.policy.planner import make_plan
 from governance.policy.roots import Roots, resolve, within
+from governance.policy.verdict import Verdict
 from governance.sandbox import landlock
 from governance.sandbox.confinement import SYSTEM_FILES, Confinement, describe, expand, obstacle
 from governance.sandbox.workspace import Account, prepare_workspace
@@ -26,13 +30,14 @@ _last_version: dict[Config, str] = {}
 
 def policy() -> Policy:
     """The policy in force. A change to an operator's files counts at once."""
-    files = sorted((settings.AILAB.home / "policy").glob("*.toml"))
+    config = current_config()
+    files = sorted((config.home / "policy").glob("*.toml"))
     try:
-        loaded = cached_policy(settings.AILAB, tuple((path, stamp(path)) for path in files))
+        loaded = cached_policy(config, tuple((path, stamp(path)) for path in files))
     except Misconfigured:
-        _last_version[settings.AILAB] = "invalid"
+        _last_version[config] = "invalid"
         raise
-    _last_version[settings.AILAB] = loaded.version
+    _last_version[config] = loaded.version
     return loaded
 
 
@@ -87,13 +92,13 @@ def refuse_exposure(policy: Policy, home: Path) -> None:
 
 
 def abi() -> int | None:
-    if settings.AILAB.sandbox == "policy-only":
+    if current_config().sandbox == "policy-only":
         return None
     return 0 if obstacle() else landlock.kernel_abi()
 
 
 def account() -> Account | None:
-    return Account.named(settings.AILAB.sandbox_user) if os.geteuid() == 0 else None
+    return Account.named(current_config().sandbox_user) if os.geteuid() == 0 else None
 
 
 def confinement() -> Confinement:
@@ -105,12 +110,63 @@ def confinement() -> Confinement:
     return Confinement(loaded.roots, abi(), account(), loaded.helper)
 
 
+def plan_here(line: str, *, dry_run: bool, timeout: int) -> Verdict:
+    config = current_config()
+    if of_a_repair := _own_repairs.plan_repair(line, dry_run=dry_run):
+        return of_a_repair
+    verdict = make_plan(line, policy(), dry_run=dry_run, timeout=timeout, node=config.node)
+    return (
+        verdict
+        if verdict.allowed or not config.helper_socket
+        else _own_repairs.name_the_repair(verdict, line)
+    )
+
+
+def own_policy() -> dict[str, Any]:
+    loaded = policy().afresh()
+    reads: list[Read] = []
+    with suppress(Refused):  # A proposal that needs the helper is told what is wrong with it.
+        reads = list(loaded.helper.reads().values()) if loaded.helper else []
+    commands = [
+        each for read in reads if not read.listing for each in read.commands if read.is_installed(each)
+    ]
+    return {
+        "programs": {name: rule.allow[0] for name, rule in sorted(loaded.rules.items())},
+        "readable": list(loaded.roots.all),
+        "writable": loaded.roots.workspace,
+        "host_reads": list(dict.fromkeys(commands)),
+        "urls": list(loaded.urls),
+        "lists_anywhere": loaded.roots.list_anywhere,
+    }
+
+
+def about() -> dict[str, Any]:
+    """What the rest of the lab needs to know of it."""
+    config = current_config()
+    try:
+        summary = own_policy() | ({"menu": _own_repairs.own_menu()} if config.helper_socket else {})
+    except Misconfigured:
+        summary = {}
+    return {
+        "host": socket.gethostname(),
+        "release": release(),
+        "confinement": describe(abi()),
+        "packs": list(config.policy_packs),
+        "policy": summary,
+    }
+
+
+@cache
+def release() -> str:
+    return version("ailab")
+
+
 def describe_rules_in_force(payload: dict[str, Any], **kwargs: Any) -> None:
     """This runs under the audit lock, and loading a policy resolves paths. So it names the last one used."""
-    if settings.AILAB not in _last_version:
+    if current_config() not in _last_version:
         with suppress(Misconfigured):
             policy()
-    payload.setdefault("policy_version", _last_version[settings.AILAB])
+    payload.setdefault("policy_version", _last_version[current_config()])
     payload.setdefault("confinement", describe(abi()))
 
 

@@ -1,9 +1,7 @@
 """A worker's heartbeat, with what the rest of the lab needs to know about its node."""
 
 import logging
-import socket
 import threading
-from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -11,11 +9,10 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from ailab.core import nodes
-from ailab.core.errors import Conflict, Misconfigured, NotFound
+from ailab.core.errors import Conflict, NotFound
 from ailab.core.models import Node
-from governance import node, repairs
-from governance.host import Read, Refused
-from governance.sandbox.confinement import describe
+from governance.nodes import this_node
+from governance.nodes.this_node import own_policy
 
 logger = logging.getLogger(__name__)
 
@@ -25,24 +22,6 @@ SYNTAX = (
 )
 # What a worker of the first release leaves out.
 _UNSAID = {"host_reads": [], "urls": [], "lists_anywhere": False}
-
-
-def own_policy() -> dict[str, Any]:
-    policy = node.policy().afresh()
-    reads: list[Read] = []
-    with suppress(Refused):  # A proposal that needs the helper is told what is wrong with it.
-        reads = list(policy.helper.reads().values()) if policy.helper else []
-    commands = [
-        each for read in reads if not read.listing for each in read.commands if read.is_installed(each)
-    ]
-    return {
-        "programs": {name: rule.allow[0] for name, rule in sorted(policy.rules.items())},
-        "readable": list(policy.roots.all),
-        "writable": policy.roots.workspace,
-        "host_reads": list(dict.fromkeys(commands)),
-        "urls": list(policy.urls),
-        "lists_anywhere": policy.roots.list_anywhere,
-    }
 
 
 def policy_of(name: str) -> dict[str, Any]:
@@ -61,16 +40,7 @@ def policy_of(name: str) -> dict[str, Any]:
 
 def announce(previous: dict[str, Any]) -> dict[str, Any]:
     """Write the heartbeat, and the rest only if it differs from `previous`."""
-    try:
-        policy = own_policy() | ({"menu": repairs.own_menu()} if settings.AILAB.helper_socket else {})
-    except Misconfigured:
-        policy = {}
-    about = {
-        "machine": nodes.this_machine(),
-        "host": socket.gethostname(),
-        "confinement": describe(node.abi()),
-        "policy": policy,
-    }
+    about = {"machine": nodes.this_machine(), **this_node.about()}
     own = Node.objects.filter(name=settings.AILAB.node, machine=about["machine"])
     if about != previous or not own.update(heartbeat_at=timezone.now()):
         # Another machine may have taken the name while this one was away.

@@ -1,0 +1,3 @@
+"""The server's end of the link: invitations, the routes, the TLS port, and questions to joined nodes."""
+
+__all__: list[str] = []

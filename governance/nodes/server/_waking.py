@@ -1,0 +1,74 @@
+"""Wakes the web process that holds a node's poll, through a named pipe in the state folder.
+
+Like the broker, it carries only a name. What it misses, the node's next poll finds.
+"""
+
+import asyncio
+import os
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from django.conf import settings
+from django.db import transaction
+
+# No node has this name. It says that the nodes or the invitations have changed.
+MEMBERS = "*"
+
+# How often each name has been woken in this process.
+wakings: Counter[str] = Counter()
+_sleepers: defaultdict[str, set[asyncio.Future[None]]] = defaultdict(set)
+
+
+def _pipe() -> Path:
+    path: Path = settings.AILAB.home / "link.pipe"
+    return path
+
+
+def wake(name: str) -> None:
+    transaction.on_commit(partial(_write, name))
+
+
+def _write(name: str) -> None:
+    with suppress(OSError):  # No web process is running here.
+        descriptor = os.open(_pipe(), os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(descriptor, f"{name}\n".encode())
+        finally:
+            os.close(descriptor)
+
+
+def listen() -> None:
+    """For as long as this event loop runs."""
+    with suppress(FileExistsError):
+        os.mkfifo(_pipe(), 0o600)
+    descriptor = os.open(_pipe(), os.O_RDWR | os.O_NONBLOCK)  # As a writer too, so that it never ends.
+
+    def read() -> None:
+        with suppress(BlockingIOError):
+            wake_here(*os.read(descriptor, 65536).decode(errors="replace").split())
+
+    asyncio.get_running_loop().add_reader(descriptor, read)
+
+
+def wake_here(*names: str) -> None:
+    for name in names:
+        wakings[name] += 1
+        for sleeper in _sleepers.pop(name, ()):
+            sleeper.set_result(None)
+
+
+def has_sleeping_nodes() -> bool:
+    return any(waiting for name, waiting in _sleepers.items() if name != MEMBERS)
+
+
+async def is_woken(name: str, since: int, seconds: float) -> bool:
+    """`since` is the name's count in `wakings` from before the caller last looked, so that none is missed."""
+    if wakings[name] == since:
+        _sleepers[name].add(sleeper := asyncio.get_running_loop().create_future())
+        try:
+            await asyncio.wait([sleeper], timeout=seconds)
+        finally:
+            _sleepers[name].discard(sleeper)
+    return wakings[name] != since

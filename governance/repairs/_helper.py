@@ -1,0 +1,31 @@
+"""Reaches a repair's helper: on this machine, or through the link on a joined node."""
+
+from typing import Any
+
+from ailab.core import nodes
+from ailab.core.errors import Unavailable
+from governance.host import Action, Refused, changed_since
+from governance.nodes import _own_repairs
+from governance.nodes._repair_lines import line_of
+from governance.nodes.server import _questions
+from governance.policy.plan import Plan
+
+
+def ask_helper(node: str, action: Action, **details: Any) -> Any:
+    if not nodes.is_joined(node):
+        return _own_repairs.own_helper().ask(action, **details)
+    try:
+        return _questions.ask_helper(node, action, details)
+    except Unavailable as error:
+        raise Refused(str(error)) from error
+
+
+def recheck(plan: Plan) -> None:
+    """Raises Refused unless the helper would run just this, now, and Unavailable if its node does not say."""
+    assert plan.repair
+    if not nodes.is_joined(plan.node):
+        return _own_repairs.recheck(plan)
+    line = line_of(plan.repair.name, dict(plan.repair.arguments))
+    verdict = _questions.plan(plan.node, line, dry_run=plan.dry_run, timeout=plan.timeout)
+    if verdict.plan != plan:
+        raise Refused(changed_since(plan.repair.name) if verdict.allowed else verdict.reason)

@@ -1,0 +1,36 @@
+"""Turns what setup has found on a machine into checks."""
+
+from collections.abc import Iterable, Mapping
+
+from django.core.exceptions import ValidationError
+
+from ailab.core._changes import differences, values_of
+from ailab.core.audit import Event, audit, audited
+from ailab.core.errors import Invalid
+from ailab.core.nodes import LOCAL
+from incidents.models import Check
+from incidents.watchdog.definitions import fill
+
+
+@audited()
+def watch_discovered(found: Iterable[Mapping[str, str]], node: str, *, actor: str) -> None:
+    """A check that the owner has already, by its name or by its target, is left as it is.
+
+    One that was disabled with a removed node of that name is enabled again.
+    """
+    for each in found:
+        name = each["name"] if node == LOCAL else f"{each['name']} on {node}"[-100:]
+        same_target = Check.objects.filter(runs_on=node, kind=each["kind"], target=each["target"])
+        if node != LOCAL and (check := same_target.filter(name=name, enabled=False).first()):
+            before, change, check.enabled = values_of(check), "changed", True
+        elif same_target.exists() or Check.objects.filter(name=name).exists():
+            continue
+        else:
+            before, change, check = {}, "created", Check()
+            try:
+                fill(check, {**each, "name": name, "node": node, "runs_on": node, "interval": 30})
+            except ValidationError as error:
+                raise Invalid(f"The check {name}: {' '.join(error.messages)}") from error
+        check.save()
+        values = differences(before, values_of(check))
+        audit(Event.SETTING_CHANGED, actor=actor, kind="check", name=name, change=change, values=values)
