@@ -43,7 +43,7 @@ class Installation:
         self.home = folder / "installed"
         self.workspace = folder / "workspace"
         self.log = folder / "up.log"
-        self.port = free_port()
+        self.port, self.link_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.process = None
         self.clients = []
@@ -55,6 +55,8 @@ class Installation:
             },
             "AILAB_EMBEDDER": "none",
             "AILAB_HOME": str(self.home),
+            "AILAB_LINK_HOST": "127.0.0.1",
+            "AILAB_LINK_PORT": str(self.link_port),
             "AILAB_WORKSPACE": str(self.workspace),
             "AILAB_READ_ROOTS": str(folder / "lab"),
         }
@@ -139,3 +141,23 @@ class Installation:
                 process.kill()
         self.process.wait()
         eventually(lambda: all(map(is_gone, everything)))
+
+
+class JoinedNode(Installation):
+    """Another machine's state folder, and its `ailab node run`."""
+
+    def __init__(self, folder, name):
+        (folder / name).mkdir(mode=0o755)
+        super().__init__(folder / name, embedded=True)
+        self.name = name
+
+    def join(self, server, port=None):
+        code = server.ailab("node", "invite", self.name).stdout
+        joined = self.ailab("node", "join", f"https://127.0.0.1:{port or server.link_port}", code)
+        assert joined.returncode == 0, joined.stderr
+        return self
+
+    def start(self):
+        self.launch("node", "run")
+        eventually(lambda: "Connected" in self.log.read_text())
+        return self

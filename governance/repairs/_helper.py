@@ -24,7 +24,8 @@ def recheck(plan: Plan) -> None:
     """Raises Refused unless the helper would run just this, now, and Unavailable if its node does not say."""
     assert plan.repair
     if not nodes.is_joined(plan.node):
-        return _own_repairs.recheck(plan)
+        _own_repairs.recheck(plan)
+        return
     line = line_of(plan.repair.name, dict(plan.repair.arguments))
     verdict = _questions.plan(plan.node, line, dry_run=plan.dry_run, timeout=plan.timeout)
     if verdict.plan != plan:

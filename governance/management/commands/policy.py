@@ -6,7 +6,7 @@ from django.core.management.base import CommandParser
 
 from ailab.core.management.base import AppCommand
 from governance.admission import DEFAULT_TIMEOUT
-from governance.nodes import presence, this_node
+from governance.nodes import this_node
 from governance.nodes.this_node import plan_here
 from governance.policy._blocks import outline
 from governance.policy.plan import Link
@@ -56,7 +56,7 @@ class Command(AppCommand):
         )
         for name, rule in sorted(policy.rules.items()):
             self.say(f"{name:<13} {rule.allow[0]}")
-        summary = presence.own_policy()
+        summary = this_node.own_policy()
         for title, key in {"Through the helper": "host_reads", "curl may GET": "urls"}.items():
             if summary[key]:
                 self.say(f"\n{title}: {', '.join(summary[key])}")

@@ -106,7 +106,8 @@ class Connection:
             else http.client.HTTPConnection(self._host, self._port, timeout=PATIENCE)
         )
         link.connect()
-        if self._is_secure and self.pin and fingerprint(link.sock.getpeercert(binary_form=True)) != self.pin:
+        shown = link.sock.getpeercert(binary_form=True) if isinstance(link.sock, ssl.SSLSocket) else None
+        if self._is_secure and self.pin and fingerprint(shown or b"") != self.pin:
             link.close()
             raise Misconfigured(
                 f"The certificate at {self.url} is not the one that the join code names, so nothing was sent. "

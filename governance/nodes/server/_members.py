@@ -20,7 +20,7 @@ from governance.nodes._code import Code
 from governance.nodes._messages import Joining
 from governance.nodes.server._certificate import pin
 from governance.nodes.server._port import link_url
-from governance.nodes.server._waking import MEMBERS, wake
+from governance.nodes.server._waking import INVITED, wake
 from governance.nodes.server._watching import signal_of
 from incidents.actions import withdraw_signal
 from incidents.models import Check
@@ -62,7 +62,7 @@ def invite(name: str, *, actor: User | str) -> Invited:
         digest=digest(code.secret), name=name, invited_by=str(actor), expires_at=now + LASTS
     )
     audit(Event.NODE_INVITED, actor=actor, node=name)
-    wake(MEMBERS)
+    wake(INVITED)
     return Invited(name, link_url(), str(code))
 
 
@@ -120,7 +120,6 @@ def remove(name: str, *, actor: User | str) -> None:
     _cancel_its_work(name, actor)
     standing.leave_out(name, actor=actor)
     wake(name)
-    wake(MEMBERS)
 
 
 def _cancel_its_work(name: str, actor: User | str) -> None:

@@ -1,4 +1,7 @@
-"""The TLS port, which serves only the link. It is open only while a node has joined or been invited."""
+"""The TLS port, which serves only the link. It opens once a node has been invited.
+
+It then stays open until a restart, so that a late or a removed node is told the cause.
+"""
 
 import asyncio
 import logging
@@ -36,15 +39,10 @@ def link_url() -> str:
     config = settings.AILAB
     if config.link.url or not config.link.port:
         return str(config.link.url or config.base_url)
-    public = urlsplit(config.base_url).hostname
-    host = (
-        config.link.host
-        if config.link.host not in _EVERYWHERE
-        else public
-        if public not in LOOPBACK
-        else _own_address()
-    )
-    return _https(host)
+    if config.link.host not in _EVERYWHERE:
+        return _https(config.link.host)
+    public = urlsplit(config.base_url).hostname or "localhost"
+    return _https(_own_address() if public in LOOPBACK else public)
 
 
 def _https(host: str) -> str:
@@ -78,7 +76,10 @@ def with_link_port(application: Application) -> Application:
             _waking.listen()
         except OSError as error:
             logger.warning("Joined nodes will get their work seconds late: %s", error)
-        tasks = [asyncio.create_task(_Port(application).attend()), asyncio.create_task(_look_for_work())]
+        tasks = [
+            asyncio.create_task(_Port(application).open_when_wanted()),
+            asyncio.create_task(_look_for_work()),
+        ]
         try:
             return await application(scope, receive, send)
         finally:
@@ -103,23 +104,18 @@ def _is_wanted() -> bool:
 class _Port:
     def __init__(self, application: Application) -> None:
         self.application = application
-        self.server: uvicorn.Server | None = None
 
-    async def attend(self) -> None:
+    async def open_when_wanted(self) -> None:
         failure = ""
         while settings.AILAB.link.port:
-            seen = _waking.wakings[_waking.MEMBERS]
+            seen = _waking.wakings[_waking.INVITED]
             try:
-                is_wanted = await in_thread(_is_wanted)
-                if is_wanted and not self.server:
-                    await self._open()
-                elif self.server and not is_wanted:
-                    await self.server.shutdown()
-                    self.server = None
+                if await in_thread(_is_wanted):
+                    return await self._open()
             except (OSError, DatabaseError) as error:
                 if str(error) != failure:
                     logger.warning("Cannot open AILAB_LINK_PORT for the nodes: %s", failure := str(error))
-            await _waking.is_woken(_waking.MEMBERS, seen, _LOOK_AGAIN)
+            await _waking.is_woken(_waking.INVITED, seen, _LOOK_AGAIN)
 
     async def _open(self) -> None:
         config = uvicorn.Config(
@@ -138,9 +134,9 @@ class _Port:
         family = socket.AF_INET6 if ":" in link.host else socket.AF_INET
         listener = socket.create_server((link.host, link.port), family=family, backlog=1024)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.server = uvicorn.Server(config)
-        self.server.lifespan = LifespanOff(config)
-        await self.server.startup([listener])
+        server = uvicorn.Server(config)
+        server.lifespan = LifespanOff(config)
+        await server.startup([listener])
 
     async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
         if not scope["path"].startswith(LINK):

@@ -13,8 +13,8 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 
-# No node has this name. It says that the nodes or the invitations have changed.
-MEMBERS = "*"
+# No node has this name. It says that one has been invited.
+INVITED = "*"
 
 # How often each name has been woken in this process.
 wakings: Counter[str] = Counter()
@@ -60,7 +60,7 @@ def wake_here(*names: str) -> None:
 
 
 def has_sleeping_nodes() -> bool:
-    return any(waiting for name, waiting in _sleepers.items() if name != MEMBERS)
+    return any(waiting for name, waiting in _sleepers.items() if name != INVITED)
 
 
 async def is_woken(name: str, since: int, seconds: float) -> bool:
