@@ -86,7 +86,7 @@ def test_a_node_from_its_invitation_to_its_removal(lab, folder):
         assert "belongs to a joined node" in node.ailab("doctor").stderr
 
         # It plans and runs under its own policy, in its own workspace, and without Django.
-        node.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+        node.environment |= {"PYTHONPROFILEIMPORTTIME": "1", "AILAB_POLICY_PACKS": "host"}
         node.start()
         assert lab.approve("pwd", wait=20)["result"]["output"] == f"{node.workspace}\n"
         refused = lab.agent.post(

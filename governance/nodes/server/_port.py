@@ -111,7 +111,8 @@ class _Port:
             seen = _waking.wakings[_waking.INVITED]
             try:
                 if await in_thread(_is_wanted):
-                    return await self._open()
+                    await self._open()
+                    return
             except (OSError, DatabaseError) as error:
                 if str(error) != failure:
                     logger.warning("Cannot open AILAB_LINK_PORT for the nodes: %s", failure := str(error))
