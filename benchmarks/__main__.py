@@ -7,6 +7,7 @@ NAMES = [
     "sandbox",
     "idle",
     "approval",
+    "nodes",
     "repairs",
     "drills",
     "client",

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -18,7 +19,8 @@ import redis
 
 from benchmarks.harness import report, scratch
 from tests.helper import RunningHelper
-from tests.installation import Installation, eventually
+from tests.installation import Installation, JoinedNode, eventually
+from tests.relay import Relay
 from tests.services import Postgres, fill, free_port, redis_server, small_disk
 from tests.toy import Toy
 
@@ -95,6 +97,35 @@ def server_faults(installation: Installation, stack: ExitStack) -> Faults:
     }
 
 
+def node_faults(node: JoinedNode, cable: Relay) -> Faults:
+    def cut(seconds: float) -> None:
+        cable.cut()
+        time.sleep(seconds)
+        cable.mend()
+
+    def flicker() -> None:
+        """Answers are lost on their way back."""
+        for _ in range(40):
+            cut(0)
+            time.sleep(0.1)
+
+    def kill() -> None:
+        node.kill()
+        node.launch("node", "run")
+
+    def freeze() -> None:
+        node.process.send_signal(signal.SIGSTOP)
+        time.sleep(FROZEN_FOR)
+        node.process.send_signal(signal.SIGCONT)
+
+    return {
+        "cut link": lambda: cut(FROZEN_FOR),
+        "flickering link": flicker,
+        "node": kill,
+        "frozen node": freeze,
+    }
+
+
 def persist(client: httpx.Client, path: str, **request: object) -> httpx.Response:
     while True:
         with suppress(httpx.TransportError):
@@ -112,12 +143,15 @@ def run(stack_name: str) -> bool:
             "flush": lambda: shutil.rmtree(installation.home / "broker", ignore_errors=True),
             "full database": lambda: fill_for_a_while(installation.home),
         }
+        # With joined nodes, each of two takes half of the commands, and the first takes the repairs.
+        joined = [JoinedNode(folder, name) for name in ("nas", "gpu") if stack_name == "joined"]
+        repairing = joined[0] if joined else installation
         helper, toy = (
-            stack.enter_context(RunningHelper(folder, "installed")),
+            stack.enter_context(RunningHelper(repairing.folder, "installed")),
             stack.enter_context(Toy(folder)),
         )
         helper.define(toy.definitions(REPAIR))
-        installation.environment["AILAB_HELPER_SOCKET"] = str(helper.socket)
+        repairing.environment["AILAB_HELPER_SOCKET"] = str(helper.socket)
         faults = (
             {"helper": helper.restart}
             | common_faults(installation)
@@ -128,12 +162,20 @@ def run(stack_name: str) -> bool:
             installation.member("ada", "approver"),
         )
         approver.post("/api/mode/switch?mode=execute&reason=faults")
+        for node in joined:
+            cable = stack.enter_context(Relay(("127.0.0.1", installation.link_port)))
+            stack.enter_context(node).join(installation, cable.port).start()
+            faults |= {f"{name} {node.name}": each for name, each in node_faults(node, cable).items()}
+        if joined:
+            del faults["beat"], faults["full mirrors"], faults["flush"]  # No node would notice.
+        places = [node.name for node in joined] or ["local"]
         acknowledged, approved, inflicted, done = {}, set(), Counter(), threading.Event()
 
         def work(number: int) -> None:
-            body, key = {"command": f"echo {number} >> ran"}, {"Idempotency-Key": str(number)}
+            body = {"command": f"echo {number} >> ran", "node": places[number % len(places)]}
+            key = {"Idempotency-Key": str(number)}
             if number % REPAIR_EVERY == 0:
-                body = {"command": f"ailab repair count number={number}"}
+                body = {"command": f"ailab repair count number={number}", "node": places[0]}
             acknowledged[number] = proposal = persist(
                 agent, "/api/commands/propose", json=body, headers=key
             ).json()["proposal"]["id"]
@@ -173,7 +215,8 @@ def run(stack_name: str) -> bool:
             name: [json.loads(line) for line in (installation.home / "state" / name).open()]
             for name in ("command_proposals.jsonl", "governance_audit.jsonl")
         }
-        ran = Counter(map(int, (installation.workspace / "ran").read_text().split()))
+        files = [each.workspace / "ran" for each in joined or [installation]]
+        ran = Counter(int(number) for file in files for number in file.read_text().split())
         steps = Counter(toy.ran)
         ran.update(int(step.split()[1]) for step in toy.ran if step.startswith("first"))
         repairs = {number: stored[each] for number, each in acknowledged.items() if stored[each]["repair"]}
@@ -203,7 +246,7 @@ def run(stack_name: str) -> bool:
 
 
 def main() -> bool:
-    return all([run(name) for name in sys.argv[1:] or ("embedded", "servers")])  # noqa: C419  (Run both.)
+    return all([run(name) for name in sys.argv[1:] or ("embedded", "servers", "joined")])  # noqa: C419  (Run both.)
 
 
 if __name__ == "__main__":

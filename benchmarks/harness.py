@@ -64,12 +64,14 @@ def running(command: Sequence[str], port: int) -> Iterator[None]:
             process.kill()
 
 
-def approvals(installation: Installation, count: int) -> Callable[[int], object]:
+def approvals(installation: Installation, count: int, node: str = "local") -> Callable[[int], object]:
     """Proposes `uname` that many times, and returns a step that approves the next and waits for its result."""
     agent, approver = installation.member("proposer", "agent"), installation.member("approver", "approver")
     approver.post("/api/mode/switch?mode=execute&reason=benchmark&ttl=3600")
     # The timeout keeps them apart, since an identical pending proposal would be the same one.
-    asked = [{"command": f"uname {'-s' * (n % 2)}", "timeout": 10 + n // 2} for n in range(count)]
+    asked = [
+        {"command": f"uname {'-s' * (n % 2)}", "timeout": 10 + n // 2, "node": node} for n in range(count)
+    ]
     waiting = [agent.post("/api/commands/propose", json=each).json()["proposal"]["id"] for each in asked]
 
     def approve(_: int) -> None:

@@ -54,6 +54,7 @@ def test_every_page(browse, admin, bot, propose, configure):
     paths = [
         "/ops",
         "/ops/commands",
+        "/ops/nodes",
         "/ops/incidents",
         f"/ops/incidents/{incident.pk}",
         "/ops/memory?q=disco+lleno",
