@@ -78,7 +78,7 @@ def main() -> bool:
         used = idle(
             {
                 name: psutil.Process(each.process.pid)
-                for name, each in dict(nas=nas, web=web, helper=helper).items()
+                for name, each in {"nas": nas, "web": web, "helper": helper}.items()
             }
         )
         web.stop()
