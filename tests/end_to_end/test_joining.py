@@ -90,7 +90,7 @@ def test_a_node_from_its_invitation_to_its_removal(lab, folder):
         node.start()
         assert lab.approve("pwd", wait=20)["result"]["output"] == f"{node.workspace}\n"
         refused = lab.agent.post(
-            "/api/commands/check", json={"command": f"ls {server.workspace}", "node": "nas"}
+            "/api/commands/check", json={"command": f"echo x > {server.workspace}/x", "node": "nas"}
         )
         assert refused.json()["allowed"] is False
         imported = {line.rpartition("|")[2].strip() for line in node.log.read_text().splitlines()}
@@ -173,6 +173,7 @@ def test_a_repair_on_a_node_without_root_survives_a_cut_link(lab, folder):
         assert lab.until(slowly, "executed")["outcome"] == "fixed"
         assert toy.ran == ["hold precondition", "hold first", "hold second"]
         assert lab.ada.get("/api/incidents?status=open").json()["total"] == 0
+        eventually(lambda: lab.ada.get("/api/watchdog").json()["status"] == "good", 5)
 
 
 @pytest.mark.host
@@ -194,10 +195,10 @@ def test_a_fault_on_one_of_two_hosts_is_diagnosed_and_fixed_there(lab):
         server.sql("UPDATE incidents_check SET interval = 2, failures = 2")
         reads = {"scope": "reads", "proposer": "ailab-triage", "minutes": 60, "nodes": ["nas", "gpu"]}
         lab.ada.post("/api/commands/standing", json=reads).raise_for_status()
-        watchdog = eventually(
-            lambda: (now := lab.ada.get("/api/watchdog").json())["status"] == "good" and now
-        )
-        assert {"nginx.service on nas", "nginx.service on gpu"} <= watchdog["checks"].keys()
+        eventually(lambda: not server.sql("SELECT 1 FROM incidents_check WHERE checked_at IS NULL"))
+        results = dict(server.sql("SELECT name, history || ' ' || detail FROM incidents_check"))
+        assert {"nginx.service on nas", "nginx.service on gpu"} <= results.keys()
+        assert not {name: each for name, each in results.items() if "nginx" in name and "u " not in each}
         untouched = gpu.run("systemctl show -p MainPID nginx")
 
         nas.run("echo 'body_sise 1m;' >> /etc/nginx/nginx.conf; systemctl restart nginx || true")

@@ -288,9 +288,9 @@ def test_a_dead_helper_is_named_and_the_sandbox_goes_on(server):
 
 
 def test_a_clone_that_the_worker_can_write_is_refused(server):
-    server.run(f"chown ailab {CLONE}/governance/node.py")
+    server.run(f"chown ailab {CLONE}/governance/runner.py")
     refused = server.attempt(f"{CLONE}/scripts/install --yes")
-    server.run(f"chown root {CLONE}/governance/node.py")
+    server.run(f"chown root {CLONE}/governance/runner.py")
     assert (refused.returncode, "could change" in refused.stderr) == (1, True)
 
 
