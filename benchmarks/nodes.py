@@ -1,6 +1,7 @@
 """What a joined node costs: idle, for each command, and a hundred at a time."""
 
 import json
+import os
 import random
 import secrets
 import sys
@@ -66,6 +67,9 @@ def simulate(name: str, url: str, done: threading.Event) -> None:
 
 
 def main() -> bool:
+    os.environ.pop(
+        "PYTHONDONTWRITEBYTECODE", None
+    )  # An installed node is compiled, and compiling takes memory.
     with scratch() as folder, ExitStack() as stack:
         server = stack.enter_context(Installation(folder, embedded=True)).start()
         nas, web = (stack.enter_context(JoinedNode(folder, name)).join(server) for name in ("nas", "web"))

@@ -1,4 +1,4 @@
-"""What every call to another server shares."""
+"""What every call to another server shares. httpx is imported late, since a joined node may never need it."""
 
 import json
 import os
@@ -7,17 +7,19 @@ import ssl
 from functools import cache
 from typing import Any
 
-import httpx
-
 
 @cache
 def tls_context(*, verify: bool = True) -> ssl.SSLContext:
     """The system's trust store, which is where a homelab keeps its own authority. Loaded once."""
+    import httpx
+
     return ssl.create_default_context() if verify else httpx.create_ssl_context(verify=False)
 
 
 def cause_of(error: BaseException) -> str:
     """A short cause that never quotes a URL or a header, since either may hold a secret."""
+    import httpx
+
     if isinstance(error, httpx.HTTPStatusError):
         return f"Answered HTTP {error.response.status_code}"
     if isinstance(error, httpx.TimeoutException | TimeoutError):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shutil
-import ssl
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +10,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
-import httpx
-
 from ailab.core._current import current_config
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from incidents.watchdog.services import container_state, unit_state
 from incidents.watchdog.states import Result
 
 if TYPE_CHECKING:
+    import httpx
+
     from incidents.models import Check
 
 MOST_BYTES = 1024 * 1024
@@ -69,7 +68,8 @@ def probe_all(checks: Sequence[Probed]) -> list[Outcome]:
         slots = asyncio.Semaphore(AT_ONCE)
         return await asyncio.gather(*(probe(check, slots) for check in checks))
 
-    tls_context()  # Loading it takes longer than some slow thresholds.
+    if any(check.kind in ("http", "model") for check in checks):
+        tls_context()  # Loading it takes longer than some slow thresholds.
     # Unlike asyncio.run, closing the loop does not wait for a name lookup or a disk that hangs.
     loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(AT_ONCE, "probe"))
@@ -92,7 +92,7 @@ async def probe(check: Probed, slots: asyncio.Semaphore) -> Outcome:
                 flaw = await PROBES[check.kind](check)
         except TimeoutError:
             return Outcome(Result.DOWN, f"No answer within {check.timeout:g} s")
-        except (Failure, OSError, ValueError, httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
+        except (Failure, OSError, ValueError) as error:
             return Outcome(Result.DOWN, cause_of(error))
     took = time.monotonic() - start
     if not flaw and check.slow_after and took > check.slow_after:
@@ -109,26 +109,35 @@ class _Page:
 
 
 async def _get(check: Probed, url: str, *, read: bool) -> _Page:
+    import httpx  # A joined node may have no check that needs it.
+
     headers = {"Accept-Encoding": "identity", "User-Agent": "AI-LAB watchdog"}
     if key := current_config().secret(check.key_variable):
         headers["Authorization"] = f"Bearer {key}"
     client = httpx.AsyncClient(verify=tls_context(verify=check.verify_tls), timeout=None, trust_env=False)
-    async with (
-        client,
-        client.stream("GET", url, headers=headers, follow_redirects=check.follow_redirects) as answer,
-    ):
-        detour = _detour(answer)
-        if answer.status_code != check.status if check.status else answer.status_code >= 400:
-            raise Failure(f"{detour}Answered HTTP {answer.status_code}")
-        body = bytearray()
-        if read:
-            async for chunk in answer.aiter_bytes():  # Some servers compress whatever they are asked.
-                if len(body := body + chunk) > MOST_BYTES:
-                    raise Failure("The answer is longer than 1 MiB")
-        return _Page(bytes(body), answer.charset_encoding, detour)
+    try:
+        async with (
+            client,
+            client.stream("GET", url, headers=headers, follow_redirects=check.follow_redirects) as answer,
+        ):
+            return await _page_of(check, answer, read=read)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Failure(cause_of(error)) from error
 
 
-def _detour(answer: httpx.Response) -> str:
+async def _page_of(check: Probed, answer: "httpx.Response", *, read: bool) -> _Page:
+    detour = _detour(answer)
+    if answer.status_code != check.status if check.status else answer.status_code >= 400:
+        raise Failure(f"{detour}Answered HTTP {answer.status_code}")
+    body = bytearray()
+    if read:
+        async for chunk in answer.aiter_bytes():  # Some servers compress whatever they are asked.
+            if len(body := body + chunk) > MOST_BYTES:
+                raise Failure("The answer is longer than 1 MiB")
+    return _Page(bytes(body), answer.charset_encoding, detour)
+
+
+def _detour(answer: "httpx.Response") -> str:
     """Without the query, where a login puts its secrets."""
     if not (answer.next_request or answer.history):
         return ""
