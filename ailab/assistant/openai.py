@@ -71,6 +71,9 @@ class Completions(_View):
         except RecursionError:
             raise Invalid("body: nested too deeply.") from None
         investigation = Investigation.of(exchange, caller(request)) if exchange.investigates else None
+        if exchange.investigates and caller(request).may(Permission.READ_COMMANDS):
+            # The client sends earlier answers back, and those quote evidence.
+            exchange.targets = [target for target in exchange.targets if target.reads_evidence]
         return Continued(partial(_answer_or_fail, exchange, investigation))
 
 

@@ -174,6 +174,8 @@ class Node(models.Model):
     # A worker of the first release leaves these two out.
     release = models.CharField(max_length=40, blank=True, db_default="", default="")
     packs = models.JSONField(null=True)
+    # Seconds by which a joined node's clock is ahead of the server's, roughly.
+    clock_lead = models.BigIntegerField(default=0, db_default=0)
     heartbeat_at = models.DateTimeField(_("checked"))
 
     class Meta:

@@ -1,6 +1,7 @@
 """The nodes' names and queues, which every app needs. What a node does is in `governance.nodes`."""
 
 import socket
+from datetime import timedelta
 
 from django.conf import settings
 from django.utils import timezone
@@ -40,6 +41,10 @@ def is_here(name: str) -> bool:
 
 def is_away(name: str) -> bool:
     return Node.objects.filter(name=name, heartbeat_at__lt=timezone.now() - Node.AWAY_AFTER).exists()
+
+
+def clock_lead(name: str) -> timedelta:
+    return timedelta(seconds=Node.objects.filter(name=name).values_list("clock_lead", flat=True).first() or 0)
 
 
 def names() -> list[str]:

@@ -125,7 +125,7 @@ class Repair(Definition):
             case {"pattern": str(pattern), **rest} if not rest:
                 try:
                     re.compile(pattern)
-                except re.error as error:
+                except (re.error, OverflowError, RecursionError) as error:
                     return f"{pattern!r} is not a regular expression: {error}"
                 return ""
         return """must be like ["a", "b"], {min = 1, max = 9} or {pattern = '[a-z]+'}"""

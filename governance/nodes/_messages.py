@@ -13,10 +13,13 @@ MOST_BYTES = 4 * 1024 * 1024
 MOST_IN_HAND = 200
 # Seconds for which the server holds a poll. The poll is the heartbeat too.
 LONGEST_WAIT = 8
+# The year 5138, in seconds. A later one could not be shown.
+LAST_TIME = 10**11
 
+Time = Annotated[float, Field(ge=0, lt=LAST_TIME)]
 Word = Annotated[str, Field(max_length=100)]
 Line = Annotated[str, Field(max_length=5000)]
-Lines = Annotated[list[Line], Field(max_length=1000)]
+Lines = list[Line]
 # A capture keeps 64 KiB. Masking a short secret makes it longer.
 Stream = Annotated[str, Field(max_length=256 * 1024)]
 
@@ -37,14 +40,14 @@ class Welcome(Message):
 
 class ChangedFile(Message):
     file: Line
-    changed_at: float
+    changed_at: Time
     is_restored: bool
     versions: Lines
-    written_at: list[float | None]
+    written_at: list[Time | None]
 
 
 class Menu(Message):
-    repairs: Annotated[dict[Word, dict[str, Any]], Field(max_length=1000)] = {}
+    repairs: dict[Word, dict[str, Any]] = {}
     changes: dict[Line, list[ChangedFile]] = {}
     untracked: Lines = []
     problem: Line = ""
@@ -74,6 +77,8 @@ class Poll(Message):
     in_hand: Annotated[list[Word], Field(max_length=2 * MOST_IN_HAND)] = []
     # Only when it has changed, or the server has asked for it.
     about: About | None = None
+    # Its clock, so that a diagnosis can ask for its logs by that.
+    time: Time | None = None
     wait: Annotated[float, Field(ge=0)] = 0
 
 

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from governance.host import PARTS, Action, Order, Progress, Refused
 from governance.models import Outcome, Proposal, RepairRun
+from governance.nodes.server._questions import Unanswered
 from governance.repairs._helper import ask_helper
 from governance.repairs._outcomes import conclude, note_steps
 from governance.repairs._verifying import Verification
@@ -65,7 +66,7 @@ class RepairExecution:
         try:
             self._verification = Verification(RepairRun.objects.get(proposal=self.proposal))
             code = self._run(self._verification)
-        except (_Interrupted, DatabaseError) as cause:
+        except (_Interrupted, Unanswered, DatabaseError) as cause:
             if isinstance(cause, DatabaseError):
                 connection.close()
             started = self.proposal.repair_run.started_at if self.resumes else timezone.now()
@@ -188,7 +189,9 @@ class RepairExecution:
         """Only the answer may have been lost, so it is `_follow` that finds out what happened."""
         try:
             self._ask(action, **details)
-        except Refused as refusal:
+        except (Refused, Unanswered) as refusal:
+            if action is Action.UNDO and isinstance(refusal, Unanswered):
+                raise  # Whoever takes it up again sends the undo, unless it has begun.
             self.say(str(refusal))
 
     def _follow(self) -> None:
@@ -197,7 +200,7 @@ class RepairExecution:
         while True:
             try:
                 progress = self._read(self._ask(Action.PROGRESS))
-            except Refused as refusal:
+            except (Refused, Unanswered) as refusal:
                 if self.resumes or time.monotonic() - answered > HELPER_PATIENCE:
                     raise _Interrupted(refusal) from None
             else:
@@ -206,7 +209,7 @@ class RepairExecution:
                 if not progress.is_active:
                     return
             if self._is_cancelled() and not has_stopped_it:
-                with suppress(Refused):  # The next round tries again.
+                with suppress(Refused, Unanswered):  # The next round tries again.
                     self._ask(Action.STOP)
                     has_stopped_it = True
             time.sleep(min(max((time.monotonic() - began) / 10, SHORTEST_PAUSE), LONGEST_PAUSE))

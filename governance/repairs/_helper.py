@@ -8,14 +8,20 @@ from governance.host import Action, Refused, changed_since
 from governance.nodes import _own_repairs
 from governance.nodes._repair_lines import line_of
 from governance.nodes.server import _questions
+from governance.nodes.server._questions import Unanswered
 from governance.policy.plan import Plan
 
 
 def ask_helper(node: str, action: Action, **details: Any) -> Any:
-    if not nodes.is_joined(node):
+    """Raises Refused, or Unanswered if the link fails. Then the helper may have heard it all the same."""
+    if nodes.is_here(node):
         return _own_repairs.own_helper().ask(action, **details)
+    if not nodes.is_joined(node):
+        raise Refused(f"The node {node} has been removed.")
     try:
         return _questions.ask_helper(node, action, details)
+    except Unanswered:
+        raise
     except Unavailable as error:
         raise Refused(str(error)) from error
 
@@ -23,7 +29,7 @@ def ask_helper(node: str, action: Action, **details: Any) -> Any:
 def recheck(plan: Plan) -> None:
     """Raises Refused unless the helper would run just this, now, and Unavailable if its node does not say."""
     assert plan.repair
-    if not nodes.is_joined(plan.node):
+    if nodes.is_here(plan.node):
         _own_repairs.recheck(plan)
         return
     line = line_of(plan.repair.name, dict(plan.repair.arguments))

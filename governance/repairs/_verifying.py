@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +43,7 @@ class Verification:
         return [f"{each['name']}: {each['detail']}" for each in self.run.checks if each["passes"] is False]
 
     def look_before(self) -> None:
-        found = _probe(checks_of(self.run.node, self.run.service))
+        found = _probe(checks_of(self.run.node, self.run.service), self.run.node)
         self._save(
             [
                 {"id": check.pk, "name": check.name, "passed_before": _passed(probed), "passes": None}
@@ -76,7 +75,7 @@ class Verification:
     def _look(self) -> dict[Check, Probed] | None:
         """None if a check has been removed or cannot be asked, since the rest would then prove too little."""
         checks = list(Check.objects.filter(enabled=True, pk__in=[each["id"] for each in self.run.checks]))
-        found = _probe(checks)
+        found = _probe(checks, self.run.node)
         if not found or len(found) < len(self.run.checks):
             return None
         now = {
@@ -92,14 +91,20 @@ class Verification:
             RepairRun.objects.filter(pk=self.run.pk, ended_at=None).update(checks=checks)
 
 
-def _probe(checks: list[Check]) -> dict[Check, Probed]:
-    """A check is left out if the node that probes it does not answer."""
+def _probe(checks: list[Check], repaired: str) -> dict[Check, Probed]:
+    """A check is left out if the node that probes it does not answer.
+
+    For the repaired node that raises Unanswered instead, so that the verdict and the undo wait for its return.
+    """
     joined = nodes.joined_names()
     found = probe_at_once([check for check in checks if check.runs_on not in joined])
     for node in joined:
-        if own := [check for check in checks if check.runs_on == node]:
-            with suppress(Unavailable):
-                found.update(zip(own, _questions.probe(node, own), strict=True))
+        own = [check for check in checks if check.runs_on == node]
+        try:
+            found.update(zip(own, _questions.probe(node, own), strict=True))
+        except Unavailable as error:
+            if node == repaired and isinstance(error, _questions.Unanswered):
+                raise
     return found
 
 

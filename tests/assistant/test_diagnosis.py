@@ -4,19 +4,21 @@ import json
 import re
 from string import Formatter
 
+import httpx
 import pytest
 from django.utils import timezone
 
 from ailab.assistant import diagnosis
 from ailab.assistant.diagnosis import _model, _running
 from ailab.assistant.diagnosis._prompts import MOST_TOKENS, Section, Sheet
-from ailab.assistant.diagnosis._rules import Line, rules
-from ailab.assistant.diagnosis._sorting import _without_outlived
+from ailab.assistant.diagnosis._rules import Line, first_match, rules
+from ailab.assistant.diagnosis._sorting import _largest_file, _without_outlived
 from ailab.assistant.diagnosis._trial import try_out
 from ailab.assistant.models import Backend, Diagnosis, Turn
 from ailab.console.notices import about_opening
 from governance import runner
 from governance.models import Proposal
+from incidents.actions import resolve
 from incidents.models import Incident
 from tests.stubs import says
 
@@ -279,3 +281,66 @@ def test_the_doctor_notices_an_ignored_schema_and_a_cut_prompt(backend):
     schema, window = try_out(diagnosis.trusted_targets()[0])
     assert "does not follow a JSON schema" in schema.message
     assert "read only 512 tokens" in window.message
+
+
+def rule_for(**sources):
+    lines = {name: [Line(text) for text in texts] for name, texts in sources.items()}
+    return first_match(lines, lines).rule.name
+
+
+def test_the_proxy_that_a_check_goes_through_is_not_blamed_for_its_port():
+    state = ["/app is exited, exit code 137, OOMKilled=false"]
+    listening = ['LISTEN 0 4096 *:443 *:* users:(("caddy",pid=7,fd=3))']
+    lines = {"state": [Line(state[0])], "ports": [Line(listening[0])]}
+    assert first_match(lines, lines, {443}).rule.name == "container-stopped"
+
+
+def test_an_old_change_is_not_blamed_for_a_name_that_does_not_resolve():
+    changes = ["/etc/nginx/nginx.conf: regular file of root:root, mode 644, changed 2020-01-01"]
+    typo = ['[emerg] unknown directive "a" in /etc/nginx/nginx.conf:22']
+    name = ['[emerg] host not found in upstream "app" in /etc/nginx/nginx.conf:22']
+    assert rule_for(changes=changes, validator=typo) == "bad-change"
+    assert "change" not in rule_for(changes=changes, validator=name, alarms=name, log=name)
+
+
+def test_a_large_file_is_told_with_the_disk_that_holds_it():
+    disks = [Line("/dev/a 800 82% 9% /"), Line("/dev/b 1000 100% 1% /data")]
+    lines = {
+        "log": [Line("no space left")],
+        "largest file": _largest_file([Line("900 /data/big.log")], disks),
+    }
+    assert first_match(lines, lines).values == {"disk": "/data", "file": "/data/big.log"}
+
+
+def test_another_port_that_refuses_is_not_the_remembered_cause(fail, told, ada):
+    line = "ERROR dial tcp 127.0.0.1:{}: connect: connection refused"
+    told(first := fail([line.format(5432)]))
+    resolve(first, actor=ada, note="Started PostgreSQL")
+    assert told(fail([line.format(6379)]))["diagnosis"]["by"] == "rules"
+
+
+def test_a_service_is_looked_at_again_when_its_machine_is_back(fail, told):
+    fail([], event_type="node_offline", service="")
+    assert "is down" in told(incident := fail(["Error: DATABASE_URL is not set"]))["diagnosis"]["cause"]
+    fail([], event_type="recovered", service="")
+    diagnosis.look_again()
+    assert "DATABASE_URL" in told(incident)["diagnosis"]["cause"]
+
+
+def test_a_diagnosis_that_fails_holds_up_no_other(fail, told, monkeypatch):
+    examine = _running.examine
+    monkeypatch.setattr(
+        _running, "examine", lambda each, steps: examine(each, steps) if each.service != "a" else 1 / 0
+    )
+    broken, other = fail(ODD, service="a"), fail(["Error: DATABASE_URL is not set"])
+    assert told(other)["diagnosis"]["by"] == "rules"
+    assert "failed" in told(broken)["investigation"]["remark"]
+
+
+def test_a_chat_that_may_hold_evidence_goes_to_no_untrusted_backend(backend, served, token_of, ada, bot):
+    Backend.objects.update(reads_evidence=False)
+    body = {"model": "ailab-router/investigate", "messages": [{"role": "user", "content": "Write a poem"}]}
+    for asker, calls in [(ada, 0), (bot, 1)]:
+        headers = {"Authorization": f"Bearer {token_of(asker)}"}
+        httpx.post(f"{served}/v1/chat/completions", json=body, headers=headers, trust_env=False, timeout=30)
+        assert len(backend.requests) == calls

@@ -170,6 +170,10 @@ def test_a_repair_on_a_node_without_root_survives_a_cut_link(lab, folder):
         toy.let_through("first")
         eventually(lambda: "hold second" in toy.ran)
         cable.mend()
+        eventually(lambda: "hold second" in lab.read(slowly)["result"]["output"])
+        cable.cut()  # Now during the verification, which takes 2 s.
+        eventually(lambda: lab.read(slowly)["status"] != "running")
+        cable.mend()
         assert lab.until(slowly, "executed")["outcome"] == "fixed"
         assert toy.ran == ["hold precondition", "hold first", "hold second"]
         assert lab.ada.get("/api/incidents?status=open").json()["total"] == 0

@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import secrets
+import time
 from dataclasses import asdict
 from datetime import timedelta
 
@@ -12,15 +13,18 @@ from django.urls import URLResolver, get_resolver
 from django.utils import timezone
 
 from ailab._moved import MODULES
+from ailab.assistant.diagnosis._subject import Subject
 from ailab.core import nodes
 from ailab.core.errors import Conflict, Forbidden, Invalid, Unavailable
 from ailab.core.models import AuditEntry, Node
 from governance import actions, standing
+from governance.host import Action, Refused
 from governance.models import Invitation, Proposal, Question
 from governance.nodes import this_node
 from governance.nodes._code import Code
 from governance.nodes.server import _members, _questions, _watching
 from governance.queries import worker_for
+from governance.repairs._helper import ask_helper
 from incidents.models import Check, Incident, Maintenance
 from tests.conftest import Api
 
@@ -356,3 +360,21 @@ def test_the_page_gives_the_line_and_lets_diagnosis_read(browse, admin, executin
 @pytest.mark.parametrize(("old", "new"), MODULES.items())
 def test_a_released_path_gives_the_moved_module(old, new):
     assert importlib.import_module(old) is importlib.import_module(new)
+
+
+def test_a_diagnosis_reads_a_nodes_logs_by_that_nodes_clock(nas, fail):
+    incident = fail(["ERROR: it broke"])
+    in_step = Subject.of(incident).since
+    nas.poll(time=time.time() - 86400)
+    assert abs(in_step - Subject.of(incident).since - timedelta(days=1)) < timedelta(seconds=30)
+
+
+def test_a_removed_nodes_repair_never_reaches_this_machines_helper(toy, db):
+    with pytest.raises(Refused, match="has been removed"):
+        ask_helper("nas", Action.MENU)
+
+
+def test_a_pattern_that_cannot_be_compiled_leaves_the_page_whole(nas, browse, admin):
+    repair = {"title": "a", "steps": [["true"]], "arguments": {"a": {"pattern": "a{99999999999999999999}"}}}
+    nas.poll(about=ABOUT | {"policy": {"menu": {"repairs": {"a": repair}}}})
+    assert "is not a regular expression" in browse(admin).get("/ops/nodes").text

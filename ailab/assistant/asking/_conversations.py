@@ -1,5 +1,6 @@
 """Stored questions. The records answer at once, and the rest is an ordinary chat turn."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
@@ -23,6 +24,8 @@ from ailab.core.redaction import redact
 from ailab.core.roles import require
 from ailab.core.text import shorten, storable
 from incidents.models import Incident
+
+logger = logging.getLogger(__name__)
 
 LONGEST_QUESTION, MOST_QUESTIONS, KEPT_CONVERSATIONS = 2000, 50, 20
 ANSWER_TIME, ANSWER_TOKENS = timedelta(minutes=5), 800
@@ -83,10 +86,14 @@ def answer_the_next() -> bool:
         return False
     body = {"model": PREFIX + AUTO, "messages": _messages_for(question), "max_tokens": ANSWER_TOKENS}
     text, by_model = "", False
-    with suppress(AppError):  # Its trace has the cause.
+    try:
         exchange = prepare(body, user=question.conversation.user.username)
         wait_for(replies.complete(exchange), lambda: timezone.now() < question.asked_at + ANSWER_TIME)
         text, by_model = exchange.turn.reply.rpartition("</think>")[2].strip(), bool(exchange.turn.backend)
+    except AppError:
+        pass  # Its trace has the cause.
+    except Exception:  # It is the oldest, and so would hold up everyone's.
+        logger.exception("Question %s failed", question.pk)
     with translation.override(question.language):
         text = text or _(
             "No model has answered. Without one, you can ask what is wrong, what happened last night, "

@@ -5,6 +5,8 @@ from typing import Any
 from django.utils import timezone
 
 from ailab.assistant.diagnosis import _steps
+from ailab.assistant.diagnosis._concluding import conclude
+from ailab.assistant.diagnosis._examining import examine
 from ailab.assistant.diagnosis._running import UNASKED_FOR_AN_INCIDENT
 from ailab.assistant.diagnosis._subject import Subject
 from ailab.assistant.models import Diagnosis
@@ -75,12 +77,18 @@ def _queue(incident: incidents.Incident, actor: User) -> Diagnosis:
     return diagnosis
 
 
-@audited()
 def stop(incident: incidents.Incident, *, actor: User) -> Diagnosis:
     """What it has found so far stands."""
     require(actor, Permission.DECIDE)
+    reading = incident.diagnoses.filter(state=State.READING).last()
+    found = conclude(incident, examine(incident, reading.whole_steps())).fields if reading else {}
+    return _stop(incident, actor, found)
+
+
+@audited()
+def _stop(incident: incidents.Incident, actor: User, found: dict[str, Any]) -> Diagnosis:
     diagnosis = incident.diagnoses.filter(state__in=Diagnosis.UNSETTLED).last()
-    if diagnosis is None or not diagnosis.move(State.STOPPED, finished_at=timezone.now()):
+    if diagnosis is None or not diagnosis.move(State.STOPPED, finished_at=timezone.now(), **found):
         raise Conflict("No diagnosis of this incident is under way.", code="wrong_status")
     _steps.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
     audit(Event.DIAGNOSIS_STOPPED, actor=actor, incident=incident.pk)

@@ -5,12 +5,14 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from ailab.assistant.diagnosis._examining import Examination
 from ailab.assistant.diagnosis._rules import Line, Match
 from ailab.assistant.models import Diagnosis
+from ailab.core.nodes import clock_lead
 from ailab.core.text import digest
 from governance import repairs
 from governance.models import Outcome
@@ -24,6 +26,7 @@ from incidents.reports import EventType
 
 LANGUAGES = ("en", "es")
 MOST_QUOTES = 6
+NODE_DOWN = "node-down"
 _STARTS = ("start", "restart", "reload")
 
 
@@ -63,18 +66,19 @@ def untried(incident: Incident, offers: Sequence[Offer]) -> list[Offer]:
     return [offer for offer in offers if offer.command not in failed]
 
 
+def machines_down() -> QuerySet[Incident]:
+    return open_incidents().filter(event_type__in=[EventType.NODE_FAILURE, EventType.NODE_OFFLINE])
+
+
 def _of_its_node(incident: Incident) -> Finding | None:
-    whole = open_incidents().filter(
-        node=incident.node, event_type__in=[EventType.NODE_FAILURE, EventType.NODE_OFFLINE]
-    )
-    if not incident.node or (down := whole.first()) is None:
+    if not incident.node or (down := machines_down().filter(node=incident.node).first()) is None:
         return None
     cause = {}
     for language in LANGUAGES:
         with translation.override(language):
             cause[language] = _("The machine %s is down.") % incident.node
     quotes = [Line(down.message)] if down.message else []
-    return Finding(Diagnosis.By.RULES, cause, quotes, "node-down", root=f"{incident.node}: machine")
+    return Finding(Diagnosis.By.RULES, cause, quotes, NODE_DOWN, root=f"{incident.node}: machine")
 
 
 def _by_rules(incident: Incident, chain: Sequence[Examination]) -> Finding:
@@ -104,7 +108,9 @@ def _by_rules(incident: Incident, chain: Sequence[Examination]) -> Finding:
 def _sentence(examination: Examination, match: Match, language: str) -> str:
     values = dict(match.values)
     if change := examination.subject.changes.get(values.get("file", "")):
-        moment = timezone.localtime(datetime.fromtimestamp(change["changed_at"], UTC))
+        moment = timezone.localtime(
+            datetime.fromtimestamp(change["changed_at"], UTC) - clock_lead(examination.subject.node)
+        )
         is_today = moment.date() == timezone.localdate()
         values["time"] = f"{moment:%H:%M}" if is_today else f"{moment:%H:%M (%Y-%m-%d)}"
     return str(getattr(match.rule, language)).format_map({"time": "?"} | values)
@@ -157,11 +163,11 @@ def _with_the_signature(incident: Incident, finding: Finding, compared: Comparis
 
 def _with_the_lines(finding: Finding, compared: Comparison) -> Incident | None:
     """Like lines do not count where the rules found another cause then."""
-    own = "" if finding.is_vague else finding.rule
+    own = "" if finding.is_vague else finding.signature
     known = Diagnosis.objects.filter(incident__in=[each.past for each in compared.same], is_vague=False)
-    rules = dict(known.exclude(signature="").values_list("incident", "rule"))
+    signatures = dict(known.exclude(signature="").values_list("incident", "signature"))
     for each in compared.same:
-        theirs = rules.get(each.past.pk, "")
+        theirs = signatures.get(each.past.pk, "")
         if each.helpful or (each.is_same_line and theirs in ("", own)) or not (own or theirs):
             return each.past
     return None

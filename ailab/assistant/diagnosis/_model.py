@@ -41,6 +41,7 @@ _LEASE, _LEASE_TERM = "diagnosis", timedelta(seconds=10)
 _RING_AGAIN_AFTER = 2
 _MOST_LINES, _MOST_REPAIRS = 20, 8
 _LANGUAGE_NAMES = {"en": "English", "es": "Spanish"}
+_NO_ANSWER = "No model has answered. The trace has the cause."
 _OF_MODEL_CALLS = ("routing", "cognitive")
 
 _rung_at = 0.0
@@ -109,7 +110,8 @@ def _decide(diagnosis: Diagnosis, goes_on: Callable[[], bool]) -> None:
         found = sheet.conclusion(answer, offers)
     except (Dropped, AppError) as error:
         if goes_on():  # If not, it was stopped, or is asked again after the restart.
-            _end(diagnosis, remark=str(error))
+            # A backend's error may quote the evidence, and a remark is for every reader.
+            _end(diagnosis, remark=str(error) if isinstance(error, Dropped) else _NO_ANSWER)
         return
     if goes_on():
         cause = dict.fromkeys(LANGUAGES, found.cause)

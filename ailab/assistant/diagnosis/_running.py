@@ -1,13 +1,15 @@
 """Moves each diagnosis on. Everything is in the database, so any round can follow a restart."""
 
+import logging
 from datetime import timedelta
 from typing import Any
 
+from django.db import InterfaceError, OperationalError
 from django.db.models import Case, Count, Exists, OuterRef, Q, QuerySet, When
 from django.utils import timezone
 
 from ailab.assistant.diagnosis import _model, _steps
-from ailab.assistant.diagnosis._concluding import conclude
+from ailab.assistant.diagnosis._concluding import NODE_DOWN, conclude, machines_down
 from ailab.assistant.diagnosis._examining import Examination, examine
 from ailab.assistant.models import Diagnosis, Step
 from ailab.core.database import giving_way
@@ -15,6 +17,8 @@ from governance import standing
 from governance.models import Proposal
 from governance.queries import TRIAGE
 from incidents.models import Severity
+
+logger = logging.getLogger(__name__)
 
 State = Diagnosis.State
 
@@ -26,6 +30,7 @@ READING_TIME = timedelta(seconds=90)
 # After a repair, the checks get this long to end the incident.
 _AFTER_A_REPAIR = timedelta(seconds=20)
 _TOO_MANY = "Too many diagnoses have started in the last hour."
+_FAILED = "The diagnosis failed. The server's log has the cause."
 
 
 def advance_all() -> bool:
@@ -40,21 +45,30 @@ def advance_all() -> bool:
         _queue_the_allowed(unsettled.filter(state=State.WAITING))
     _begin(unsettled.filter(state=State.QUEUED))
     for diagnosis in unsettled.filter(state=State.READING).select_related("incident"):
-        _read_on(diagnosis)
+        try:
+            _read_on(diagnosis)
+        except (OperationalError, InterfaceError):
+            raise
+        except Exception:  # Evidence can be anything, and must not hold up the other diagnoses.
+            logger.exception("The diagnosis of incident %s failed", diagnosis.incident_id)
+            diagnosis.move(State.DONE, finished_at=timezone.now(), remark=_FAILED)
+            _steps.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
     if State.THINKING in states:
         _model.call_the_next(unsettled.filter(state=State.THINKING))
     return unsettled.filter(state__in=[State.QUEUED, State.READING]).exists()
 
 
 def look_again() -> None:
-    """A repair that leaves its incident open may have uncovered a second cause, or have been the wrong one."""
+    """A repair that leaves its incident open may have uncovered a second cause, or have been the wrong one.
+
+    And a machine may have come back without its service.
+    """
     siblings = Diagnosis.objects.filter(incident=OuterRef("incident"))
-    repaired = Diagnosis.objects.filter(
-        state=State.DONE,
-        incident__closed_at=None,
-        proposal__repair_run__ended_at__lt=timezone.now() - _AFTER_A_REPAIR,
-    ).exclude(Exists(siblings.filter(pk__gt=OuterRef("pk"))))
-    for diagnosis in repaired.annotate(made=Count("incident__diagnoses")).filter(
+    was_repaired = Q(proposal__repair_run__ended_at__lt=timezone.now() - _AFTER_A_REPAIR)
+    is_back = Q(rule=NODE_DOWN) & ~Q(incident__node__in=machines_down().values("node"))
+    outdated = Diagnosis.objects.filter(was_repaired | is_back, state=State.DONE, incident__closed_at=None)
+    outdated = outdated.exclude(Exists(siblings.filter(pk__gt=OuterRef("pk"))))
+    for diagnosis in outdated.annotate(made=Count("incident__diagnoses")).filter(
         made__lt=UNASKED_FOR_AN_INCIDENT
     ):
         Diagnosis.objects.create(incident_id=diagnosis.incident_id)

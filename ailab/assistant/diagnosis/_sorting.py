@@ -18,7 +18,7 @@ from incidents._lines import Alarm, alarm_of, pattern_of
 LOGS = ("log file", "journal", "container log", "validator", "answer")
 _BY_SYSTEMD = re.compile(r"^\S+ \S+ systemd\[\d+\]: ")
 _START = re.compile(rf"{_BY_SYSTEMD.pattern}Start(?:ing|ed) ")
-_STAMP = re.compile(r"^\W?(\d{4})[-/](\d\d)[-/](\d\d)[T ](\d\d):(\d\d):(\d\d)")
+_STAMP = re.compile(r"^\W?([12]\d{3})[-/](\d\d)[-/](\d\d)[T ](\d\d):(\d\d):(\d\d)")
 _LATEST_ALARMS, _WITHOUT_TIMES = 2, 10
 # A service has got past an error if this many lines of ordinary work follow it.
 _GOING_ON = 3
@@ -149,15 +149,16 @@ def _is_recent(line: Line, subject: Subject) -> bool:
 
 
 def _largest_file(files: Sequence[Line], disks: Sequence[Line]) -> list[Line]:
-    """If it is a good part of its disk. Both are in KiB."""
+    """Its line and that of its disk, if it is a good part of that. Both are in KiB."""
     sizes = [(found, line) for line in files if (found := re.fullmatch(r"(\d+) (/.*)", line.text))]
     used = {
-        found[2]: int(found[1])
+        found[2]: (int(found[1]), line)
         for line in disks
         if (found := re.search(r" (\d+) +\d+% +\S+ +(/.*)", line.text))
     }
     for found, line in sizes[:1]:
         holders = [disk for disk in used if found[2].startswith(disk.rstrip("/") + "/")]
-        if holders and int(found[1]) >= _LARGE_SHARE * used[max(holders, key=len)]:
-            return [line]
+        if holders:
+            size, its_disk = used[max(holders, key=len)]
+            return [line, its_disk] if int(found[1]) >= _LARGE_SHARE * size else []
     return []

@@ -1,6 +1,6 @@
 """The service that a diagnosis examines: where it lives, what watches it, and since when it may be ill."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Self
@@ -30,7 +30,8 @@ class Subject:
     node: str
     service: str
     checks: list[Check]
-    # Its log is read from `since`, and a file has changed recently if it did after `edited_since`.
+    # Its log is read from `since`, and a file has changed recently if it did after `edited_since`. Both are by
+    # its node's clock.
     since: datetime
     edited_since: datetime
 
@@ -50,9 +51,10 @@ class Subject:
         )
         ended = earlier.filter(closed_at__lte=incident.opened_at).values_list("closed_at", flat=True).first()
         edited_since = since - _EDITED_BEFORE
-        return cls(
-            node, service, checks, max(since, ended or since), max(edited_since, ended or edited_since)
+        since, edited_since = (
+            max(each, ended or each) + nodes.clock_lead(node) for each in (since, edited_since)
         )
+        return cls(node, service, checks, since, edited_since)
 
     def targets(self, kind: str) -> list[str]:
         return [check.target for check in self.checks if check.kind == kind]
@@ -97,7 +99,8 @@ class Subject:
 
     def _another(self, node: str, service: str, *known: Check) -> Self:
         checks = list(dict.fromkeys([*known, *(repairs.checks_of(node, service) if node else [])]))
-        return replace(self, node=node, service=service, checks=checks)
+        lead = nodes.clock_lead(node) - nodes.clock_lead(self.node)
+        return type(self)(node, service, checks, self.since + lead, self.edited_since + lead)
 
 
 def _address_of(check: Check) -> tuple[str, int] | None:

@@ -22,9 +22,11 @@ THREADS, FOR_ONE_CALLER = 14, 4
 SUSPICIOUS = 2
 LINK = "/api/link/"
 # These have threads of their own, since the others may all be waiting for an embedder or writing a storm.
-_FOR_DECIDING = ("/api/commands/", "/api/mode", "/api/ready", LINK, "/admin/", "/static/")
+_FOR_DECIDING = ("/api/commands/", "/api/mode", "/api/ready", "/admin/", "/static/")
 
 _deciding, _others = ThreadPoolExecutor(THREADS, "deciding"), ThreadPoolExecutor(THREADS, "request")
+# A request on the other threads may be waiting for a node's answer, which must then get in.
+_linking = ThreadPoolExecutor(2 * FOR_ONE_CALLER, "link")
 _turns: WeakValueDictionary[tuple[ThreadPoolExecutor, str], asyncio.Semaphore] = WeakValueDictionary()
 
 
@@ -52,6 +54,8 @@ async def _take_turn(scope: Message, work: Callable[[], Value]) -> Value:
             close_old_connections()
 
     threads = _deciding if scope["path"].startswith(_FOR_DECIDING) else _others
+    if scope["path"].startswith(LINK):
+        threads = _linking
     turn = _turns.setdefault((threads, _caller(scope)), asyncio.Semaphore(FOR_ONE_CALLER))
     await turn.acquire()
     running = asyncio.get_running_loop().run_in_executor(threads, copy_context().run, run)

@@ -1,8 +1,10 @@
 """One job on a joined node. The server claims, times and audits it; the node rechecks, runs and remembers it."""
 
 import logging
+import math
 import secrets
 import sqlite3
+import time
 from contextlib import suppress
 from typing import TypeVar
 
@@ -29,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 Reply = TypeVar("Reply", bound=Message)
 _UNKNOWN_NODE = 401
+# Seconds. A job that could not be started by then is checked afresh when the server offers it again.
+_RECHECK_LASTS = 15
 
 
 class ServerLink:
@@ -42,7 +46,7 @@ class ServerLink:
 
     def start(self, plan: Plan, confinement: str) -> bool:
         asking = Start(attempt=secrets.token_hex(16), plan_hash=plan.hash, confinement=confinement)
-        if not self._insist("start", asking, Started).may_run:
+        if not self._insist("start", asking, Started, seconds=_RECHECK_LASTS).may_run:
             return False
         try:
             self.journal.begin(self.job)
@@ -82,12 +86,13 @@ class ServerLink:
     def _post(self, step: str, message: Message, reply: type[Reply]) -> Reply:
         return self.server.post(f"jobs/{self.job}/{step}", message, reply)
 
-    def _insist(self, step: str, message: Message, reply: type[Reply]) -> Reply:
+    def _insist(self, step: str, message: Message, reply: type[Reply], seconds: float = math.inf) -> Reply:
+        deadline = time.monotonic() + seconds
         while True:
             try:
                 return self._post(step, message, reply)
             except Unavailable:
-                if shutting_down.wait(1):
+                if shutting_down.wait(1) or time.monotonic() > deadline:
                     raise
 
 

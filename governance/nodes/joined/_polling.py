@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from ailab.core.errors import AppError
-from governance.nodes._messages import LONGEST_WAIT, About, Kind, Message, Poll, Question, Work
+from governance.nodes._messages import LONGEST_WAIT, MOST_IN_HAND, About, Kind, Message, Poll, Question, Work
 from governance.nodes._runner import shutting_down
 from governance.nodes.joined import _answers, _jobs
 from governance.nodes.joined._journal import Journal
@@ -21,6 +23,8 @@ logger = logging.getLogger(__name__)
 SLOTS = 8
 # Seconds. Describing the node costs the helper a process, so it is not done for each poll.
 _DESCRIBE_EVERY = 30
+# By then nobody waits for a question's answer.
+_STALE_AFTER = 45
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 4
 
 
@@ -28,10 +32,14 @@ class Poller:
     def __init__(self, home: Path, membership: Membership) -> None:
         self.server, self.journal = membership.connect(), Journal(home / "node.sqlite3")
         self.machine = f"{socket.gethostname()}:{home}"
-        self.in_hand: set[str] = set()
-        self.running, self.answering = ThreadPoolExecutor(SLOTS, "job"), ThreadPoolExecutor(SLOTS, "question")
-        # One at a time, so that "how did it go?" never overtakes "start it".
-        self.repairing = ThreadPoolExecutor(1, "helper")
+        # When each job or question came.
+        self.in_hand: dict[str, float] = {}
+        self.running = ThreadPoolExecutor(SLOTS, "job")
+        # Apart, since a plan can hang on a dead mount. The helper gets one thread, so that "how did it go?"
+        # never overtakes "start it".
+        self.answering: dict[str, ThreadPoolExecutor] = {
+            kind: ThreadPoolExecutor(1 if kind is Kind.HELPER else SLOTS, kind) for kind in Kind
+        }
         self.told: About | None = None
         self.described_at = 0.0
 
@@ -40,7 +48,7 @@ class Poller:
         while not shutting_down.is_set():
             try:
                 self._poll(wait=0 if failure else LONGEST_WAIT)
-            except (AppError, sqlite3.Error) as error:
+            except (AppError, sqlite3.Error, ValidationError) as error:
                 if str(error) != failure:
                     logger.warning("%s It keeps trying.", failure := str(error))
                 self.told = None
@@ -52,16 +60,16 @@ class Poller:
                 pause, failure = _SHORTEST_PAUSE, ""
 
     def _poll(self, wait: float) -> None:
-        about, in_hand = self._news(), list(self.in_hand.copy())
+        about, in_hand = self._news(), list(self.in_hand.copy())[-2 * MOST_IN_HAND :]
         # With much in hand, the server may hold more than it has offered.
         wait = min(wait, 1) if len(in_hand) > SLOTS else wait
-        asking = Poll(machine=self.machine, in_hand=in_hand, about=about, wait=wait)
+        asking = Poll(machine=self.machine, in_hand=in_hand, about=about, time=time.time(), wait=wait)
         work = self.server.post("poll", asking, Work, wait=wait)
         self.told = None if work.wants_about else about or self.told
         for job in work.jobs:
             self._hand(self.running, job.id, partial(_jobs.run, job, self.server, self.journal))
         for question in work.questions:
-            threads = self.repairing if question.kind == Kind.HELPER else self.answering
+            threads = self.answering.get(question.kind, self.answering[Kind.PLAN])
             self._hand(threads, question.id, partial(self._answer, question))
         for job_id, result in self.journal.undelivered().items():
             if job_id not in self.in_hand:
@@ -74,6 +82,8 @@ class Poller:
         return about if about != self.told else None
 
     def _answer(self, question: Question) -> None:
+        if time.monotonic() - self.in_hand[question.id] > _STALE_AFTER:
+            return
         answer = _answers.answer(question)
         self.server.post(f"answers/{question.id}", answer, Message)
         self.told = answer.about or self.told
@@ -88,10 +98,10 @@ class Poller:
                 )
                 shutting_down.wait(1)  # The server offers it again.
             finally:
-                self.in_hand.discard(name)
+                del self.in_hand[name]
 
         if name not in self.in_hand and not shutting_down.is_set():
-            self.in_hand.add(name)
+            self.in_hand[name] = time.monotonic()
             threads.submit(do)
 
     def stop(self) -> None:

@@ -14,7 +14,7 @@ from ailab.core.errors import Unavailable
 from ailab.core.text import shorten
 from governance.host import Action
 from governance.models import Question
-from governance.nodes._messages import Answer, Kind
+from governance.nodes._messages import LAST_TIME, Answer, Kind
 from governance.nodes._own_repairs import PLAN_VERSION
 from governance.nodes._repair_lines import is_repair
 from governance.nodes.server._waking import wake
@@ -53,6 +53,8 @@ def _is_what_was_asked(plan: Plan, node: str, line: str, dry_run: bool, timeout:
         order = plan.repair
         steps = [*order.precondition, *order.steps, *order.undo]
         has_limits = len(order.name) <= 100 and 0 < order.verify_within <= 3600
+        if order.restore and not 0 <= order.restore.changed_at < LAST_TIME:
+            return False
         return is_repair(line) and has_limits and not plan.stages and bool(order.steps) and all(steps)
     try:
         nest(plan.stages)
@@ -69,7 +71,8 @@ def probe(node: str, checks: Sequence[Check]) -> list[Outcome]:
     if not checks:
         return []
     targets = [{field.name: getattr(check, field.name) for field in fields(Target)} for check in checks]
-    patience = PATIENCE + max(check.timeout for check in checks)
+    # After a failure the node also asks its helper what has changed, and that may be slow too.
+    patience = 2 * PATIENCE + max(check.timeout for check in checks)
     outcomes = _read(node, _OUTCOMES, _ask(node, Kind.PROBE, {"checks": targets}, patience))
     if len(outcomes) != len(checks):
         raise _senseless(node)

@@ -1,8 +1,8 @@
 """The watchdog's part: a joined node's checks, and its silence."""
 
+import logging
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from incidents.models import Check, Severity
 from incidents.reports import EventType, Report
 from incidents.watchdog import tick as watchdog
 from incidents.watchdog._discovered import watch_discovered
+
+logger = logging.getLogger(__name__)
 
 # Seconds. After the server's own restart every node looks away, and a live one needs this long to show that it is not.
 SECOND_LOOK = 15
@@ -69,8 +71,10 @@ def _report(node: JoinedNode, event: EventType, severity: str, message: str) -> 
 
 
 def probe_due(name: str) -> None:
-    with suppress(Unavailable):  # No result is counted, so its checks become unknown.
+    try:
         watchdog.tick(name, partial(_questions.probe, name))
+    except Unavailable as error:  # No result is counted, so its checks become unknown.
+        logger.warning("The checks of %s were not probed. %s", name, error)
 
 
 @audited()

@@ -21,13 +21,15 @@ from governance.queries import host_of
 
 # A busy node polls often, and a write for each would slow approvals.
 _HEARTBEAT = timedelta(seconds=3)
+# Seconds that a poll may have been on its way. A smaller difference says nothing about the clocks.
+_SLOW_POLL = 30
 
 
 def note_heartbeat(node: JoinedNode, poll: Poll) -> bool:
     """False if the node has yet to describe itself."""
     machine, now = nodes.JOINED + poll.machine, timezone.now()
     row = Node.objects.filter(name=node.name)
-    known = row.only("machine", "heartbeat_at").first()
+    known = row.only("machine", "heartbeat_at", "clock_lead").first()
     if known and known.machine != machine and known.online:
         raise Conflict(
             f"The node {node} is served from another machine already. Each machine must join by itself."
@@ -38,6 +40,9 @@ def note_heartbeat(node: JoinedNode, poll: Poll) -> bool:
         return False
     elif abs(now - known.heartbeat_at) > _HEARTBEAT:
         row.update(heartbeat_at=now)
+    lead = round(poll.time - now.timestamp()) if poll.time else 0
+    if abs(lead - (known.clock_lead if known else 0)) > _SLOW_POLL:
+        row.update(clock_lead=lead if abs(lead) > _SLOW_POLL else 0)
     return True
 
 
