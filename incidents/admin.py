@@ -5,6 +5,7 @@ from django.utils.translation import gettext_lazy as _
 from ailab.core.admin_base import AuditedAdmin
 from ailab.core.models import Node
 from ailab.core.nodes import LOCAL
+from incidents._forms import LenientCheckForm
 from incidents.models import Alias, Check, Incident, Maintenance
 from incidents.reports import Aliases
 from incidents.watchdog.states import State
@@ -24,12 +25,24 @@ class CheckAdmin(AuditedAdmin[Check]):
     list_filter = ["enabled", "kind", "node"]
     search_fields = ["name", "target", "node", "service"]
     save_as = True
+    form = LenientCheckForm
     fieldsets = [
         (None, {"fields": ["name", "kind", "target", "node", "service", "interval", "enabled"]}),
         (
             _("What counts as healthy"),
-            {"fields": ["status", "contains", "follow_redirects", "model", "full_percent", "slow_after"]},
+            {
+                "fields": [
+                    "status",
+                    "contains",
+                    "follow_redirects",
+                    "model",
+                    "full_percent",
+                    "certificate_days",
+                    "slow_after",
+                ]
+            },
         ),
+        (_("Push, from a job"), {"fields": ["schedule", "time_zone", "grace"], "classes": ["collapse"]}),
         (
             _("More"),
             {
@@ -53,6 +66,9 @@ class CheckAdmin(AuditedAdmin[Check]):
 
 
 class _MaintenanceForm(forms.ModelForm[Maintenance]):
+    def clean_repeats(self) -> int:
+        return int(self.cleaned_data["repeats"] or Maintenance.Repeat.NEVER)
+
     def clean_node(self) -> str:
         node, aliases = str(self.cleaned_data["node"]), Aliases()
         named = {LOCAL, *Node.objects.values_list("name", flat=True)}
@@ -70,7 +86,7 @@ class _MaintenanceForm(forms.ModelForm[Maintenance]):
 @admin.register(Maintenance)
 class MaintenanceAdmin(AuditedAdmin[Maintenance]):
     form = _MaintenanceForm
-    list_display = ["node", "starts_at", "ends_at", "reason"]
+    list_display = ["node", "starts_at", "ends_at", "repeats", "reason"]
 
 
 @admin.register(Alias)

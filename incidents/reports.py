@@ -89,8 +89,7 @@ class Aliases:
 
     def silenced(self, moment: datetime) -> set[str]:
         """The nodes that are in maintenance at that moment, under their true names."""
-        windows = Maintenance.objects.filter(starts_at__lte=moment, ends_at__gt=moment)
-        return {self.resolve(node, "")[0] for node in windows.values_list("node", flat=True)}
+        return {self.resolve(window.node, "")[0] for window in Maintenance.at(moment)}
 
     def apply(self, report: Report) -> Report:
         """The report under its true names, and safe to store."""

@@ -6,6 +6,7 @@ from ailab.core.doorbell import ring
 from ailab.core.models import JoinedNode, Node
 from incidents import actions
 from incidents.models import Check
+from incidents.watchdog import _pushes
 from incidents.watchdog import tick as watchdog
 
 
@@ -21,6 +22,7 @@ def tick() -> None:
             if node.online:
                 ring("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
         watchdog.ticking.send_robust(None)
+        _pushes.miss_the_overdue()
     if watchdog.tick(settings.AILAB.node) and is_main:
         watchdog.ping_heartbeat()
 

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from incidents import _notes_api, api, intake
+from incidents import _notes_api, _push_route, api, intake
 
 urlpatterns = [
     path("incidents", api.List.as_view()),
@@ -22,5 +22,8 @@ urlpatterns = [
     path("hooks/grafana", intake.Grafana.as_view()),
     path("hooks/uptime-kuma", intake.UptimeKuma.as_view()),
     path("runtime/patterns", api.Patterns.as_view()),
+    path("push/<str:key>", _push_route.push),
+    path("push/<str:key>/fail", _push_route.push, {"exit_code": 1}),
+    path("push/<str:key>/<int:exit_code>", _push_route.push),
     path("watchdog", api.Watchdog.as_view()),
 ]

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from ailab.console.views import _diagnosis, _knowledge, _nodes, commands, home, incidents, memory
+from ailab.console.views import _checks, _diagnosis, _knowledge, _nodes, commands, home, incidents, memory
 
 app_name = "ops"
 urlpatterns = [
@@ -16,6 +16,10 @@ urlpatterns = [
     path("ops/memory/feedback", _knowledge.feedback, {"pk": None}, name="memory_feedback"),
     path("ops/memory/notes", _knowledge.remember, {"pk": None}, name="remember"),
     path("ops/memory/notes/<int:pk>", _knowledge.decide, name="decide_note"),
+    path("ops/checks", _checks.checks, name="checks"),
+    path("ops/checks/add", _checks.check, name="add_check"),
+    path("ops/checks/<int:pk>", _checks.check, name="check"),
+    path("ops/checks/<int:pk>/delete", _checks.delete, name="delete_check"),
     path("ops/nodes", _nodes.overview, name="nodes"),
     path("ops/nodes/invite", _nodes.invite, {"pk": None}, name="invite_node"),
     path("ops/nodes/<str:pk>/remove", _nodes.remove, name="remove_node"),

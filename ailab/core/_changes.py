@@ -15,11 +15,17 @@ _IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=/)(?=[\w-]*\d)[\w-]{20,}")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.-]+=)[^&#\s]+")
 
 
+class _Secret(str):
+    __slots__ = ()
+
+
 def values_of(row: Model | None) -> dict[str, Any]:
     if row is None:
         return {}
     fields = [field for field in row._meta.fields if field.editable and not field.auto_created]
-    return {field.name: getattr(row, field.name) for field in fields}
+    secret = getattr(row, "secret_fields", ())
+    values = {field.name: getattr(row, field.name) for field in fields}
+    return values | {name: _Secret(values[name]) for name in secret}
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -34,7 +40,11 @@ def shown(name: str, value: Any) -> Any:
     if value is None or isinstance(value, bool | int):
         return value
     # People paste the key itself where its variable's name belongs, and put keys in URLs.
-    if name == "password" or (name == "key_variable" and not is_variable_name(value)):
+    if (
+        name == "password"
+        or isinstance(value, _Secret)
+        or (name == "key_variable" and not is_variable_name(value))
+    ):
         return MASK
     text = redact(_QUERY_VALUE.sub(rf"\1{MASK}", storable(str(value))))
     text = _IN_URL.sub(MASK, text) if name in ("url", "target") else text

@@ -46,6 +46,7 @@ PATTERNS = [
         (False, START + r"(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,})"),
         (False, r"(?<!\d)\d{8,10}:(AA[\w-]{33})"),
         (False, r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})"),
+        (False, r"/api/push/([\w-]{8,})"),
         (False, r"://[^\s:/@]{0,200}:([^\s/]{1,200})(?=@)"),
         (True, r"authorization[\"']?[ \t]{0,8}[:=][ \t]{0,8}[\"']?(?:bearer|basic|token) ([^\s\"']+)"),
         (True, r"\bbearer ([\w.~+/=-]{20,})"),

@@ -11,12 +11,13 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from ailab.core.redaction import redact
+from ailab.core.redaction import MASK, redact
 
 logger = logging.getLogger("ailab.request")
 
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
+_PUSH_KEY = re.compile(r"(?<=^/api/push/)[^/]+")
 CLIENT_LEFT = 499
 SECTIONS = {"api", "v1", "mcp", "ops", "admin", "health", "metrics"}
 
@@ -48,7 +49,7 @@ def identified(
             # Without the query string, which may hold a command or a question.
             about = {
                 "method": scope["method"],
-                "path": scope["path"],
+                "path": _PUSH_KEY.sub(MASK, scope["path"]),
                 "status": status,
                 "ms": round((time.perf_counter() - started) * 1000),
             }

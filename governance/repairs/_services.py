@@ -22,7 +22,8 @@ def node_of(check: Check) -> str | None:
 
 
 def checks_of(node: str, service: str) -> list[Check]:
-    wanted, enabled = tidy(service), Check.objects.filter(enabled=True)
+    """Those that can be asked. A push comes when it comes."""
+    wanted, enabled = tidy(service), Check.objects.filter(enabled=True).exclude(kind=Check.Kind.PUSH)
     return [check for check in enabled if tidy(check.service) == wanted and node_of(check) == node]
 
 

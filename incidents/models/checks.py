@@ -1,20 +1,25 @@
 import math
 import re
-from datetime import timedelta
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
+from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from ailab.core._schedules import next_run
 from incidents.models.episodes import LONGEST_NAME
 from incidents.watchdog.states import State
 
 LONGEST_TIMEOUT = 30
+_EARLY = timedelta(seconds=10)
+_A_YEAR = 366 * 86400
 
 
 def between(least: float, most: float) -> list[Any]:
@@ -29,6 +34,7 @@ class Check(models.Model):
         MODEL = "model", _("Model server")
         UNIT = "unit", _("systemd unit")
         CONTAINER = "container", _("Container")
+        PUSH = "push", _("Push, from a job")
 
     name = models.CharField(_("name"), max_length=100, unique=True)
     kind = models.CharField(_("kind"), max_length=16, choices=Kind)
@@ -36,14 +42,15 @@ class Check(models.Model):
         _("target"),
         max_length=1000,
         help_text=_(
-            "A URL, host:port, a folder, or a unit's or container's name. For a model server, its /v1 URL."
+            "A URL, host:port, a folder, or a unit's or container's name. For a model server, its /v1 URL. "
+            "For a push, its secret key."
         ),
     )
     node = models.CharField(_("node"), max_length=LONGEST_NAME)
     service = models.CharField(_("service"), max_length=LONGEST_NAME)
     enabled = models.BooleanField(_("enabled"), default=True)
     interval = models.PositiveIntegerField(
-        _("interval, in seconds"), default=60, validators=between(1, 86400)
+        _("interval, in seconds"), default=60, validators=between(1, _A_YEAR)
     )
     timeout = models.FloatField(_("timeout, in seconds"), default=5, validators=between(0.1, LONGEST_TIMEOUT))
     slow_after = models.FloatField(
@@ -72,6 +79,31 @@ class Check(models.Model):
         _("disk is degraded from, in %"), default=90, validators=between(1, 100)
     )
     runs_on = models.CharField(_("probed from node"), max_length=100, default="local")
+    certificate_days = models.PositiveSmallIntegerField(
+        _("days of warning before its certificate expires"),
+        default=14,
+        db_default=14,
+        validators=between(0, 365),
+    )
+    schedule = models.CharField(
+        _("cron schedule"),
+        max_length=200,
+        blank=True,
+        default="",
+        db_default="",
+        help_text=_("Such as 30 3 * * *. It takes the place of the interval."),
+    )
+    time_zone = models.CharField(
+        _("time zone of the schedule"),
+        max_length=64,
+        blank=True,
+        default="",
+        db_default="",
+        help_text=_("Empty means the server's."),
+    )
+    grace = models.PositiveIntegerField(
+        _("grace time, in seconds"), default=300, db_default=300, validators=between(0, _A_YEAR)
+    )
 
     state = models.CharField(_("state"), max_length=16, default=State.UNKNOWN.value, editable=False)
     # The latest results, one letter each.
@@ -80,6 +112,9 @@ class Check(models.Model):
     # Why failures are not being counted: a maintenance window, or a dependency that is down.
     muted = models.CharField(max_length=200, blank=True, editable=False)
     checked_at = models.DateTimeField(_("checked"), null=True, editable=False)
+    # When it was made or enabled. Unknown for one of the first release.
+    watched_since = models.DateTimeField(null=True, editable=False)
+    pushed_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         ordering = ["node", "name"]
@@ -94,7 +129,28 @@ class Check(models.Model):
         return f"check:{self.pk}"
 
     @property
+    def is_push(self) -> bool:
+        return self.kind == self.Kind.PUSH
+
+    @property
+    def secret_fields(self) -> tuple[str, ...]:
+        """The audit trail masks these."""
+        return ("target",) if self.is_push else ()
+
+    @property
+    def push_due_at(self) -> datetime:
+        """When its next push is expected, without the grace time."""
+        last = max(filter(None, [self.pushed_at, self.watched_since]), default=timezone.now())
+        if not self.schedule:
+            return last + timedelta(seconds=self.interval)
+        # A job whose clock is a little ahead has reported before it was due, and must not be awaited again.
+        zone = ZoneInfo(self.time_zone or settings.TIME_ZONE)
+        return next_run(self.schedule, last + _EARLY if last == self.pushed_at else last, zone)
+
+    @property
     def is_stale(self) -> bool:
+        if self.is_push:
+            return self.checked_at is None
         allowance = timedelta(seconds=self.interval + 3 * settings.AILAB.tick + 2 * LONGEST_TIMEOUT)
         return self.checked_at is None or timezone.now() - self.checked_at > allowance
 
@@ -109,7 +165,9 @@ class Check(models.Model):
         for name in ("timeout", "slow_after"):
             if isinstance(value := getattr(self, name), float) and math.isnan(value):
                 raise ValidationError({name: _("Must be a number.")})
-        if not self.has_valid_target():
+        if self.is_push:
+            self._clean_push()
+        elif not self.has_valid_target():
             examples = {"tcp": "nas.lan:22", "disk": "/srv", "unit": "nginx.service", "container": "photos"}
             example = examples.get(self.kind, "http://localhost:11434/v1")
             raise ValidationError({"target": _("Must look like %(example)s.") % {"example": example}})
@@ -120,7 +178,29 @@ class Check(models.Model):
             seen.add(ancestor.pk)
             ancestor = ancestor.depends_on
 
+    def _clean_push(self) -> None:
+        if not self.has_valid_target():
+            raise ValidationError(
+                {"target": _("A key has from 12 to 200 letters, digits, dashes and underscores.")}
+            )
+        if Check.objects.filter(kind=self.kind, target=self.target).exclude(pk=self.pk).exists():
+            raise ValidationError({"target": _("Another check has this key.")})
+        try:
+            ZoneInfo(self.time_zone or settings.TIME_ZONE)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValidationError(
+                {"time_zone": _("Must look like %(example)s.") % {"example": "Europe/Madrid"}}
+            ) from None
+        try:
+            next_run(self.schedule or "@daily", timezone.now(), UTC)
+        except ValueError:
+            raise ValidationError(
+                {"schedule": _("Must look like %(example)s.") % {"example": "30 3 * * *"}}
+            ) from None
+
     def has_valid_target(self) -> bool:
+        if self.is_push:
+            return bool(re.fullmatch(r"[\w-]{12,200}", self.target, re.ASCII))
         if self.kind == self.Kind.DISK:
             return self.target.startswith("/")
         if self.kind in (self.Kind.UNIT, self.Kind.CONTAINER):
@@ -150,10 +230,19 @@ class Tick(models.Model):
 
 
 class Maintenance(models.Model):
+    class Repeat(models.IntegerChoices):
+        NEVER = 0, _("never")
+        DAILY = 1, _("every day")
+        WEEKLY = 7, _("every week")
+
     node = models.CharField(_("node"), max_length=LONGEST_NAME)
     starts_at = models.DateTimeField(_("starts"), default=timezone.now)
     ends_at = models.DateTimeField(_("ends"), db_index=True)
     reason = models.CharField(_("reason"), max_length=500, blank=True)
+    # Days from one start to the next.
+    repeats = models.PositiveSmallIntegerField(
+        _("repeats"), choices=Repeat, default=Repeat.NEVER, db_default=0, blank=True
+    )
 
     class Meta:
         ordering = ["-ends_at"]
@@ -166,3 +255,28 @@ class Maintenance(models.Model):
     def clean(self) -> None:
         if self.starts_at and self.ends_at and self.ends_at <= self.starts_at:
             raise ValidationError({"ends_at": _("Must be after the start.")})
+        if (
+            self.starts_at
+            and self.ends_at
+            and timedelta() < timedelta(self.repeats or 0) <= self.ends_at - self.starts_at
+        ):
+            raise ValidationError(
+                {"repeats": _("It would never end. Make it shorter, or repeat it less often.")}
+            )
+
+    @classmethod
+    def at(cls, moment: datetime) -> list[Self]:
+        """The windows that cover that moment, each with the times of that very occurrence."""
+        begun = cls.objects.filter(Q(ends_at__gt=moment) | Q(repeats__gt=0), starts_at__lte=moment)
+        return [window for window in begun if window._move_to(moment)]
+
+    def _move_to(self, moment: datetime) -> bool:
+        """It starts at the same time on the server's clocks, summer or winter, and always lasts as long."""
+        if self.repeats:
+            zone, length = timezone.get_default_timezone(), self.ends_at - self.starts_at
+            first, period = self.starts_at.astimezone(zone), timedelta(self.repeats)
+            rounds = (moment - self.starts_at) // period
+            starts = ((first + (rounds + more) * period).astimezone(UTC) for more in (1, 0, -1))
+            self.starts_at = next((start for start in starts if start <= moment), self.starts_at)
+            self.ends_at = self.starts_at + length
+        return moment < self.ends_at

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db.models.signals import pre_delete, pre_save
 from django.dispatch import receiver
+from django.utils import timezone
 
 from incidents.actions import stop_watching
 from incidents.models import Check
@@ -22,3 +23,5 @@ def _saving(instance: Check, **kwargs: Any) -> None:
         stop_watching(instance)
         # Only a change of state is reported, so it must start afresh.
         instance.state, instance.history = State.UNKNOWN, ""
+    if instance.enabled and not watching:
+        instance.watched_since = timezone.now()

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import os
 import shutil
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
@@ -24,6 +26,8 @@ MOST_BYTES = 1024 * 1024
 # Each probe holds a descriptor, and a process usually gets 1,024.
 AT_ONCE = 500
 FULL = 99
+# Caddy and step-ca issue certificates that last a day at most, and renew them with a third of that left.
+_RENEWED_DAILY = timedelta(hours=25)
 
 # A stale network mount blocks its caller for good, so only one thread at a time may ask.
 being_measured: set[str] = set()
@@ -45,6 +49,7 @@ class Target:
     verify_tls: bool = True
     follow_redirects: bool = False
     full_percent: int = 90
+    certificate_days: int = 0
 
 
 Probed: TypeAlias = "Check | Target"
@@ -106,6 +111,8 @@ class _Page:
     encoding: str | None
     # Says where it was sent, if it was redirected.
     detour: str
+    # What is wrong with its certificate, if anything.
+    flaw: str
 
 
 async def _get(check: Probed, url: str, *, read: bool) -> _Page:
@@ -129,12 +136,31 @@ async def _page_of(check: Probed, answer: "httpx.Response", *, read: bool) -> _P
     detour = _detour(answer)
     if answer.status_code != check.status if check.status else answer.status_code >= 400:
         raise Failure(f"{detour}Answered HTTP {answer.status_code}")
-    body = bytearray()
+    flaw, body = _expiry_of(answer, check.certificate_days), bytearray()
     if read:
         async for chunk in answer.aiter_bytes():  # Some servers compress whatever they are asked.
             if len(body := body + chunk) > MOST_BYTES:
                 raise Failure("The answer is longer than 1 MiB")
-    return _Page(bytes(body), answer.charset_encoding, detour)
+    return _Page(bytes(body), answer.charset_encoding, detour, flaw)
+
+
+def _expiry_of(answer: "httpx.Response", days: int) -> str:
+    connection = answer.extensions["network_stream"].get_extra_info("ssl_object")
+    if not days or connection is None:
+        return ""
+    from cryptography import (
+        x509,  # Python's own reader gives nothing for a certificate that it has not verified.
+    )
+
+    certificate = x509.load_der_x509_certificate(connection.getpeercert(True))
+    ends, lifetime = (
+        certificate.not_valid_after_utc,
+        certificate.not_valid_after_utc - certificate.not_valid_before_utc,
+    )
+    warning = lifetime / 6 if lifetime <= _RENEWED_DAILY else timedelta(days)
+    if (left := ends - datetime.now(UTC)) > warning:
+        return ""
+    return f"Its certificate {'expires' if left > timedelta() else 'expired'} on {ends:%Y-%m-%d %H:%M} UTC"
 
 
 def _detour(answer: "httpx.Response") -> str:
@@ -152,14 +178,14 @@ async def fetch(check: Probed, url: str, *, read: bool) -> bytes:
 async def http(check: Probed) -> str:
     page = await _get(check, check.target, read=bool(check.contains))
     if not check.contains:
-        return ""
+        return page.flaw
     from bs4 import UnicodeDammit  # It is large, and few checks need it.
 
     encodings = ["utf-8", page.encoding or "cp1252", "latin-1"]
     text = UnicodeDammit(page.body, user_encodings=encodings).unicode_markup if page.body else ""
     if check.contains not in (text or ""):
         raise Failure(f"{page.detour}The answer does not contain “{check.contains}”")
-    return ""
+    return page.flaw
 
 
 async def model(check: Probed) -> str:
@@ -171,7 +197,7 @@ async def model(check: Probed) -> str:
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Failure(f"{page.detour}The answer is not a list of models") from None
     missing = check.model and untagged(check.model) not in listed
-    return f"The model {check.model} is not listed" if missing else ""
+    return f"The model {check.model} is not listed" if missing else page.flaw
 
 
 async def tcp(check: Probed) -> str:
@@ -187,18 +213,26 @@ async def disk(check: Probed) -> str:
         raise Failure(f"{check.target} does not answer")
     being_measured.add(key)
 
-    def measure() -> float:
+    def measure() -> tuple[float, float]:
         try:
-            usage = shutil.disk_usage(check.target)
+            usage, files = shutil.disk_usage(check.target), os.statvfs(check.target)
         finally:
             being_measured.discard(key)
-        return 100 * usage.used / max(usage.used + usage.free, 1)
+        # Btrfs and some network disks have no fixed number of inodes, and say that they have none.
+        inodes = 1 - files.f_favail / files.f_files if files.f_files else 0
+        return 100 * usage.used / max(usage.used + usage.free, 1), 100 * inodes
 
-    used = await asyncio.to_thread(measure)
+    used, inodes = await asyncio.to_thread(measure)
     if used >= max(FULL, check.full_percent):
         raise Failure(f"The disk of {check.target} is full: {used:.0f}% used")
+    if inodes >= max(FULL, check.full_percent):
+        raise Failure(f"The disk of {check.target} has run out of inodes: {inodes:.0f}% used")
+    if used >= check.full_percent:
+        return f"The disk of {check.target} is nearly full: {used:.0f}% used"
     return (
-        f"The disk of {check.target} is nearly full: {used:.0f}% used" if used >= check.full_percent else ""
+        f"The disk of {check.target} is running out of inodes: {inodes:.0f}% used"
+        if inodes >= check.full_percent
+        else ""
     )
 
 

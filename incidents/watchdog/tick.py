@@ -71,7 +71,7 @@ def is_due(check: Check) -> bool:
 
 def due_on(node: str, checks: Mapping[int, Check]) -> list[Check]:
     """A check that others depend on is as frequent as they are, because its failure hides theirs."""
-    own = [check for check in checks.values() if check.runs_on == node]
+    own = [check for check in checks.values() if check.runs_on == node and not check.is_push]
     for check in own:
         for ancestor in ancestors(check, checks):
             ancestor.interval = min(ancestor.interval, check.interval)  # Never saved.
@@ -91,7 +91,12 @@ def probe_due(node: str, probe: Probe | None = None) -> None:
     due = due_on(node, checks)
     # What they depend on is probed with them, even if it is not due, to know whose fault a failure is.
     probed = list(
-        {each for check in due for each in (check, *ancestors(check, checks)) if each.runs_on == node}
+        {
+            each
+            for check in due
+            for each in (check, *ancestors(check, checks))
+            if each.runs_on == node and not each.is_push
+        }
     )
     outcomes = dict(zip(probed, (probe or probe_all)(probed), strict=True))
     aliases = Aliases()

@@ -193,7 +193,11 @@ def every_path(patterns, before=""):
 
 
 def test_a_nodes_credential_opens_no_other_route(nas):
-    paths = {path for path in every_path(get_resolver().url_patterns) if not path.startswith("/api/link/")}
+    paths = {
+        path
+        for path in every_path(get_resolver().url_patterns)
+        if not path.startswith(("/api/link/", "/api/push/"))
+    }
     assert {
         "/api/commands/approve",
         "/api/commands/propose",

@@ -80,7 +80,7 @@ def home(request: HttpRequest) -> dict[str, Any]:
             key=lambda pair: WORST_FIRST.index(pair[1]),
         ),
         "running": Proposal.objects.whole().in_status(Status.APPROVED, Status.RUNNING)[:SHOWN],
-        "maintenance": Maintenance.objects.filter(starts_at__lte=timezone.now(), ends_at__gt=timezone.now()),
+        "maintenance": Maintenance.at(timezone.now()),
         "standing": list(_with_obstacles(standing.in_force())),
     }
 

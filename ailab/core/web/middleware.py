@@ -1,15 +1,41 @@
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
 from django.http import HttpRequest, HttpResponse
+from django.urls import Resolver404, resolve
 from django.utils.deprecation import MiddlewareMixin
 
-from ailab.core.errors import Unauthenticated
+from ailab.core.errors import AppError
 from ailab.core.middleware import Handler
-from ailab.core.rest.auth import authorize, joined_node
+from ailab.core.rest.auth import authorize
 from ailab.core.rest.errors import error_for
 from ailab.core.storage import explain
 from ailab.core.web._handler import UPLOAD
-from ailab.core.web._turns import LINK
 
-__all__ = ["ExplainStorage", "admit_upload"]
+__all__ = ["ExplainStorage", "admit_upload", "admits_uploads"]
+
+View = TypeVar("View", bound=Callable[..., HttpResponse])
+
+
+def admits_uploads(admit: Callable[..., object]) -> Callable[[View], View]:
+    """For a view with a credential of its own. `admit` gets the view's arguments, and raises to refuse."""
+
+    def mark(view: View) -> View:
+        view.admit = admit  # type: ignore[attr-defined]
+        return view
+
+    return mark
+
+
+def _admit(request: HttpRequest) -> None:
+    with suppress(Resolver404):
+        found = resolve(request.path_info)
+        if own := getattr(found.func, "admit", None):
+            own(request, **found.kwargs)
+            return
+    if not request.user.is_authenticated:
+        authorize(request.headers.get("Authorization", ""), None)
 
 
 def admit_upload(get_response: Handler) -> Handler:
@@ -19,11 +45,8 @@ def admit_upload(get_response: Handler) -> Handler:
         if UPLOAD not in getattr(request, "scope", ()):
             return get_response(request)
         try:
-            if request.path.startswith(LINK):
-                joined_node(request.headers.get("Authorization", ""))
-            elif not request.user.is_authenticated:
-                authorize(request.headers.get("Authorization", ""), None)
-        except Unauthenticated as error:
+            _admit(request)
+        except AppError as error:
             return error_for(request.path, error)
         return HttpResponse(status=204)
 

@@ -71,6 +71,7 @@ def probe(node: str, checks: Sequence[Check]) -> list[Outcome]:
     if not checks:
         return []
     targets = [{field.name: getattr(check, field.name) for field in fields(Target)} for check in checks]
+    targets = [target | {"pk": target["pk"] or 0} for target in targets]  # One that is only tried has none.
     # After a failure the node also asks its helper what has changed, and that may be slow too.
     patience = 2 * PATIENCE + max(check.timeout for check in checks)
     outcomes = _read(node, _OUTCOMES, _ask(node, Kind.PROBE, {"checks": targets}, patience))

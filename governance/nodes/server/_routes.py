@@ -21,6 +21,7 @@ from ailab.core.rest.errors import error_for
 from ailab.core.rest.params import parse_json
 from ailab.core.text import storable
 from ailab.core.web import Continued, can_continue
+from ailab.core.web.middleware import admits_uploads
 from governance.nodes import _messages as messages
 from governance.nodes._messages import Message, Work
 from governance.nodes.server import _members, _waking, _watching, _work
@@ -30,6 +31,7 @@ _DEEPEST = 20
 
 
 def _route(view: Callable[..., Message | HttpResponse | None]) -> Callable[..., HttpResponse]:
+    @admits_uploads(lambda request, **_: _sender(request))
     @csrf_exempt
     @wraps(view)
     def respond(request: HttpRequest, **arguments: str) -> HttpResponse:

@@ -52,7 +52,11 @@ def watch_joined_nodes(**kwargs: Any) -> None:
 
 def _miss(node: JoinedNode) -> None:
     # That makes them unknown now, and due when it returns.
-    if (counted := Check.objects.filter(runs_on=node.name).exclude(checked_at=None)).exists():
+    if (
+        counted := Check.objects.filter(runs_on=node.name)
+        .exclude(checked_at=None)
+        .exclude(kind=Check.Kind.PUSH)
+    ).exists():
         counted.update(checked_at=None)
     now = time.monotonic()
     if not node.is_missed and now - _away_since.setdefault(node.name, now) >= SECOND_LOOK:
@@ -82,4 +86,6 @@ def add_checks(node: JoinedNode, found: Sequence[Watch]) -> None:
     """What setup found there. Each is about that node, is probed from it, and names no key."""
     if Check.objects.filter(runs_on=node.name).count() + len(found) > MOST_CHECKS:
         raise Invalid(f"checks: a node may add checks until it has {MOST_CHECKS}.")
+    if any(each.kind == Check.Kind.PUSH for each in found):
+        raise Invalid("checks: a node may add no push check.")
     watch_discovered([each.model_dump() for each in found], node.name, actor=f"(node) {node}")
