@@ -35,6 +35,7 @@ COMMANDS = {
     "beat": "Start only beat",
     "backup": "Write everything to one file",
     "restore": "Restore a backup, into SQLite or PostgreSQL",
+    "prune": "Delete what is older than the retention settings allow",
     "doctor": "Check this installation and name each fix",
     "token": "Create, list and revoke API tokens",
     "policy": "Explain the policy's verdict on a command line",
@@ -45,6 +46,7 @@ COMMANDS = {
     "runbooks": "Import or list runbooks",
     "trace": "Export chat traces, or record a scripted conversation",
     "notify": "Send a test notification",
+    "recover": "Let a locked-out person back in: a new password, and no second factor",
     "changepassword": "Set a user's password",
 }
 

@@ -32,6 +32,7 @@ INSTALLED_APPS = [
     "incidents",
     "governance",
     "ailab.assistant",
+    "ailab.logins",
     "ailab.console",
     "ailab.core.site.SiteConfig",
     "django.contrib.auth",
@@ -39,6 +40,11 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    *(["allauth.socialaccount.providers.openid_connect"] if AILAB.provider.url else []),
     "axes",
     "rest_framework",
     "django_filters",
@@ -57,9 +63,11 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "ailab.core.web.middleware.admit_upload",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "ailab.logins._second_factor.require_second_factor",
+    "ailab.core.web.middleware.admit_upload",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
     "axes.middleware.AxesMiddleware",
     "ailab.core.web.middleware.ExplainStorage",
 ]
@@ -121,6 +129,36 @@ AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
 AXES_ENABLE_ADMIN = False
+# AI-LAB sends no mail, and nobody signs up.
+ACCOUNT_ADAPTER = "ailab.logins._adapters.Accounts"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
+MFA_PASSKEY_LOGIN_ENABLED = True
+MFA_TOTP_ISSUER = "AI-LAB"
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "ailab.logins._adapters.Provider"
+# The content security policy lets no form lead to another site, so this login begins with a link.
+SOCIALACCOUNT_LOGIN_ON_GET = True
+SOCIALACCOUNT_PROVIDERS = {
+    "openid_connect": {
+        "APPS": [
+            {
+                "provider_id": "sso",
+                "name": AILAB.provider.name,
+                "client_id": AILAB.provider.client_id,
+                "secret": AILAB.provider.secret,
+                "settings": {
+                    "server_url": AILAB.provider.url.rstrip("/"),
+                    "scope": ["openid", "profile", "groups"],
+                    "oauth_pkce_enabled": True,
+                    "token_auth_method": "client_secret_basic",
+                },
+            }
+        ]
+    }
+}
 
 LANGUAGE_CODE = AILAB.language
 LANGUAGES = [("en", "English"), ("es", "Español")]
@@ -184,6 +222,7 @@ CELERY_BEAT_SCHEDULE = {
         "ailab.assistant.tasks.expire_traces": 600,
         "governance.tasks.discard_plan_requests": 3600,
         "memory.tasks.expire": 600,
+        "ailab.console.tasks.keep_house": 60,
         "ailab.core.tasks.clear_sessions": 3600,
     }.items()
 }

@@ -10,8 +10,10 @@ from ailab.assistant import openai
 from ailab.assistant.mcp.http import Tools
 from ailab.console import monitoring
 from ailab.core import api
+from ailab.logins import urls as logins
 
 admin.autodiscover()
+logins.hide_allauth_from_the_admin()
 
 schema = SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation)
 docs = SpectacularSwaggerSplitView.as_view(url_name="schema")
@@ -26,6 +28,7 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="ops:home")),
     path("", include("ailab.console.urls")),
     path("language", set_language, name="set_language"),
+    path("", include(logins)),
     path("admin/", admin.site.urls),
     path("api/schema", schema, name="schema"),
     path("api/docs", login_required(docs), name="docs"),

@@ -5,7 +5,9 @@ import sys
 
 NAMES = [
     "sandbox",
+    "first_start",
     "idle",
+    "growth",
     "approval",
     "nodes",
     "repairs",

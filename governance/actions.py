@@ -11,7 +11,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import nodes
-from ailab.core.audit import Event, audit, audited, canonical
+from ailab.core.audit import Event, audited, canonical
 from ailab.core.doorbell import ring
 from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
 from ailab.core.models import User
@@ -19,7 +19,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.storage import release_reserve
 from ailab.core.text import digest, shorten
-from governance import repairs, standing
+from governance import _refusals, repairs, standing
 from governance.admission import Draft, check, readmit, vouch
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.models import (
@@ -33,7 +33,6 @@ from governance.models import (
 )
 from governance.nodes import this_node
 from governance.nodes.server._waking import wake
-from governance.policy.parser import MOST_BYTES
 from governance.policy.plan import Plan
 from governance.policy.verdict import Refusal, Verdict
 from governance.queries import pending
@@ -56,8 +55,7 @@ def propose(draft: Draft, *, actor: User, key: str = "") -> tuple[Proposal, bool
         verdict = check(draft, actor=actor)  # It reads the file system, so it comes before the lock.
         return admit(draft, verdict, actor, key)
     except (Conflict, TooLarge, TooMany, Unavailable) as error:
-        command = shorten(draft.command, MOST_BYTES)
-        audit(Event.COMMAND_REFUSED, actor=actor, command=command, node=draft.node, reason=str(error))
+        _refusals.audit_turned_away(draft, str(error), actor)
         raise
 
 
@@ -74,7 +72,10 @@ def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Propos
     if draft.incident:
         incident_by_id(draft.incident)
     own = Proposal.objects.whole().filter(proposer=actor)
-    twin = verdict.plan and (_pending_twin(own, draft, verdict) or just_rejected(verdict.plan, actor))
+    if verdict.plan:
+        twin = _pending_twin(own, draft, verdict) or just_rejected(verdict.plan, actor)
+    else:
+        twin = _refusals.fold_or_ration(draft, verdict.reason, actor)
     if verdict.allowed and twin is None and own.in_status(*WAITING).count() >= MOST_PENDING:
         raise TooMany(f"{actor} has {MOST_PENDING} proposals that wait. Cancel some, or let them end.")
     proposal = (_use_standing(twin) or twin) if twin else route(store(draft, verdict, actor))

@@ -7,6 +7,7 @@ from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.files import is_locked
 from ailab.core.serving import lock_path
 from governance import _trials
+from governance.backup._scheduled import made_in
 from governance.host import PLACEHOLDER
 from governance.mirrors.trail import TrailMirror
 from governance.nodes import this_node
@@ -121,3 +122,15 @@ def nodes() -> Iterator[Finding]:
         and (problem := port_problem())
     ):
         yield error(problem)
+
+
+@checkup
+def backups() -> Iterator[Finding]:
+    if (folder := settings.AILAB.backup.folder) is None:
+        yield ok("None is scheduled. Set AILAB_BACKUP_FOLDER to get one each night.")
+    elif made := made_in(folder):
+        yield ok(f"{len(made)} in {folder}, the latest of {max(made):%Y-%m-%d %H:%M} UTC")
+    else:
+        yield warning(
+            f"There is none in {folder} yet. It must exist, and AI-LAB's user must be able to write it."
+        )

@@ -13,8 +13,9 @@ def follow_mirrors() -> None:
     with writing():
         head = AuditHead.objects.get().seq
         states = MirrorState.objects.in_bulk()
-        for mirror in (TrailMirror, ProposalsMirror, ModeMirror):
-            mirror(states.get(mirror.name)).follow(head)
+        for kind in (TrailMirror, ProposalsMirror, ModeMirror):
+            (mirror := kind(states.get(kind.name))).follow(head)
+            mirror.rotate_if_large()
 
 
 @follower(every=0.6, when_idle=60)

@@ -388,6 +388,8 @@ class MirrorState(models.Model):
     seq = models.PositiveBigIntegerField(default=0)
     fingerprint = models.CharField(max_length=100, blank=True)
     problem = models.TextField(blank=True)
+    # The last entry before the file begins, once it has been rotated.
+    rotated_at = models.PositiveBigIntegerField(default=0, db_default=0)
 
     class Meta:
         default_permissions = ()

@@ -1,5 +1,6 @@
 """Loads the engine in the background, so that nothing else ever waits for the model."""
 
+import importlib
 import logging
 import threading
 import time
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
+from ailab.core._installing import is_memory_being_installed
 from ailab.core.errors import Unavailable
 from memory.models import Gist, IndexState
 
@@ -18,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 LOADING = "The embedding model is still loading. The first start downloads it."
 OFF = "Search by meaning is off, because AILAB_EMBEDDER is none."
+_INSTALLING = "Search by meaning is still being installed."
 RETRY_AFTER = 20
 # An endpoint's model can be swapped at any time. It is asked only while in use, so that it can unload.
 RECHECK_MODEL_AFTER = 60
@@ -43,15 +46,21 @@ class Runtime:
     def load(self) -> "Engine":
         if settings.AILAB.embedder.model.lower() == "none":
             raise Unavailable(OFF)
+        if self.engine:
+            return self.engine
+        if is_memory_being_installed():
+            raise Unavailable(_INSTALLING)
+        importlib.invalidate_caches()
         try:
             from memory.embedders import load_embedder
             from memory.engine import Engine, open_index
 
             self.embedder = self.embedder or load_embedder(settings.AILAB.embedder)
-            self.engine = self.engine or Engine(self.embedder, open_index())
+            self.engine = Engine(self.embedder, open_index())
         except ImportError as error:
             raise Unavailable(
-                f"{error.name} is not installed. Install AI-LAB with its `memory` extra."
+                f"{error.name} is not installed. Install AI-LAB with its `memory` extra, or where PyTorch has no "
+                "build, set AILAB_EMBEDDER_URL to an embeddings endpoint."
             ) from error
         return self.engine
 
@@ -67,7 +76,7 @@ class Runtime:
                 more, problem = False, str(error)
                 self.retry_at = time.monotonic() + (RETRY_AFTER if self.embedder is None else 2)
             if problem != self.problem:
-                if problem not in ("", OFF):
+                if problem not in ("", OFF, _INSTALLING):
                     logger.warning("Memory is limited. %s", problem)
                 if leading:
                     IndexState.objects.update_or_create(pk=1, defaults={"problem": problem})

@@ -6,6 +6,7 @@ import secrets
 import zoneinfo
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 
+from ailab.core._schedules import next_run
 from ailab.core.errors import Misconfigured
 from ailab.core.files import create_once
 
@@ -75,6 +77,28 @@ class Source:
         if not value.isdecimal() or not 1 <= int(value) <= most:
             raise self.error(name, f"a whole number from 1 to {most}")
         return int(value)
+
+    def limit(self, name: str, default: int = 0) -> int:
+        """0 means none, which `off` says too."""
+        if self.text(name, "" if default else "off").lower() == "off":
+            return 0
+        return self.number(name, default, most=36500)
+
+    def schedule(self, name: str, default: str) -> str:
+        try:
+            next_run(value := self.text(name, default), datetime.now(UTC), UTC)
+        except ValueError:
+            raise self.error(name, "a cron line such as 30 3 * * *") from None
+        return value
+
+    def roles(self, name: str) -> tuple[tuple[str, str], ...]:
+        pairs = [
+            (group.strip(), role.strip())
+            for group, _, role in (each.rpartition("=") for each in self.items(name))
+        ]
+        if not all(group and role in ("viewer", "approver", "admin") for group, role in pairs):
+            raise self.error(name, "like family=viewer,ops=approver,owners=admin")
+        return tuple(pairs)
 
     def paths(self, name: str, default: str) -> tuple[Path, ...]:
         paths = tuple(Path(item).expanduser() for item in self.items(name, default))
@@ -168,6 +192,38 @@ class LinkConfig:
 
 
 @dataclass(frozen=True)
+class KeepConfig:
+    """Days, and 0 for ever."""
+
+    output: int = 0
+    commands: int = 0
+    evidence: int = 0
+    events: int = 0
+    routing: int = 0
+    # The size at which a mirror is rotated, and how many earlier files stay.
+    mirror_mb: int = 0
+    mirror_files: int = 4
+
+
+@dataclass(frozen=True)
+class BackupConfig:
+    folder: Path | None = None
+    schedule: str = "30 3 * * *"
+    keep: int = 7
+
+
+@dataclass(frozen=True)
+class ProviderConfig:
+    """An OpenID Connect provider. `roles` pairs each of its groups with a role."""
+
+    url: str = ""
+    client_id: str = ""
+    secret: str = field(default="", repr=False)
+    name: str = ""
+    roles: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
 class Config:
     home: Path
     port: int
@@ -203,6 +259,10 @@ class Config:
     more_hosts: tuple[str, ...] = ()
     alert_expiry: int = 13 * 3600
     link: LinkConfig = LinkConfig()
+    keep: KeepConfig = KeepConfig()
+    backup: BackupConfig = BackupConfig()
+    second_factor: str = "optional"
+    provider: ProviderConfig = ProviderConfig()
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -215,6 +275,9 @@ class Config:
             raise source.error("WORKSPACE", "one path")
         if source.text("LLM_URL") and not source.text("LLM_MODEL"):
             raise source.error("LLM_MODEL", "the name of a model at AILAB_LLM_URL")
+        for name in ("OIDC_CLIENT_ID", "OIDC_ROLES") if source.text("OIDC_URL") else ():
+            if not source.text(name):
+                raise source.error(name, "set, since AILAB_OIDC_URL is. See docs/logins.md")
         return cls(
             home=home,
             port=source.port,
@@ -267,6 +330,27 @@ class Config:
             helper_socket=next(iter(source.paths("HELPER_SOCKET", "")), None),
             alert_expiry=source.number("ALERT_EXPIRY", cls.alert_expiry, most=365 * 24 * 3600),
             more_hosts=source.hosts("ALLOWED_HOSTS"),
+            keep=KeepConfig(
+                **{
+                    kind: source.limit(f"KEEP_{kind.upper()}_DAYS", source.limit("KEEP_DAYS"))
+                    for kind in ("output", "commands", "evidence", "events", "routing")
+                },
+                mirror_mb=source.limit("MIRROR_MB"),
+                mirror_files=source.number("MIRROR_FILES", KeepConfig.mirror_files, most=10_000),
+            ),
+            backup=BackupConfig(
+                next(iter(source.paths("BACKUP_FOLDER", "")), None),
+                source.schedule("BACKUP_SCHEDULE", BackupConfig.schedule),
+                source.number("BACKUP_KEEP", BackupConfig.keep, most=10_000),
+            ),
+            second_factor=source.choice("SECOND_FACTOR", "optional", "approvers", "everyone"),
+            provider=ProviderConfig(
+                source.url("OIDC_URL", "https", "http"),
+                source.text("OIDC_CLIENT_ID"),
+                source.text("OIDC_SECRET"),
+                source.text("OIDC_NAME", "OpenID Connect"),
+                source.roles("OIDC_ROLES"),
+            ),
             link=LinkConfig(
                 source.text("LINK_HOST"),
                 0
@@ -317,7 +401,7 @@ class Config:
 def unknown_settings(environ: Mapping[str, str] = os.environ) -> Iterator[str]:
     """A sentence for each. A name that ends in _KEY or _TOKEN may be the one that a check or a backend names."""
     Config._read(source := Source.load(environ))
-    known = sorted(source.asked | {"HOME", "HOST", "URL", "TOKEN", "LLM_KEY"})
+    known = sorted(source.asked | {"HOME", "HOST", "URL", "TOKEN", "LLM_KEY", "TORCH_INDEX"})
     for name in sorted(each[6:] for each in source.values if each.startswith("AILAB_")):
         if name not in known and not re.fullmatch(r"TEST_.*|.*_(?:KEY|TOKEN)", name):
             meant = "".join(f" Did you mean AILAB_{each}?" for each in _nearest(name, known))

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from django.conf import settings
 
+from ailab.core import files
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from governance.models import MirrorState
 
@@ -52,3 +53,16 @@ class Mirror:
 
     def set_aside(self) -> Path:
         return self.path.rename(self.path.with_name(f"{self.name}.{time.time_ns()}.kept"))
+
+    def rotate_if_large(self) -> None:
+        """After a crash halfway the file is missing, and is written again from the database."""
+        keep = settings.AILAB.keep
+        if not keep.mirror_mb or self.state.problem or not self.is_untouched:
+            return
+        if self.remembered_size < keep.mirror_mb * 1_000_000:
+            return
+        self.path.rename(self.path.with_name(f"{self.name}.{self.state.seq:012d}"))
+        self.state.rotated_at = self.state.seq
+        self.remember(self.state.seq, files.replace(self.path, []))
+        for older in sorted(self.path.parent.glob(f"{self.name}.{'[0-9]' * 12}"))[: -keep.mirror_files]:
+            older.unlink()

@@ -61,11 +61,11 @@ class TrailMirror(Mirror):
         return waiting is not None and waiting.timestamp < timezone.now() - STALE_AFTER
 
     def compare(self) -> Comparison:
-        seq = offset = 0
+        seq, offset = self.state.rotated_at, 0
         if self.path.exists():
-            entries = entries_after(0)
+            entries = entries_after(seq)
             with self.path.open("rb") as file:
-                for number, line in enumerate(file, start=1):
+                for number, line in enumerate(file, start=seq + 1):
                     entry = next(entries, None)
                     if not line.endswith(b"\n") and not is_whole(line):
                         break
@@ -129,7 +129,7 @@ class TrailMirror(Mirror):
             kept=kept.name,
             reason=reason,
         )
-        self.state.problem = ""
+        self.state.problem, self.state.rotated_at = "", 0
         self.extend(Comparison())
         return kept
 

@@ -23,7 +23,10 @@ def page():
         page.on("pageerror", problems.append)
         page.on(
             "request",
-            lambda request: request.url.startswith(("http://127.", "data:")) or problems.append(request.url),
+            lambda request: (
+                request.url.startswith(("http://127.", "http://localhost:", "data:"))
+                or problems.append(request.url)
+            ),
         )
         yield page
         assert problems == []

@@ -91,7 +91,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    if request.path.startswith(("/admin", "/ops")):
+    if request.path.startswith(("/admin", "/ops", "/account")):
         return defaults.page_not_found(request, exception)
     return error_response(404, "not_found", "No such route. Paths have no trailing slash; see /api/docs.")
 

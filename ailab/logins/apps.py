@@ -1,0 +1,19 @@
+from django.apps import AppConfig
+from django.contrib.auth.signals import user_logged_in
+
+
+class LoginsConfig(AppConfig):
+    name = "ailab.logins"
+
+    def ready(self) -> None:
+        from allauth.mfa import signals
+
+        from ailab.logins import _second_factor, _sessions
+
+        user_logged_in.connect(_sessions.note_device)
+        for signal in (
+            signals.authenticator_added,
+            signals.authenticator_removed,
+            signals.authenticator_reset,
+        ):
+            signal.connect(_second_factor.note_change)

@@ -1,0 +1,37 @@
+import secrets
+from typing import Any
+
+from allauth.mfa.models import Authenticator
+from axes.utils import reset
+from django.core.management.base import CommandParser
+
+from ailab.core.account_audit import operator
+from ailab.core.audit import Event, audit, audited
+from ailab.core.database import migrate
+from ailab.core.errors import NotFound
+from ailab.core.management.base import AppCommand
+from ailab.core.models import User
+from ailab.logins._sessions import end_sessions, sessions_of
+
+
+class Command(AppCommand):
+    help = "Give a person a new password, remove their second factors, end their sessions and lift their lock-outs."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("name", nargs="?", default="admin", help="the user's name (default: %(default)s)")
+
+    def handle(self, *, name: str, **options: Any) -> None:
+        migrate()
+        people = User.objects.filter(is_staff=True)
+        if (user := people.filter(username=name).first()) is None:
+            known = ", ".join(people.values_list("username", flat=True))
+            raise NotFound(f"Nobody called {name!r} can log in. Those who can: {known}.")
+        user.set_password(password := secrets.token_hex(10))
+        user.is_active = True
+        with audited():
+            user.save()
+            Authenticator.objects.filter(user=user).delete()
+            end_sessions(user, [each.name for each in sessions_of(user)], actor=operator())
+            reset(username=name)
+            audit(Event.ACCOUNT_RECOVERED, actor=operator(), name=name)
+        self.say(f"  User       {name}\n  Password   {password}\n\nIt is shown this once.")

@@ -1,0 +1,98 @@
+"""Every way in, in Chromium, against a real server and a real OpenID Connect provider."""
+
+import re
+import time
+
+import httpx
+import oidc_provider_mock
+from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
+from playwright.sync_api import expect
+
+from tests.installation import Installation
+
+
+def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
+    with oidc_provider_mock.run_server_in_thread() as provider, Installation(folder, embedded=True) as server:
+        issuer = f"http://127.0.0.1:{provider.server_port}"
+        server.environment |= {
+            "AILAB_SECOND_FACTOR": "approvers",
+            "AILAB_OIDC_URL": issuer,
+            "AILAB_OIDC_CLIENT_ID": "ailab",
+            "AILAB_OIDC_SECRET": "a secret",
+            "AILAB_OIDC_ROLES": "family=viewer, ops=approver",
+        }
+        server.start(command="web")
+        site = f"http://localhost:{server.port}"  # A passkey belongs to a name, and never to an address.
+        page.set_viewport_size({"width": 390, "height": 800})
+        overview = page.get_by_role("heading", name="Overview")
+
+        def start_again():
+            page.context.clear_cookies()
+            page.goto(f"{site}/ops")
+
+        def give_the_password():
+            start_again()
+            page.fill("[name=username]", "admin")
+            page.fill("[name=password]", server.printed("Password"))
+            page.press("[name=password]", "Enter")
+
+        def give(code):
+            page.fill("[name=code]", code)
+            page.press("[name=code]", "Enter")
+
+        give_the_password()
+        expect(page.get_by_text("Set up a second factor before you go on.")).to_be_visible()
+        page.get_by_role("link", name="Activate").click()
+        secret = page.input_value("#authenticator_secret")
+        give(format_hotp_value(hotp_value(secret, int(time.time()) // 30)))
+        recovery_code = page.input_value("#recovery_codes").split()[0]
+
+        give_the_password()
+        give(format_hotp_value(hotp_value(secret, int(time.time()) // 30 + 1)))
+        expect(overview).to_be_visible()
+        tools = page.context.new_cdp_session(page)
+        assert tools.send("Page.getAppManifest")["errors"] == []
+        obstacles = {
+            each["errorId"] for each in tools.send("Page.getInstallabilityErrors")["installabilityErrors"]
+        }
+        assert obstacles <= {"in-incognito"}
+
+        for outcome in (overview, page.get_by_text("Incorrect code")):
+            give_the_password()
+            give(recovery_code)
+            expect(outcome).to_be_visible()
+            if outcome is overview:
+                tools.send("WebAuthn.enable")
+                kind = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}
+                verified = {"hasUserVerification": True, "isUserVerified": True}
+                tools.send("WebAuthn.addVirtualAuthenticator", {"options": kind | verified})
+                page.goto(f"{site}/account/2fa/webauthn/add/")
+                page.check("[name=passwordless]")
+                page.click("#mfa_webauthn_add")
+                expect(page.get_by_text("Security key added")).to_be_visible()
+        start_again()
+        page.click("#passkey_login")
+        expect(overview).to_be_visible()
+
+        def through_the_provider(name, **claims):
+            httpx.put(f"{issuer}/users/{name}", json={"preferred_username": name, **claims}, trust_env=False)
+            start_again()
+            page.route(re.compile(r"^https://|favicon"), lambda route: route.fulfill(body=""))
+            page.click("#provider")
+            page.fill("[name=sub]", name)
+            page.press("[name=sub]", "Enter")
+
+        through_the_provider("grace", groups=["family"])
+        expect(overview).to_be_visible()
+        through_the_provider("grace", groups=["ops"], amr=["pwd"])
+        expect(page.get_by_text("Set up a second factor before you go on.")).to_be_visible()
+        through_the_provider("grace", groups=["ops"], amr=["pwd", "mfa"])
+        expect(overview).to_be_visible()
+        roles = "SELECT name FROM auth_group g JOIN core_user_groups m ON m.group_id = g.id"
+        roles += " JOIN core_user u ON u.id = m.user_id WHERE username = 'grace'"
+        assert server.sql(roles) == [("approver",)]
+        through_the_provider("grace", groups=["strangers"])
+        expect(page.get_by_text("None of your groups has a role here")).to_be_visible()
+        assert server.sql(roles) == []
+        through_the_provider("admin", groups=["ops"], amr=["mfa"])
+        expect(page.get_by_text("The name admin is taken here")).to_be_visible()
