@@ -132,7 +132,8 @@ def while_pruning(folder: Path) -> list[bool]:
         pruning, times = thread.submit(installation.ailab, "prune"), []
         while not pruning.done() and len(times) < 160:
             times.append(timed())
-        detail = f"{len(times)} approvals, median {statistics.median(times):.0f} / {quiet:.0f} ms. {pruning.result().stdout}"
+        detail = f"{len(times)} approvals, median {statistics.median(times):.0f} / {quiet:.0f} ms. "
+        detail += pruning.result().stdout
     return [
         report("the worst approval while pruning / the quiet median", max(times) / quiet, 10, detail.strip())
     ]

@@ -4,6 +4,7 @@ import ssl
 from typing import Any, NoReturn
 
 from allauth.account.adapter import DefaultAccountAdapter
+from allauth.core import context
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from django.conf import settings
@@ -18,7 +19,7 @@ from ailab.core.account_audit import acting_as
 from ailab.core.audit import audited
 from ailab.core.models import User
 from ailab.core.roles import Role
-from ailab.logins._second_factor import PROVEN
+from ailab.logins._second_factor import note_use
 
 _PROVIDER, _ADMIN = "(OpenID Connect)", "admin"
 
@@ -33,9 +34,14 @@ class Accounts(DefaultAccountAdapter):  # type: ignore[misc]
         if template != "account/messages/logged_in.txt":
             super().add_message(request, level, template, *more, **named)
 
+    def is_reauthentication_required(self, **details: Any) -> bool:
+        """Someone from the provider has nothing to show again, until they have set up a second factor."""
+        return bool(self.get_reauthentication_methods(context.request.user))
+
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
-        if login := (details["signal_kwargs"] or {}).get("sociallogin"):
-            request.session[PROVEN] = user.pk if "mfa" in _listed(_claims(login).get("amr")) else None
+        login = (details["signal_kwargs"] or {}).get("sociallogin")
+        if login and "mfa" in _listed(_claims(login).get("amr")):
+            note_use(request, user)
         return super().post_login(request, user, **details)
 
 

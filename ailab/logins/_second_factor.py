@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from allauth.account.authentication import get_authentication_records
 from allauth.mfa import signals
 from allauth.mfa.models import Authenticator
 from django.conf import settings
@@ -17,7 +16,7 @@ from ailab.core.audit import Event, audit
 from ailab.core.models import User
 from ailab.core.roles import AGENT_CEILING
 
-# In a session: the provider has checked a second factor, or the person has just set up their first.
+# In a session, with the user's id: a second factor has been used or just set up, here or at the provider.
 PROVEN = "second_factor"
 _PAGES = ("/admin", "/ops", "/account")
 _TO_SET_ONE_UP = ("/account/2fa/", "/account/reauthenticate", "/account/logout", "/admin/logout/")
@@ -35,17 +34,12 @@ def has_one(user: User) -> bool:
     )
 
 
-def _has_shown_one(request: HttpRequest) -> bool:
-    has_used = any(record["method"] == "mfa" for record in get_authentication_records(request))
-    return has_used or request.session.get(PROVEN) == request.user.pk
-
-
 def require_second_factor(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[..., HttpResponse]:
     def middleware(request: HttpRequest) -> HttpResponse:
         user = request.user
         if settings.AILAB.second_factor == "optional" or not user.is_authenticated:
             return get_response(request)
-        if _has_shown_one(request) or not must_have_one(user):
+        if request.session.get(PROVEN) == user.pk or not must_have_one(user):
             return get_response(request)
         if has_one(user):  # This session is older than the rule, or than the factor.
             auth.logout(request)
@@ -66,4 +60,8 @@ def note_change(signal: object, request: HttpRequest, user: User, authenticator:
     )
     audit(Event.SECOND_FACTOR_CHANGED, actor=user, name=user.username, kind=authenticator.type, change=change)
     if change == "added":
-        request.session[PROVEN] = user.pk
+        note_use(request, user)
+
+
+def note_use(request: HttpRequest, user: User, **kwargs: Any) -> None:
+    request.session[PROVEN] = user.pk

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from allauth.account.internal.flows.login import record_authentication
 from allauth.account.utils import perform_login
 from django.conf import settings
 from django.contrib import admin, messages
@@ -38,7 +37,6 @@ class Login(LoginView):
         return super().get_context_data(**more) | admin.site.each_context(self.request) | own
 
     def form_valid(self, form: Any) -> HttpResponse:
-        record_authentication(self.request, form.get_user(), "password")
         response: HttpResponse = perform_login(
             self.request, form.get_user(), redirect_url=self.get_success_url()
         )

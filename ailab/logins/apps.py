@@ -10,6 +10,7 @@ class LoginsConfig(AppConfig):
 
         from ailab.logins import _second_factor, _sessions
 
+        signals.authenticator_used.connect(_second_factor.note_use)
         user_logged_in.connect(_sessions.note_device)
         for signal in (
             signals.authenticator_added,

@@ -94,6 +94,7 @@ def test_the_rule_spares_viewers_and_tokens_and_ends_with_the_setting_up(configu
     assert api(ada).get("/api/commands/pending").status_code == 200
     browser = logged_in(with_a_password(ada))
     assert browser.get("/ops").url == "/account/2fa/"
+    browser.post("/account/reauthenticate", {"password": PASSWORD})
     secret = browser.get("/account/2fa/totp/activate/").context["form"].secret
     browser.post("/account/2fa/totp/activate/", {"code": code_for(secret)})
     assert browser.get("/ops").status_code == 200

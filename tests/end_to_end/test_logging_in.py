@@ -33,6 +33,9 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
         def give_the_password():
             start_again()
             page.fill("[name=username]", "admin")
+            confirm_the_password()
+
+        def confirm_the_password():
             page.fill("[name=password]", server.printed("Password"))
             page.press("[name=password]", "Enter")
 
@@ -43,6 +46,7 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
         give_the_password()
         expect(page.get_by_text("Set up a second factor before you go on.")).to_be_visible()
         page.get_by_role("link", name="Activate").click()
+        confirm_the_password()
         secret = page.input_value("#authenticator_secret")
         give(format_hotp_value(hotp_value(secret, int(time.time()) // 30)))
         recovery_code = page.input_value("#recovery_codes").split()[0]
@@ -57,19 +61,20 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
         }
         assert obstacles <= {"in-incognito"}
 
+        tools.send("WebAuthn.enable")
+        kind = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}
+        verified = {"hasUserVerification": True, "isUserVerified": True}
+        tools.send("WebAuthn.addVirtualAuthenticator", {"options": kind | verified})
+        page.goto(f"{site}/account/2fa/webauthn/add/")
+        confirm_the_password()
+        page.check("[name=passwordless]")
+        page.click("#mfa_webauthn_add")
+        expect(page.get_by_text("Security key added")).to_be_visible()
+
         for outcome in (overview, page.get_by_text("Incorrect code")):
             give_the_password()
             give(recovery_code)
             expect(outcome).to_be_visible()
-            if outcome is overview:
-                tools.send("WebAuthn.enable")
-                kind = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}
-                verified = {"hasUserVerification": True, "isUserVerified": True}
-                tools.send("WebAuthn.addVirtualAuthenticator", {"options": kind | verified})
-                page.goto(f"{site}/account/2fa/webauthn/add/")
-                page.check("[name=passwordless]")
-                page.click("#mfa_webauthn_add")
-                expect(page.get_by_text("Security key added")).to_be_visible()
         start_again()
         page.click("#passkey_login")
         expect(overview).to_be_visible()
@@ -86,6 +91,8 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
         expect(overview).to_be_visible()
         through_the_provider("grace", groups=["ops"], amr=["pwd"])
         expect(page.get_by_text("Set up a second factor before you go on.")).to_be_visible()
+        page.get_by_role("link", name="Activate").click()
+        expect(page.locator("#authenticator_secret")).to_be_visible()
         through_the_provider("grace", groups=["ops"], amr=["pwd", "mfa"])
         expect(overview).to_be_visible()
         roles = "SELECT name FROM auth_group g JOIN core_user_groups m ON m.group_id = g.id"

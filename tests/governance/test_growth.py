@@ -111,7 +111,8 @@ def test_mirrors_are_rotated_and_still_bear_witness(propose, configure, settings
     configure(keep=KeepConfig(mirror_mb=1, mirror_files=2))
     mirror = settings.AILAB.mirrors / "governance_audit.jsonl"
     for number in range(70):
-        propose(f"echo {number} {'x' * 50_000}")
+        for again in range(3):
+            propose(f"echo {number} {again} {'x' * 16_000}")
         follow_mirrors()
     older, newer = sorted(mirror.parent.glob("governance_audit.jsonl.*"))
     assert 1_000_000 <= older.stat().st_size < 1_100_000
