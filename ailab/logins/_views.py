@@ -44,6 +44,8 @@ class Login(LoginView):
 
 
 def provider_login(request: HttpRequest) -> HttpResponse:
+    if not settings.AILAB.provider.url:
+        return redirect("admin:login")
     from allauth.socialaccount.providers.openid_connect import views
 
     try:

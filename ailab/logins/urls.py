@@ -15,13 +15,13 @@ urlpatterns = [
     path("account", _views.account, name="account"),
     path("account/logout", accounts.logout, name="account_logout"),
     path("account/reauthenticate", accounts.reauthenticate, name="account_reauthenticate"),
+    path("account/oidc/login", _views.provider_login, name="provider_login"),
     path("account/2fa/", include("allauth.mfa.urls")),
 ]
 if settings.AILAB.provider.url:
     from allauth.socialaccount.providers.openid_connect.views import callback
 
     urlpatterns += [
-        path("account/oidc/login", _views.provider_login, name="provider_login"),
         path("account/oidc/<str:provider_id>/callback", callback, name="openid_connect_callback"),
     ]
 

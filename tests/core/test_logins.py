@@ -88,6 +88,7 @@ def test_with_a_second_factor_required_no_page_is_open_to_a_password_alone(admin
     assert AuditEntry.objects.count() == entries
 
 
+@pytest.mark.django_db(transaction=True)
 def test_the_rule_spares_viewers_and_tokens_and_ends_with_the_setting_up(configure, ada, vera, api, trail):
     configure(second_factor="approvers")
     assert logged_in(with_a_password(vera)).get("/ops").status_code == 200

@@ -42,6 +42,6 @@ def test_the_units_verify(tmp_path):
         text = unit.read_text().replace("/opt/ailab/bin", str(Path(sys.executable).parent))
         (tmp_path / unit.name.replace("@", "@nas")).write_text(text)
     done = subprocess.run(["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True)
-    assert (len(list(tmp_path.iterdir())), done.returncode, "ailab" in done.stderr) == (5, 0, False), (
+    assert (len(list(tmp_path.iterdir())), done.returncode, "ailab" in done.stderr) == (6, 0, False), (
         done.stderr
     )

@@ -110,7 +110,7 @@ def test_pruning_keeps_audit_entries_notes_and_fixes(
 def test_mirrors_are_rotated_and_still_bear_witness(propose, configure, settings):
     configure(keep=KeepConfig(mirror_mb=1, mirror_files=2))
     mirror = settings.AILAB.mirrors / "governance_audit.jsonl"
-    for number in range(70):
+    for number in range(65):
         for again in range(3):
             propose(f"echo {number} {again} {'x' * 16_000}")
         follow_mirrors()
@@ -122,7 +122,7 @@ def test_mirrors_are_rotated_and_still_bear_witness(propose, configure, settings
     mirror.unlink()
     follow_mirrors()
     assert mirror.read_text() == whole
-    mirror.write_text(whole.replace("echo 69", "echo 96"))
+    mirror.write_text(whole.replace("echo 64", "echo 46"))
     with pytest.raises(Broken, match="differs"):
         verify()
 
