@@ -7,12 +7,25 @@ import httpx
 import oidc_provider_mock
 from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from playwright.sync_api import expect
+from werkzeug import Response
 
 from tests.installation import Installation
 
 
+def without_outside_links(application):
+    """The provider's page would load a style sheet from the internet."""
+
+    def serve(environ, start_response):
+        answer = Response.from_app(application, environ, buffered=True)
+        answer.data = re.sub(rb"<link [^>]*>", b'<link rel="icon" href="data:,">', answer.data)
+        return answer(environ, start_response)
+
+    return serve
+
+
 def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
     with oidc_provider_mock.run_server_in_thread() as provider, Installation(folder, embedded=True) as server:
+        provider.app = without_outside_links(provider.app)
         issuer = f"http://127.0.0.1:{provider.server_port}"
         server.environment |= {
             "AILAB_SECOND_FACTOR": "approvers",
@@ -82,7 +95,6 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
         def through_the_provider(name, **claims):
             httpx.put(f"{issuer}/users/{name}", json={"preferred_username": name, **claims}, trust_env=False)
             start_again()
-            page.route(re.compile(r"^https://|favicon"), lambda route: route.fulfill(body=""))
             page.click("#provider")
             page.fill("[name=sub]", name)
             page.press("[name=sub]", "Enter")

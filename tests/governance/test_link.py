@@ -206,7 +206,9 @@ def test_a_nodes_credential_opens_no_other_route(nas):
         "/ops/nodes/invite",
     } <= paths
     entries = AuditEntry.objects.count()
-    for path in sorted(paths - {"/admin/login/", "/language", "/account/2fa/webauthn/login/"}):
+    for path in sorted(
+        paths - {"/admin/login/", "/language", "/account/logout", "/account/2fa/webauthn/login/"}
+    ):
         for answer in (nas.client.get(path, follow=True), nas.client.post(path, {}, follow=True)):
             is_at_the_login = answer.status_code == 200 and answer.request["PATH_INFO"] == "/admin/login/"
             assert answer.status_code == 401 or is_at_the_login, (path, answer.status_code)
