@@ -37,6 +37,7 @@ INSTALLED_APPS = [
     "ailab.core.site.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.humanize",  # For allauth's pages.
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",

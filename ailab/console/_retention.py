@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from ailab.assistant.models import Diagnosis, Step
@@ -78,6 +78,11 @@ def _commands(before: datetime) -> int:
     """A repair that ran stays, as part of its track record."""
     old = Proposal.objects.filter(created_at__lt=before, repair_run__isnull=True).exclude(
         status__in=UNFINISHED
+    )
+    # So does what an open incident ran, and what was read to diagnose an incident that is kept.
+    explained = ~Q(incident__note="") | ~Q(incident__repairs={})
+    old = old.exclude(
+        Q(incident__isnull=False) & (Q(incident__closed_at=None) | (Q(is_evidence=True) & explained))
     )
     _delete(Step.objects.filter(proposal__in=old), 500)
     _delete(

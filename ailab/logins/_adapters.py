@@ -7,6 +7,7 @@ from allauth.account.adapter import DefaultAccountAdapter
 from allauth.core import context
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.models import Group
@@ -37,6 +38,16 @@ class Accounts(DefaultAccountAdapter):  # type: ignore[misc]
     def is_reauthentication_required(self, **details: Any) -> bool:
         """Someone from the provider has nothing to show again, until they have set up a second factor."""
         return bool(self.get_reauthentication_methods(context.request.user))
+
+    def pre_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
+        """A passkey must not let in someone whom the provider would no longer admit."""
+        is_from_the_provider = (
+            not user.has_usable_password() and SocialAccount.objects.filter(user=user).exists()
+        )
+        if is_from_the_provider and not (details["signal_kwargs"] or {}).get("sociallogin"):
+            messages.error(request, _("Log in through the provider."))
+            return redirect("admin:login")
+        return super().pre_login(request, user, **details)
 
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
         login = (details["signal_kwargs"] or {}).get("sociallogin")

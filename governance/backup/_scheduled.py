@@ -66,6 +66,8 @@ def _is_due(folder: Path) -> bool:
 def _back_up(folder: Path) -> None:
     if not folder.is_dir():  # Making it could hide that a disk is not mounted.
         raise Invalid(f"There is no folder {folder}. Make it, for AI-LAB's user, or mount its disk.")
+    for cut_short in folder.glob(f".{_PATTERN}.*"):
+        cut_short.unlink()
     write_backup(folder / f"{timezone.now():{_NAME}}")
     for older in list(made_in(folder).values())[: -settings.AILAB.backup.keep]:
         older.unlink()

@@ -61,6 +61,8 @@ def cached_policy(config: Config, files: tuple[tuple[Path, object], ...]) -> Pol
     paths = [path for path, _ in files]
     loaded = load_policy(roots, packs=config.policy_packs, files=paths, confined=config.sandbox == "kernel")
     refuse_exposure(loaded, config.home)
+    if backups := config.backup.folder:
+        _refuse_readable_backups(loaded, resolve(str(backups), "/"))
     return (
         replace(loaded, helper=Helper(config.helper_socket, config.home)) if config.helper_socket else loaded
     )
@@ -89,6 +91,13 @@ def refuse_exposure(policy: Policy, home: Path) -> None:
             raise Misconfigured(
                 f"{root} is inside the workspace, so it cannot be read-only. Move one of them."
             )
+
+
+def _refuse_readable_backups(policy: Policy, folder: str) -> None:
+    if root := next((root for root in policy.roots.all if within(folder, root)), None):
+        raise Misconfigured(
+            f"Commands could read the backups, which hold secrets, through {root}. Move AILAB_BACKUP_FOLDER."
+        )
 
 
 def abi() -> int | None:

@@ -75,6 +75,11 @@ class Verification:
     def _look(self) -> dict[Check, Probed] | None:
         """None if a check has been removed or cannot be asked, since the rest would then prove too little."""
         checks = list(Check.objects.filter(enabled=True, pk__in=[each["id"] for each in self.run.checks]))
+        if any(each["health_before"] == 0 for each in self.run.checks):
+            for (
+                check
+            ) in checks:  # The repair is for an outage, and cannot be asked to renew a certificate too.
+                check.certificate_days = 0
         found = _probe(checks, self.run.node)
         if not found or len(found) < len(self.run.checks):
             return None

@@ -141,6 +141,9 @@ class Check(models.Model):
     def push_due_at(self) -> datetime:
         """When its next push is expected, without the grace time."""
         last = max(filter(None, [self.pushed_at, self.watched_since]), default=timezone.now())
+        return self.due_after(last)
+
+    def due_after(self, last: datetime) -> datetime:
         if not self.schedule:
             return last + timedelta(seconds=self.interval)
         # A job whose clock is a little ahead has reported before it was due, and must not be awaited again.

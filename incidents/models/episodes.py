@@ -155,6 +155,14 @@ class Event(models.Model):
     def __str__(self) -> str:
         return self.event_type
 
+    @property
+    def ends_a_warning(self) -> bool:
+        """A check has gone down in an incident that so far only warned, as of a certificate that runs out."""
+        if self.severity != Severity.CRITICAL or not self.signal.startswith("check:") or not self.incident:
+            return False
+        earlier = self.incident.events.exclude(pk=self.pk)
+        return self.incident.count > 1 and not earlier.filter(severity=Severity.CRITICAL).exists()
+
 
 class Alias(models.Model):
     name = models.CharField(

@@ -9,6 +9,7 @@ from django.utils import timezone
 from ailab.core.audit import SYSTEM
 from ailab.core.database import giving_way, serialized
 from ailab.core.errors import NotFound
+from incidents import episodes
 from incidents._evidence import Excerpt
 from incidents.actions import LOCK, report
 from incidents.models import Check
@@ -32,7 +33,8 @@ def push(key: str, *, has_failed: bool, log: str = "") -> Check:
     evidence = Excerpt.of(log)
     with giving_way(), serialized(LOCK):
         check = check_for(key)
-        check.pushed_at = timezone.now()
+        if not (has_failed and _excuse_of(check)):  # That one counts as missed, once its excuse has ended.
+            check.pushed_at = timezone.now()
         if has_failed:
             _count(check, State.DOWN, "The job reported a failure", evidence)
         else:
@@ -41,7 +43,7 @@ def push(key: str, *, has_failed: bool, log: str = "") -> Check:
 
 
 def miss_the_overdue() -> None:
-    for check in filter(_is_overdue, _push_checks().exclude(state=State.DOWN)):
+    for check in filter(_is_overdue, _push_checks()):
         if check.muted and _excuse_of(check):
             continue
         with serialized(LOCK):
@@ -56,7 +58,10 @@ def miss_the_overdue() -> None:
 
 
 def _is_overdue(check: Check) -> bool:
-    return timezone.now() > check.push_due_at + timedelta(seconds=check.grace)
+    """If a person has closed its incident and the job stays silent, the next miss opens another."""
+    is_down, grace = check.state == State.DOWN, timedelta(seconds=check.grace)
+    due = check.due_after(check.checked_at) if is_down and check.checked_at else check.push_due_at
+    return timezone.now() > due + grace and not (is_down and check.signal in episodes.firing_signals())
 
 
 def _excuse_of(check: Check) -> str:

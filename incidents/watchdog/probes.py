@@ -59,6 +59,12 @@ Probed: TypeAlias = "Check | Target"
 class Outcome:
     result: Result
     detail: str
+    # It works, and the result only warns of what is to come.
+    is_forecast: bool = False
+
+
+class _Forecast(str):
+    __slots__ = ()
 
 
 class Failure(Exception):
@@ -102,7 +108,11 @@ async def probe(check: Probed, slots: asyncio.Semaphore) -> Outcome:
     took = time.monotonic() - start
     if not flaw and check.slow_after and took > check.slow_after:
         flaw = f"Slow: answered in {took * 1000:.0f} ms"
-    return Outcome(Result.DEGRADED, flaw) if flaw else Outcome(Result.UP, f"Answered in {took * 1000:.0f} ms")
+    return (
+        Outcome(Result.DEGRADED, str(flaw), isinstance(flaw, _Forecast))
+        if flaw
+        else Outcome(Result.UP, f"Answered in {took * 1000:.0f} ms")
+    )
 
 
 @dataclass(frozen=True)
@@ -160,7 +170,9 @@ def _expiry_of(answer: "httpx.Response", days: int) -> str:
     warning = lifetime / 6 if lifetime <= _RENEWED_DAILY else timedelta(days)
     if (left := ends - datetime.now(UTC)) > warning:
         return ""
-    return f"Its certificate {'expires' if left > timedelta() else 'expired'} on {ends:%Y-%m-%d %H:%M} UTC"
+    return _Forecast(
+        f"Its certificate {'expires' if left > timedelta() else 'expired'} on {ends:%Y-%m-%d %H:%M} UTC"
+    )
 
 
 def _detour(answer: "httpx.Response") -> str:

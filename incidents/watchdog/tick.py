@@ -115,7 +115,8 @@ def probe_due(node: str, probe: Probe | None = None) -> None:
             Check.objects.filter(pk=check.pk).update(**{name: getattr(check, name) for name in STATE_FIELDS})
         report(reports, actor=SYSTEM)
     unwell = [check for check in due if outcomes[check].result is not Result.UP and not check.muted]
-    if failing := [check for check in unwell if State(check.state).is_failing]:
+    failing = [check for check in unwell if State(check.state).is_failing and not outcomes[check].is_forecast]
+    if failing:
         found_failing.send(None, checks=failing)
 
 

@@ -83,6 +83,8 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
         page.check("[name=passwordless]")
         page.click("#mfa_webauthn_add")
         expect(page.get_by_text("Security key added")).to_be_visible()
+        page.goto(f"{site}/account/2fa/webauthn/")
+        expect(page.get_by_role("link", name="Remove")).to_be_visible()
 
         for outcome in (overview, page.get_by_text("Incorrect code")):
             give_the_password()

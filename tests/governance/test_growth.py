@@ -8,11 +8,12 @@ from django.utils import timezone
 
 from ailab.console import _retention, tasks
 from ailab.core.config import BackupConfig, KeepConfig
-from ailab.core.errors import Conflict, TooMany
+from ailab.core.errors import Conflict, Misconfigured, TooMany
 from ailab.core.models import AuditEntry
 from governance import _refusals, actions, memories
 from governance.followers import follow_mirrors
 from governance.models import Proposal
+from governance.nodes import this_node
 from governance.verification import Broken, verify
 from incidents.models import Event, Evidence, Incident, RoutingRecord
 from memory.models import Gist, Memory
@@ -147,3 +148,9 @@ def test_scheduled_backups_keep_the_last_few_and_a_failure_is_one_incident(
     *made, mine = sorted(backups.iterdir())
     assert [zipfile.is_zipfile(each) for each in made] == [True, True]
     assert mine.name == "mine.zip"
+
+
+def test_backups_may_not_lie_where_commands_can_read(folder, configure):
+    configure(backup=BackupConfig(folder / "lab/backups"))
+    with pytest.raises(Misconfigured, match="AILAB_BACKUP_FOLDER"):
+        this_node.policy()

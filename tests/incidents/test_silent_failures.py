@@ -17,9 +17,14 @@ from django.core.exceptions import ValidationError
 from django.test import Client
 from django.utils import timezone
 
+from ailab.console.models import Notification
+from ailab.core.audit import SYSTEM
+from ailab.core.config import NotifyConfig
 from ailab.core.models import AuditEntry
 from incidents import tasks
+from incidents.actions import report, resolve
 from incidents.models import Check, Incident, Maintenance
+from incidents.reports import Report
 from incidents.watchdog.probes import probe_all
 from tests.stubs import serving
 
@@ -244,3 +249,25 @@ def test_a_push_key_is_made_and_shown_only_to_who_may_edit_it(browse, api, admin
     browser.post(f"{path}/delete")
     seen += [api(ada).get("/api/watchdog").text, *AuditEntry.objects.values_list("body", flat=True)]
     assert KEY not in str(seen)
+
+
+def test_a_job_that_stays_silent_after_its_incident_was_closed_opens_another(db, clock, ada):
+    clock(2026, 5, 1, 12)
+    job(interval=3600, grace=0)
+    clock(2026, 5, 1, 13, 1)
+    tasks.tick()
+    resolve(Incident.objects.get(), actor=ada)
+    assert incidents_after_a_tick() == [("resolved", 1)]
+    clock(2026, 5, 1, 14, 2)
+    assert incidents_after_a_tick() == [("resolved", 1), ("", 1)]
+
+
+def test_an_outage_during_a_warning_is_notified_again(db, configure):
+    configure(notify=NotifyConfig(("json://127.0.0.1:1",)))
+    for kind, severity, is_due in [
+        ("degraded", "warning", 1),
+        ("service_down", "critical", 1),
+        ("service_down", "critical", 0),
+    ]:
+        report([Report(kind, severity, "nas", "web", signal="check:1")], actor=SYSTEM)
+        assert Notification.objects.exclude(due_at=None).update(due_at=None) == is_due

@@ -36,7 +36,9 @@ def notice(incident: incidents.Incident, event: incidents.Event, **kwargs: Any) 
     earlier = list(incident.diagnoses.all()) if incident.count > 1 else []
     latest = earlier[-1] if earlier else None
     if latest is None or (
-        latest.state == State.DONE and not latest.cause and len(earlier) < UNASKED_FOR_AN_INCIDENT
+        latest.state == State.DONE
+        and (not latest.cause or event.ends_a_warning)
+        and len(earlier) < UNASKED_FOR_AN_INCIDENT
     ):
         Diagnosis.objects.create(incident=incident)
     elif latest.state == State.WAITING and not latest.cause and incident.count <= UNASKED_FOR_AN_INCIDENT:
