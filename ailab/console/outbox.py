@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.conf import settings
+from django.utils import timezone
 
 from ailab.assistant.triage import PROPOSER
 from ailab.console.models import Notification
@@ -37,6 +38,9 @@ def incident_failed(incident: Incident, event: Event, **kwargs: Any) -> None:
         and Severity(event.severity).rank >= Severity(config.severity).rank
     ):
         enqueue(Kind.OPENED, incident.pk)
+        if event.ends_a_warning:
+            told = Notification.objects.filter(kind=Kind.OPENED, subject=str(incident.pk))
+            told.update(created_at=timezone.now(), due_at=timezone.now(), attempts=0, delivered_to=[])
 
 
 def incident_recovered(incident: Incident, **kwargs: Any) -> None:

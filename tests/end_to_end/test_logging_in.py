@@ -17,7 +17,7 @@ def without_outside_links(application):
 
     def serve(environ, start_response):
         answer = Response.from_app(application, environ, buffered=True)
-        answer.data = re.sub(rb"<link [^>]*>", b'<link rel="icon" href="data:,">', answer.data)
+        answer.data = re.sub(rb"<link\s[^>]*>", b'<link rel="icon" href="data:,">', answer.data)
         return answer(environ, start_response)
 
     return serve
