@@ -4,6 +4,7 @@ import secrets
 from typing import Any
 
 from django import forms
+from django.utils.translation import gettext as _
 
 from ailab.core import nodes
 from ailab.core._forms import KnowsItsRow, VariableField
@@ -44,14 +45,23 @@ class CheckForm(KnowsItsRow, LenientCheckForm):
         self.fields["runs_on"] = forms.ChoiceField(
             label=self.fields["runs_on"].label, choices=[(name, name) for name in known], initial=nodes.LOCAL
         )
-        for name in ("target", "node", "service"):
+        for name in ("target", "node", "service", "interval"):
             self.fields[name].required = False
+        if not self.instance.pk:
+            self.initial["interval"] = self.fields["interval"].initial = None
+        self.fields["interval"].help_text = _("Empty means a minute, and for a push a day.")
+        self.fields["target"].help_text = _(
+            "A URL, host:port, a folder, or a unit's or container's name. "
+            "For a push, leave it empty to have a key made."
+        )
         self.fields["kind"].choices = Check.Kind.choices  # type: ignore[attr-defined]
 
     def clean(self) -> dict[str, Any] | None:
         values = self.cleaned_data
-        defaults = {"node": values.get("runs_on"), "service": values.get("name")}
+        defaults = {"node": values.get("runs_on"), "service": values.get("name"), "interval": 60}
         if values.get("kind") == Check.Kind.PUSH:
-            defaults["target"] = secrets.token_urlsafe(24)
-        values.update({name: value for name, value in defaults.items() if value and values.get(name) == ""})
+            defaults |= {"target": secrets.token_urlsafe(24), "interval": 24 * 3600}
+        values.update(
+            {name: value for name, value in defaults.items() if value and values.get(name, 0) in ("", None)}
+        )
         return super().clean()

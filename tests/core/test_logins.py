@@ -43,6 +43,7 @@ def test_a_second_factor_is_asked_for_once_it_is_set_up_and_guessing_is_limited(
     TOTP.activate(with_a_password(admin), secret := generate_totp_secret())
     browser = logged_in(admin)
     assert browser.get("/ops").status_code == 302
+    assert "A recovery code works" in browser.get("/account/2fa/authenticate/").text
     browser.post("/account/2fa/authenticate/", {"code": code_for(secret)})
     assert browser.get("/ops").status_code == 200
     cache.clear()

@@ -76,7 +76,10 @@ def _of_its_node(incident: Incident) -> Finding | None:
     cause = {}
     for language in LANGUAGES:
         with translation.override(language):
-            cause[language] = _("The machine %s is down.") % incident.node
+            cause[language] = (
+                _("%s does not answer: the machine, its network or the program that reports for it is down.")
+                % incident.node
+            )
     quotes = [Line(down.message)] if down.message else []
     return Finding(Diagnosis.By.RULES, cause, quotes, NODE_DOWN, root=f"{incident.node}: machine")
 

@@ -67,7 +67,7 @@ def invite(request: HttpRequest, pk: None) -> HttpResponse:
 @action(_nodes_page)
 def remove(request: HttpRequest, pk: str) -> str:
     _members.remove(pk, actor=visitor(request))
-    return _("%s is removed, and its checks are disabled.") % pk
+    return _("The node %s is removed, and its checks are disabled.") % pk
 
 
 @action(_nodes_page)

@@ -42,7 +42,9 @@ class Command(AppCommand):
                 self._list()
             case "remove":
                 _members.remove(name := options["name"].lower(), actor=operator())
-                self.say(f"Removed {name}. To uninstall it there: sudo ailab setup --remove")
+                self.say(
+                    f"Removed {name}. On that machine, stop `ailab node run`, or run: sudo ailab setup --remove"
+                )
 
     def _invite(self, name: str) -> None:
         invited = _members.invite(name, actor=operator())

@@ -85,7 +85,7 @@ def ask_helper(node: str, action: Action, details: dict[str, Any]) -> Any:
 
 
 def _ask(node: str, kind: Kind, body: dict[str, Any], patience: float = PATIENCE) -> Any:
-    fix = "See whether it runs there: journalctl -u ailab-node."
+    fix = "See whether `ailab node run`, or the unit ailab-node, runs there."
     if nodes.is_away(node):
         raise Unanswered(f"The node {node} is away. {fix}")
     expiry = timezone.now() + timedelta(seconds=patience)

@@ -57,7 +57,7 @@ def _miss(node: JoinedNode) -> None:
         .exclude(checked_at=None)
         .exclude(kind=Check.Kind.PUSH)
     ).exists():
-        counted.update(checked_at=None)
+        counted.update(checked_at=None, detail=f"Not probed: the node {node} is away", muted="")
     now = time.monotonic()
     if not node.is_missed and now - _away_since.setdefault(node.name, now) >= SECOND_LOOK:
         _report(node, EventType.NODE_OFFLINE, Severity.CRITICAL, f"The node {node} has gone silent")

@@ -34,4 +34,7 @@ class Command(AppCommand):
             end_sessions(user, [each.name for each in sessions_of(user)], actor=operator())
             reset(username=name)
             audit(Event.ACCOUNT_RECOVERED, actor=operator(), name=name)
-        self.say(f"  User       {name}\n  Password   {password}\n\nIt is shown this once.")
+        self.say(f"  User       {name}\n  Password   {password}\n")
+        self.say(
+            "It is shown this once. Second factors are removed, and sessions ended. Set one up under Account."
+        )
