@@ -344,3 +344,10 @@ def test_a_chat_that_may_hold_evidence_goes_to_no_untrusted_backend(backend, ser
         headers = {"Authorization": f"Bearer {token_of(asker)}"}
         httpx.post(f"{served}/v1/chat/completions", json=body, headers=headers, trust_env=False, timeout=30)
         assert len(backend.requests) == calls
+
+
+def test_a_symptom_does_not_displace_the_error_that_the_code_found(answers, fail, told):
+    answers(conclusion("Connection refused", lines=[1]))
+    incident = told(fail(ODD))
+    assert incident["diagnosis"]["quotes"] == [ODD[1]]
+    assert "passed over the errors" in incident["investigation"]["remark"]

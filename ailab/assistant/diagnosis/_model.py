@@ -108,6 +108,7 @@ def _decide(diagnosis: Diagnosis, goes_on: Callable[[], bool]) -> None:
         titles = {name: offer.title for name, offer in offers.items()}
         answer = ask(*sheet.ask_for_the_cause(titles, _LANGUAGE_NAMES[settings.AILAB.language]))
         found = sheet.conclusion(answer, offers)
+        _require_more_than_a_symptom(diagnosis, examination, own, found.quotes)
     except (Dropped, AppError) as error:
         if goes_on():  # If not, it was stopped, or is asked again after the restart.
             # A backend's error may quote the evidence, and a remark is for every reader.
@@ -121,6 +122,22 @@ def _decide(diagnosis: Diagnosis, goes_on: Callable[[], bool]) -> None:
             **Finding(Diagnosis.By.MODEL, cause, found.quotes, root=diagnosis.root).fields,
             **repair,
         )
+
+
+def _require_more_than_a_symptom(
+    diagnosis: Diagnosis, examination: Examination, own: Sequence[Step], quotes: Sequence[Line]
+) -> None:
+    """Small models often give "connection refused" as the cause. That must not displace the errors that code found."""
+    errors, its_reads = (
+        {line.text for line in examination.lines["alarms"]},
+        {step.proposal_id for step in own},
+    )
+    if (
+        diagnosis.quotes
+        and errors
+        and not any(line.text in errors or line.proposal in its_reads for line in quotes)
+    ):
+        raise Dropped("The model's answer passed over the errors in the log, and was dropped.")
 
 
 def _end(diagnosis: Diagnosis, **fields: object) -> None:
