@@ -349,5 +349,6 @@ def test_a_chat_that_may_hold_evidence_goes_to_no_untrusted_backend(backend, ser
 def test_a_symptom_does_not_displace_the_error_that_the_code_found(answers, fail, told):
     answers(conclusion("Connection refused", lines=[1]))
     incident = told(fail(ODD))
-    assert incident["diagnosis"]["quotes"] == [ODD[1]]
+    assert incident["diagnosis"]["by"] == "rules"
+    assert ODD[1] in incident["diagnosis"]["quotes"]
     assert "passed over the errors" in incident["investigation"]["remark"]
