@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from typing import Any
 
 from django.conf import settings
@@ -38,11 +39,16 @@ def policy_of(name: str) -> dict[str, Any]:
     return {**_UNSAID, **summary, "syntax": SYNTAX, "nodes": nodes.names()}
 
 
+def _beat(machine: str) -> bool:
+    return bool(
+        Node.objects.filter(name=settings.AILAB.node, machine=machine).update(heartbeat_at=timezone.now())
+    )
+
+
 def announce(previous: dict[str, Any]) -> dict[str, Any]:
     """Write the heartbeat, and the rest only if it differs from `previous`."""
     about = {"machine": nodes.this_machine(), **this_node.about()}
-    own = Node.objects.filter(name=settings.AILAB.node, machine=about["machine"])
-    if about != previous or not own.update(heartbeat_at=timezone.now()):
+    if about != previous or not _beat(about["machine"]):
         # Another machine may have taken the name while this one was away.
         nodes.refuse_double(settings.AILAB.node)
         Node.objects.update_or_create(
@@ -52,10 +58,13 @@ def announce(previous: dict[str, Any]) -> dict[str, Any]:
 
 
 def keep_announcing(stopping: threading.Event) -> None:
+    """Describing costs the helper two processes. On one machine everything asks the helper itself, so it is rare."""
     about: dict[str, Any] = {}
+    describe_at, pause = 0.0, 0 if settings.AILAB.database_url or settings.AILAB.node != nodes.LOCAL else 60
     while True:
         try:
-            about = announce(about)
+            if time.monotonic() >= describe_at or not _beat(about["machine"]):
+                about, describe_at = announce(about), time.monotonic() + pause
         except Conflict as error:
             logger.error("%s", error)
         except DatabaseError as error:
