@@ -20,6 +20,7 @@ def clone(folder: Path) -> Path:
 def started(folder: Path) -> Installation:
     installation = Installation(folder, embedded=True, python=folder / "clone/.venv/bin/python")
     del installation.environment["AILAB_EMBEDDER"]
+    installation.environment["AILAB_TORCH_INDEX"] = os.environ.get("AILAB_TORCH_INDEX", "")
     command = [folder / "clone/scripts/start", "--port", str(installation.port)]
     with installation.log.open("w") as log:
         installation.process = subprocess.Popen(command, env=installation.environment, stdout=log, stderr=log)
