@@ -19,6 +19,8 @@ from ailab.core.errors import Misconfigured
 from ailab.core.files import create_once
 
 DEFAULT_PORT = 8084
+# Commands that one node runs at a time.
+SLOTS = 8
 LAST_PORT = "port"
 # The file that marks a state folder as a demo's, which may be deleted.
 DEMO_MARK = "demo"

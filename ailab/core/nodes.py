@@ -6,6 +6,7 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
+from ailab.core.config import SLOTS as SLOTS
 from ailab.core.errors import Conflict
 from ailab.core.models import JoinedNode, Node
 
@@ -14,8 +15,6 @@ LOCAL = "local"
 JOINED = "joined:"
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 HEARTBEAT = 5
-# Commands that one node runs at a time.
-SLOTS = 8
 
 
 def this_machine() -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from django.core.exceptions import ValidationError
 
-from ailab.core._changes import differences, values_of
-from ailab.core.audit import Event, audit, audited
+from ailab.core._changes import values_of
+from ailab.core.audit import audited
 from ailab.core.errors import Invalid
 from ailab.core.nodes import LOCAL
 from incidents.models import Check
-from incidents.watchdog.definitions import fill
+from incidents.watchdog.definitions import audit_change, fill
 
 
 @audited()
@@ -22,15 +22,14 @@ def watch_discovered(found: Iterable[Mapping[str, str]], node: str, *, actor: st
         name = each["name"] if node == LOCAL else f"{each['name']} on {node}"[-100:]
         same_target = Check.objects.filter(runs_on=node, kind=each["kind"], target=each["target"])
         if node != LOCAL and (check := same_target.filter(name=name, enabled=False).first()):
-            before, change, check.enabled = values_of(check), "changed", True
+            before, check.enabled = values_of(check), True
         elif same_target.exists() or Check.objects.filter(name=name).exists():
             continue
         else:
-            before, change, check = {}, "created", Check()
+            before, check = {}, Check()
             try:
                 fill(check, {**each, "name": name, "node": node, "runs_on": node, "interval": 30})
             except ValidationError as error:
                 raise Invalid(f"The check {name}: {' '.join(error.messages)}") from error
         check.save()
-        values = differences(before, values_of(check))
-        audit(Event.SETTING_CHANGED, actor=actor, kind="check", name=name, change=change, values=values)
+        audit_change("check", name, before, values_of(check), actor=actor)

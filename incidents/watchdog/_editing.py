@@ -7,12 +7,13 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from django.utils import timezone
 
-from ailab.core._changes import differences, values_of
-from ailab.core.audit import Event, audit, audited
+from ailab.core._changes import values_of
+from ailab.core.audit import audited
 from ailab.core.errors import Forbidden
 from ailab.core.models import User
 from incidents.models import Check, Outage
 from incidents.outages import covered
+from incidents.watchdog.definitions import audit_change
 
 UPTIME_OVER = timedelta(days=30)
 
@@ -31,19 +32,18 @@ def save(check: Check, *, actor: User) -> None:
     if stored:  # The watchdog may have counted a result since the form was read.
         for name in ("state", "history", "detail", "muted", "checked_at", "pushed_at"):
             setattr(check, name, getattr(stored, name))
-    if values := differences(values_of(stored), values_of(check)):
+    if (before := values_of(stored)) != values_of(check):
         check.checked_at = check.checked_at if check.is_push else None
         check.save()
-        change = "changed" if stored else "created"
-        audit(Event.SETTING_CHANGED, actor=actor, kind="check", name=check.name, change=change, values=values)
+        audit_change("check", check.name, before, values_of(check), actor=actor)
 
 
 @audited()
 def delete(check: Check, *, actor: User) -> None:
     require_editor(actor, "delete")
-    values = differences(values_of(check), {})
+    before = values_of(check)
     check.delete()
-    audit(Event.SETTING_CHANGED, actor=actor, kind="check", name=check.name, change="deleted", values=values)
+    audit_change("check", check.name, before, {}, actor=actor)
 
 
 def uptimes(checks: Sequence[Check]) -> dict[int, float]:

@@ -15,6 +15,7 @@ from django.forms.models import model_to_dict
 from ailab.core._changes import differences, values_of
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Invalid
+from ailab.core.models import User
 from ailab.core.records import read_text
 from incidents.models import Alias, Check
 
@@ -90,12 +91,25 @@ def apply(path: Path, *, actor: str, prune: bool = False) -> list[str]:
                 link(stored[name], values.get("depends_on"))
             if model_to_dict(stored[name]) != before.get(name):
                 changes.append((table, name, "changed" if name in before else "created"))
-    for table, name, change in changes:
-        values = differences(
-            earlier.get((table, name), {}), values_of(TABLES[table].objects.filter(name=name).first())
-        )
-        audit(Event.SETTING_CHANGED, actor=actor, kind=table, name=name, change=change, values=values)
+    for table, name, _change in changes:
+        after = values_of(TABLES[table].objects.filter(name=name).first())
+        audit_change(table, name, earlier.get((table, name), {}), after, actor=actor)
     return [f"{change} {table} {name}" for table, name, change in changes]
+
+
+def audit_change(
+    kind: str, name: str, before: dict[str, Any], after: dict[str, Any], *, actor: User | str
+) -> None:
+    """`before` and `after` are the row's values, and are empty where there was or is no row."""
+    change = "deleted" if not after else "changed" if before else "created"
+    audit(
+        Event.SETTING_CHANGED,
+        actor=actor,
+        kind=kind,
+        name=name,
+        change=change,
+        values=differences(before, after),
+    )
 
 
 def link(check: Check, name: str | None) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ailab.core.config import SLOTS
 from ailab.core.errors import AppError
 from governance.nodes._messages import LONGEST_WAIT, MOST_IN_HAND, About, Kind, Message, Poll, Question, Work
 from governance.nodes._runner import shutting_down
@@ -20,7 +21,6 @@ from governance.nodes.joined._membership import Membership
 
 logger = logging.getLogger(__name__)
 
-SLOTS = 8
 # Seconds. Describing the node costs the helper a process, so it is not done for each poll.
 _DESCRIBE_EVERY = 30
 # By then nobody waits for a question's answer.
