@@ -6,11 +6,11 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
 django.setup(set_prefix=False)
 
 # These need the apps loaded.
-from ailab.core.asgi import limit_body, with_followers
-from ailab.core.requests import identified
+from ailab.core.process.logs import identified
 from ailab.core.web import Handler
+from ailab.core.web.asgi import limit_body, with_background
 from governance.nodes.server._port import with_link_port
 
 django_application = Handler()
 mounted = dict.fromkeys(["v1", "mcp"], django_application)  # A released name. Django serves both.
-application = with_link_port(with_followers(identified(limit_body(django_application))))
+application = with_link_port(with_background(identified(limit_body(django_application))))

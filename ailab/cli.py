@@ -78,7 +78,7 @@ def manage() -> None:
     from django.core.management import execute_from_command_line
     from django.db import OperationalError
 
-    from ailab.core.storage import disk_fault
+    from ailab.core.storage._faults import disk_fault
 
     try:
         execute_from_command_line(sys.argv)

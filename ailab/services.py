@@ -87,7 +87,7 @@ def worker(kind: str) -> None:
 
         queues.append(diagnosis.QUEUE)  # It calls one model at a time, so it takes one thread.
     if kind == "chores":
-        from ailab.core.broker import Transport
+        from ailab.core.process.broker import Transport
 
         Transport.polling_interval = 0.25  # Nobody waits for these, and each poll costs an idle machine.
     # Threads suffice, because the work waits on other processes, and a thread is all that a

@@ -34,7 +34,7 @@ INSTALLED_APPS = [
     "ailab.assistant",
     "ailab.logins",
     "ailab.console",
-    "ailab.core.site.SiteConfig",
+    "ailab.core.pages.site.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",  # For allauth's pages.
@@ -55,18 +55,18 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "ailab.core.middleware.answer_health",
+    "ailab.core.web.middleware.answer_health",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "ailab.core.middleware.content_security_policy",
-    "ailab.core.middleware.refuse_nul",
+    "ailab.core.web.middleware.content_security_policy",
+    "ailab.core.web.middleware.refuse_nul",
     "django.contrib.sessions.middleware.SessionMiddleware",
-    "ailab.core.middleware.choose_language",
+    "ailab.core.web.middleware.choose_language",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "ailab.logins._second_factor.require_second_factor",
-    "ailab.core.web.middleware.admit_upload",
+    "ailab.core.web._uploads.admit_upload",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -115,6 +115,7 @@ if AILAB.database_url:
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "core.User"
+# Every session stores the second path, so it keeps the name that it was released with.
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ailab.core.roles.RoleBackend"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
@@ -198,7 +199,7 @@ SPECTACULAR_SETTINGS = {
 # The broker is only a doorbell: rows hold the work, and a sweep rings again for what was missed.
 # So publishing gives up within a second, and nothing is retried or stored.
 CELERY_BROKER_URL = AILAB.redis_url or "memory://localhost"
-CELERY_BROKER_TRANSPORT = None if AILAB.redis_url else "ailab.core.broker:Transport"
+CELERY_BROKER_TRANSPORT = None if AILAB.redis_url else "ailab.core.process.broker:Transport"
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "folder": str(AILAB.home / "broker"),
     "max_retries": 0,
@@ -232,10 +233,10 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "text": {"()": "ailab.core.requests.TextFormatter"},
-        "json": {"()": "ailab.core.requests.JSONFormatter"},
+        "text": {"()": "ailab.core.process.logs.TextFormatter"},
+        "json": {"()": "ailab.core.process.logs.JSONFormatter"},
     },
-    "filters": {"disk": {"()": "ailab.core.storage.WithoutDiskTracebacks"}},
+    "filters": {"disk": {"()": "ailab.core.storage._faults.WithoutDiskTracebacks"}},
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": AILAB.log_format, "filters": ["disk"]}
     },

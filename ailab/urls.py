@@ -6,7 +6,7 @@ from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
 
-from ailab.assistant import openai
+from ailab.assistant.chat import openai
 from ailab.assistant.mcp.http import Tools
 from ailab.console import monitoring
 from ailab.core import api
@@ -45,6 +45,6 @@ urlpatterns = [
 ]
 
 handler400 = "ailab.core.rest.errors.bad_request"
-handler403 = "ailab.core.site.forbidden"
+handler403 = "ailab.core.pages.site.forbidden"
 handler404 = "ailab.core.rest.errors.not_found"
 handler500 = "ailab.core.rest.errors.server_error"

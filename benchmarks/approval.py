@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.harness import approvals, medians, report, scratch
-from tests.installation import Installation
-from tests.services import Postgres, free_port, redis_server
+from testbed.installation import Installation
+from testbed.services import Postgres, free_port, redis_server
 
 CLIENTS = 50
 # Rows of the usual size, with every index. Their hashes do not chain, which an approval never reads.
@@ -82,7 +82,7 @@ def long_trail() -> bool:
             installation.sql(f"UPDATE core_audithead SET seq = {size}")
             installation.sql(f"INSERT INTO governance_mirrorstate VALUES ('memory', {size}, '', '')")
             installation.ailab(
-                "shell", "-c", "from governance.followers import follow_mirrors; follow_mirrors()"
+                "shell", "-c", "from governance.background import write_mirrors; write_mirrors()"
             )
             steps[str(size)] = approvals(installation.start(), 65)
         short, long = medians(steps, rounds=60).values()

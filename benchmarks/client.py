@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import medians, report, scratch
-from tests.installation import Installation
+from testbed.installation import Installation
 
 
 def main() -> bool:

@@ -21,9 +21,9 @@ from urllib.parse import urlsplit
 
 from benchmarks.harness import report
 from benchmarks.repairs import seconds
-from tests.host import Host
-from tests.installation import eventually
-from tests.relay import Relay
+from testbed.host import Host
+from testbed.installation import eventually
+from testbed.relay import Relay
 
 BOOK = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 SETTLED = ("done", "stopped", "waiting", "idle")

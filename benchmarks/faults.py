@@ -18,11 +18,11 @@ import psutil
 import redis
 
 from benchmarks.harness import report, scratch
-from tests.helper import RunningHelper
-from tests.installation import Installation, JoinedNode, eventually
-from tests.relay import Relay
-from tests.services import Postgres, fill, free_port, redis_server, small_disk
-from tests.toy import Toy
+from testbed.helper import RunningHelper
+from testbed.installation import Installation, JoinedNode, eventually
+from testbed.relay import Relay
+from testbed.services import Postgres, fill, free_port, redis_server, small_disk
+from testbed.toy import Toy
 
 PROPOSALS, CLIENTS, REPAIR_EVERY = 2100, 16, 21
 REPAIR = """

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import approvals, report, scratch
-from tests.installation import Installation, eventually
+from testbed.installation import Installation, eventually
 
 ROOT = Path(__file__).parents[1]
 

@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 
 from benchmarks.harness import report, scratch
-from tests.installation import Installation, eventually
+from testbed.installation import Installation, eventually
 
 Rows = list[dict[str, Any]]
 MESSAGES = ["Connection refused", "Answered HTTP 500", "Answered HTTP 502", "No answer within 5 s"]

@@ -24,7 +24,7 @@ def main(target: str, *flags: str) -> None:
             from django.conf import settings
             from django.db import transaction
 
-            from ailab.core.database import migrate
+            from ailab.core.storage.database import migrate
             from governance.backfill.importer import FileImport
             from governance.host import SHIPPED, Refused, choose, load_reads
             from governance.host._protocol import parse_request

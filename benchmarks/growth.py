@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.harness import approvals, report, scratch, set_up_django
-from tests.installation import Installation
+from testbed.installation import Installation
 
 # A day's work is done every fifth day. Growth is in proportion to it, and the ratio is not.
 EVERY, COMMANDS, KEPT_DAYS = 5, 6, 90
@@ -41,12 +41,12 @@ def sizes(home: Path) -> Counter[str]:
 def live_a_day(day: int, chance: random.Random) -> None:
     from django.utils import timezone
 
+    from ailab.core.accounts.roles import Role
     from ailab.core.actions import ensure_user
     from ailab.core.audit import SYSTEM
-    from ailab.core.roles import Role
     from governance import _runs, actions, memories
     from governance.admission import Draft
-    from governance.followers import follow_mirrors
+    from governance.background import write_mirrors
     from incidents._evidence import Excerpt
     from incidents.actions import report as tell
     from incidents.actions import write_note
@@ -71,13 +71,13 @@ def live_a_day(day: int, chance: random.Random) -> None:
         RoutingRecord(timestamp=timezone.now(), success=True) for _ in range(50)
     )
     memories.follow()
-    follow_mirrors()
+    write_mirrors()
 
 
 def three_years(home: Path) -> list[bool]:
     from ailab.console import _retention
     from ailab.console.models import Notification
-    from ailab.core.database import migrate
+    from ailab.core.storage.database import migrate
     from governance.verification import verify
     from incidents.models import Incident
 

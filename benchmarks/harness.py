@@ -10,7 +10,7 @@ from pathlib import Path
 
 import django
 
-from tests.installation import Installation, eventually
+from testbed.installation import Installation, eventually
 
 
 @contextmanager

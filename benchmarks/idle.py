@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import psutil
 
 from benchmarks.harness import report, scratch
-from tests.helper import RunningHelper
-from tests.installation import Installation, JoinedNode, eventually
+from testbed.helper import RunningHelper
+from testbed.installation import Installation, JoinedNode, eventually
 
 SETTLE, WATCH = 45, 60
 CHECKS = """

@@ -10,8 +10,8 @@ from datetime import UTC, timedelta
 from pathlib import Path
 
 from benchmarks.harness import medians, report, scratch, set_up_django
-from tests.installation import Installation
-from tests.stubs import serving
+from testbed.installation import Installation
+from testbed.stubs import serving
 
 TIMEOUT = 2
 
@@ -132,7 +132,7 @@ def main() -> bool:
     with scratch() as folder:
         met = import_cost(folder)  # First, because a child's peak memory starts at its parent's.
         set_up_django(folder)
-        from ailab.core.database import migrate
+        from ailab.core.storage.database import migrate
 
         migrate()
         return all([*met, tick_time(), analytics_time()])

@@ -16,8 +16,8 @@ from benchmarks.harness import approvals, medians, report, scratch, set_up_djang
 from governance.nodes._code import Code
 from governance.nodes._messages import LONGEST_WAIT, About, Joining, Poll, Welcome, Work
 from governance.nodes.joined._connection import Connection
-from tests.helper import RunningHelper
-from tests.installation import Installation, JoinedNode, eventually
+from testbed.helper import RunningHelper
+from testbed.installation import Installation, JoinedNode, eventually
 
 ROUNDS, CROWD, WATCH = 60, 100, 90
 

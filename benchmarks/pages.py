@@ -4,7 +4,7 @@ import sys
 from datetime import timedelta
 from functools import partial
 
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from benchmarks.harness import medians, report, scratch, set_up_django
 from benchmarks.incidents import add_history
 
@@ -51,10 +51,10 @@ def main() -> bool:
         from django.db import connection
         from django.test import Client
 
+        from ailab.core.accounts.roles import Role
         from ailab.core.actions import ensure_user
         from ailab.core.audit import SYSTEM
-        from ailab.core.database import migrate
-        from ailab.core.roles import Role
+        from ailab.core.storage.database import migrate
         from memory.actions import remember
         from memory.models import Gist
         from memory.values import Item

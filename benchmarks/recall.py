@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import medians, report, scratch, set_up_django
-from tests.installation import Installation, eventually
+from testbed.installation import Installation, eventually
 
 SMALL, LARGE = 10_000, 100_000
 SERVICES = "ollama vllm postgres redis nginx qdrant grafana jellyfin gitea samba minio traefik".split()
@@ -43,7 +43,7 @@ QUESTIONS = [f"why has {service} on {node} {fault}?" for node, service, fault, _
 
 def fill(size: int) -> None:
     from ailab.core.audit import SYSTEM
-    from ailab.core.database import migrate
+    from ailab.core.storage.database import migrate
     from memory.actions import remember
     from memory.models import Memory
     from memory.runtime import runtime

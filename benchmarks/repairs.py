@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import report
-from tests.host import Host
+from testbed.host import Host
 
 ROUNDS = 7
 BREAK = "systemctl kill --signal=KILL nginx; while systemctl is-active -q nginx; do sleep 0.1; done"

@@ -12,8 +12,8 @@ import httpx
 
 from benchmarks.harness import approvals, medians, report, running, scratch, set_up_django
 from benchmarks.recall import QUESTIONS, faults
-from tests.installation import Installation, eventually
-from tests.services import free_port
+from testbed.installation import Installation, eventually
+from testbed.services import free_port
 
 STREAMS = 50
 

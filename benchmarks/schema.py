@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from benchmarks.harness import scratch
-from tests.installation import Installation, eventually
+from testbed.installation import Installation, eventually
 
 
 def main() -> int:

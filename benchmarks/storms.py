@@ -16,9 +16,9 @@ import httpx
 import psutil
 
 from benchmarks.harness import medians, report, running, scratch, set_up_django
-from tests.installation import Installation, eventually
-from tests.services import free_port
-from tests.stubs import serving
+from testbed.installation import Installation, eventually
+from testbed.services import free_port
+from testbed.stubs import serving
 
 WAITING, UPLOADS, USUAL_DESCRIPTORS = 400, 30, 1024
 LOG_LINE = (
@@ -266,8 +266,8 @@ def stalled_uploads() -> list[bool]:
 def guard_time() -> list[bool]:
     with scratch() as folder:
         set_up_django(folder)
-        from ailab.assistant._reasoning import ReplyGate
-        from ailab.assistant.personas import DEFAULT, personas
+        from ailab.assistant.chat._reasoning import ReplyGate
+        from ailab.assistant.content.personas import DEFAULT, personas
 
         def looping(chunks: int) -> Callable[[int], object]:
             def stream(_: int) -> None:

@@ -9,7 +9,7 @@ import sys
 
 import uvicorn
 
-from tests.stubs import delta
+from testbed.stubs import delta
 
 MESSAGE = {"role": "assistant", "content": "The disk has 40 GB free, and nothing is down."}
 ANSWER = {

@@ -9,7 +9,7 @@ from django.utils import timezone
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import TooMany
 from ailab.core.models import AuditEntry, User
-from ailab.core.text import digest, shorten
+from ailab.core.text.cleaning import digest, shorten
 from governance.admission import Draft
 from governance.models import Proposal, Status
 from governance.policy.parser import MOST_BYTES

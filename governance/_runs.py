@@ -9,9 +9,9 @@ from django.utils import timezone
 from ailab.core.audit import SYSTEM, Event, audited
 from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance import repairs, standing
-from governance.admission import AGAIN, vouch
+from governance.admission import AGAIN, recheck
 from governance.host import Refused
 from governance.lifecycle import advance, record, refuse
 from governance.models import Proposal, Run, StandingApproval, Status
@@ -53,7 +53,7 @@ def start(proposal_id: str, plan_hash: str, **about_the_run: str) -> Proposal | 
         return None
     try:
         guard(Capability.RUN)
-        if vouch(proposal).hash != plan_hash:
+        if recheck(proposal).hash != plan_hash:
             raise Refusal("", "has changed since it was checked", AGAIN)
         _check_approval(proposal)
         if proposal.repair:

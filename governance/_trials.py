@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ailab.core.doctor import Finding, error, ok, warning
-from ailab.core.text import one_line, shorten
+from ailab.core.text.cleaning import one_line, shorten
 from governance.host import SHIPPED, Helper, Refused, load_reads
 from governance.nodes import this_node
 from governance.policy.judge import Policy, locate, recheck

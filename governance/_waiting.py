@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from django.db import DatabaseError
 
-from ailab.core.database import in_thread
+from ailab.core.storage.database import in_thread
 from governance.models import UNFINISHED, Proposal, Status
 from governance.queries import LONGEST_PAUSE
 

@@ -11,16 +11,16 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import nodes
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audited, canonical
-from ailab.core.doorbell import ring
 from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
-from ailab.core.storage import release_reserve
-from ailab.core.text import digest, shorten
+from ailab.core.process.queue import enqueue
+from ailab.core.storage._faults import release_reserve
+from ailab.core.text.cleaning import digest, shorten
 from governance import _refusals, repairs, standing
-from governance.admission import Draft, check, readmit, vouch
+from governance.admission import Draft, check, recheck, recheck_on_node
 from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.models import (
     UNFINISHED,
@@ -78,7 +78,7 @@ def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Propos
         twin = _refusals.fold_or_ration(draft, verdict.reason, actor)
     if verdict.allowed and twin is None and own.in_status(*WAITING).count() >= MOST_PENDING:
         raise TooMany(f"{actor} has {MOST_PENDING} proposals that wait. Cancel some, or let them end.")
-    proposal = (_use_standing(twin) or twin) if twin else route(store(draft, verdict, actor))
+    proposal = (_use_standing(twin) or twin) if twin else route(_create_proposal(draft, verdict, actor))
     if key:
         IdempotencyKey.objects.create(user=actor, key=key, request_digest=request_digest, proposal=proposal)
     return proposal, twin is None
@@ -114,12 +114,14 @@ def _use_standing(proposal: Proposal) -> Proposal | None:
     if proposal.status != Status.PENDING or proposal.edited_by or not (covering := standing.use(proposal)):
         return None
     Proposal.objects.filter(pk=proposal.pk).update(standing=covering)
-    proposal = decide(proposal, covering.granted_by, f"By {covering}", approves=True, standing=covering.pk)
+    proposal = _record_decision(
+        proposal, covering.granted_by, f"By {covering}", approves=True, standing=covering.pk
+    )
     dispatch(proposal)
     return proposal
 
 
-def store(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
+def _create_proposal(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
     plan, incident_id = verdict.plan, draft.incident
     if (
         plan
@@ -203,13 +205,13 @@ def _approve(
         if nodes.is_here(proposal.node):
             if not proposal.repair:
                 this_node.confinement()
-            readmit(proposal)
+            recheck_on_node(proposal)
     except Refusal as found:
         refusal = found
     with audited():
         proposal = _approvable(proposal, actor, proposal.latest.plan_hash, switches=execute_for is not None)
         try:
-            vouch(proposal)
+            recheck(proposal)
         except Refusal as found:
             refusal = found
         if refusal:
@@ -217,7 +219,7 @@ def _approve(
         if execute_for is not None and not read_mode().allows(Capability.APPROVE):
             why = f"To run: {shorten(proposal.latest.command, 200)}"
             write_mode(Mode.EXECUTE, actor=actor, reason=why, ttl=execute_for)
-        proposal = decide(proposal, actor, reason, approves=True)
+        proposal = _record_decision(proposal, actor, reason, approves=True)
         dispatch(proposal)
         then(proposal)
     return proposal
@@ -263,12 +265,14 @@ def allow_reads(
 
 
 def reject(proposal: Proposal, *, actor: User, reason: str = "") -> Proposal:
-    return decide(proposal, actor, reason, approves=False)
+    return _record_decision(proposal, actor, reason, approves=False)
 
 
 @audited()
-def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool, **details: int) -> Proposal:
-    """Record a decision. To approve, call `approve`, which also checks the plan and dispatches it."""
+def _record_decision(
+    proposal: Proposal, actor: User, reason: str, *, approves: bool, **details: int
+) -> Proposal:
+    """It neither checks the plan nor dispatches it. `approve` does both."""
     require(actor, Permission.DECIDE)
     if approves:
         _require_approver(actor, proposal)
@@ -297,9 +301,9 @@ def decide(proposal: Proposal, actor: User, reason: str, *, approves: bool, **de
 def dispatch(proposal: Proposal) -> None:
     """A joined node fetches its own commands. Its repairs are followed by the main worker, which has the checks."""
     if not nodes.is_joined(proposal.node):
-        ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(proposal.node))
+        enqueue("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(proposal.node))
     elif proposal.repair:
-        ring("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(nodes.LOCAL))
+        enqueue("governance.tasks.run", proposal.pk, queue=nodes.commands_queue(nodes.LOCAL))
     else:
         wake(proposal.node)
 

@@ -14,15 +14,15 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core import _typed
-from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import audit_denial, require
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import audit_denial, require
-from ailab.core.site import action_view
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import ReadOnlyAdmin, show_refusal, visitor
+from ailab.core.pages.site import action_view
 from ailab.core.templatetags.ailab import revealed
-from ailab.core.text import shorten
+from ailab.core.text.cleaning import shorten
 from governance import actions, repairs
 from governance.editing import edit
 from governance.models import RISKS, Proposal, Status

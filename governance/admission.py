@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.errors import TooLarge
 from ailab.core.models import ExecutionProfile, User
 from ailab.core.nodes import LOCAL
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
 from governance import repairs
 from governance.host import Refused
 from governance.models import Proposal
@@ -68,7 +68,7 @@ def check_profile(profile: ExecutionProfile, plan: Plan | None) -> None:
         )
 
 
-def vouch(proposal: Proposal) -> Plan:
+def recheck(proposal: Proposal) -> Plan:
     """Check a stored plan against its hash and today's proposer, or raise Refusal. Any process can."""
     try:
         plan = proposal.latest.plan
@@ -84,12 +84,12 @@ def vouch(proposal: Proposal) -> Plan:
     return plan
 
 
-def readmit(proposal: Proposal) -> tuple[Plan, list[Access]]:
+def recheck_on_node(proposal: Proposal) -> tuple[Plan, list[Access]]:
     """The same, and against today's policy and files, which only the plan's own node can.
 
     A stale mount can block this for good, so call it outside any transaction.
     """
-    plan = vouch(proposal)
+    plan = recheck(proposal)
     if plan.repair:
         try:
             repairs.recheck(plan)

@@ -9,14 +9,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.errors import Forbidden, Invalid
-from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.errors import error_body
 from ailab.core.rest.fields import Form, Page, page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
-from ailab.core.roles import require
 from ailab.core.web import answer_later, can_continue
 from governance import actions, standing
 from governance import serializers as shapes

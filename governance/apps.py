@@ -8,7 +8,7 @@ class GovernanceConfig(AppConfig):
 
     def ready(self) -> None:
         from ailab.core.audit import describing
-        from ailab.core.serving import starting
+        from ailab.core.process.serving import starting
         from governance import memories, repairs
         from governance.nodes import _containers, this_node
         from governance.nodes.server import _watching

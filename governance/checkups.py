@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from django.conf import settings
 
 from ailab.core.doctor import Finding, checkup, error, ok, warning
-from ailab.core.files import is_locked
-from ailab.core.serving import lock_path
+from ailab.core.process.serving import lock_path
+from ailab.core.storage.files import is_locked
 from governance import _trials
 from governance.backup._scheduled import made_in
 from governance.host import PLACEHOLDER
+from governance.kernel import landlock
 from governance.mirrors.trail import TrailMirror
 from governance.nodes import this_node
 from governance.nodes.server._overview import members
@@ -16,7 +17,6 @@ from governance.nodes.server._port import port_problem
 from governance.policy.judge import recheck
 from governance.policy.planner import make_plan
 from governance.repairs import checks_of, own_catalogue
-from governance.sandbox import landlock
 from governance.sandbox.execution import Execution
 from governance.sandbox.workspace import prepare_workspace
 

@@ -1,8 +1,8 @@
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audited
 from ailab.core.errors import AppError, Conflict
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
 from governance.admission import Draft, check
 from governance.lifecycle import add_revision, advance, record, wrong_status
 from governance.models import Proposal, Status

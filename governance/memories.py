@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ailab.core.audit import SYSTEM
-from ailab.core.database import serialized
 from ailab.core.models import AuditEntry, AuditHead
 from ailab.core.nodes import LOCAL
-from ailab.core.redaction import redact
-from ailab.core.text import shorten
+from ailab.core.storage.database import serialized
+from ailab.core.text.cleaning import shorten
+from ailab.core.text.redaction import redact
 from governance.models import MirrorState, Proposal, Status
 from incidents.actions import LOCK, link_commands, link_output
 from memory.actions import remember

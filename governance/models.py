@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from pydantic import TypeAdapter
 
 from ailab.core.nodes import SLOTS, is_away
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance.host import Order
 from governance.policy._effects import Effects
 from governance.policy.plan import Plan

@@ -5,13 +5,13 @@ from copy import copy
 from django.db import connection
 from django.db.models import QuerySet
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import Role
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.models import Node, User
 from ailab.core.nodes import JOINED, LOCAL, is_here
-from ailab.core.permissions import Permission
-from ailab.core.roles import Role
 from governance.models import Proposal, ProposalQuerySet, Revision, Status
 from governance.nodes import this_node
 from governance.sandbox.confinement import describe

@@ -10,16 +10,16 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited
-from ailab.core.doorbell import ring
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.models import Node
 from ailab.core.nodes import LOCAL, commands_queue, is_here, is_joined
-from ailab.core.storage import is_full
+from ailab.core.process.queue import enqueue
+from ailab.core.storage._faults import is_full
 from governance import _runs, repairs
 from governance._runs import HEARTBEAT as HEARTBEAT
 from governance._runs import finish as finish
 from governance.actions import dispatch
-from governance.admission import readmit, vouch
+from governance.admission import recheck, recheck_on_node
 from governance.lifecycle import advance, record
 from governance.models import UNFINISHED, Proposal, Run, Status, overdue
 from governance.nodes import _runner
@@ -111,12 +111,7 @@ def run(proposal_id: str) -> None:
 def resume(proposal_id: str) -> None:
     """Take up a repair that its worker has left. This starts nothing but the undo that was approved with it."""
     left = Proposal.objects.whole().filter(pk=proposal_id, repair_run__in=repairs.to_resume()).first()
-    if (
-        left is None
-        or not is_here(_follower_of(left.node))
-        or shutting_down.is_set()
-        or proposal_id in _in_hand
-    ):
+    if left is None or not is_here(_runs_on(left.node)) or shutting_down.is_set() or proposal_id in _in_hand:
         return
     _in_hand.add(proposal_id)
     try:
@@ -126,7 +121,7 @@ def resume(proposal_id: str) -> None:
         _in_hand.discard(proposal_id)
 
 
-def _follower_of(node: str) -> str:
+def _runs_on(node: str) -> str:
     """The worker that sees that node's repairs through."""
     return LOCAL if is_joined(node) else node
 
@@ -135,13 +130,13 @@ def claim(proposal_id: str) -> tuple[Proposal, _AnyExecution] | None:
     """Check everything again, and mark the proposal as running before anything starts."""
     if (proposal := _runs.approved(proposal_id)) is None:
         return None
-    if not is_here(_follower_of(proposal.node) if proposal.repair else proposal.node):
+    if not is_here(_runs_on(proposal.node) if proposal.repair else proposal.node):
         return None
     link = _DatabaseLink(proposal)
     try:
-        vouch(proposal)
+        recheck(proposal)
         execution = _claim_repair(link) if proposal.repair else _runner.claim(_runs.job_of(proposal), link)
-    except Unanswered:  # It waits for its node, and a sweep rings again.
+    except Unanswered:  # It waits for its node, and a sweep queues it again.
         return None
     except (Refusal, AppError) as refusal:
         link.refuse(str(refusal))
@@ -151,20 +146,20 @@ def claim(proposal_id: str) -> tuple[Proposal, _AnyExecution] | None:
 
 def _claim_repair(link: _DatabaseLink) -> RepairExecution | None:
     repairs.cancel_needless(Proposal.objects.filter(pk=link.proposal.pk))
-    plan, _ = readmit(link.proposal)
+    plan, _ = recheck_on_node(link.proposal)
     execution = RepairExecution(link.proposal, shutting_down)
     return execution if link.start(plan, execution.confinement) else None
 
 
 def sweep() -> None:
-    """Expire what is overdue, end runs whose worker died, and ring again for what still waits."""
+    """Expire what is overdue, end runs whose worker died, and queue again what still waits."""
     now = timezone.now()
     # A queue that nobody reads would only grow.
     away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
     if Proposal.objects.filter(status__in=UNFINISHED).exists():
         _sweep_unfinished(now, away)
     for repair in repairs.to_resume().exclude(node__in=away):
-        ring("governance.tasks.resume", repair.pk, queue=commands_queue(_follower_of(repair.node)))
+        enqueue("governance.tasks.resume", repair.pk, queue=commands_queue(_runs_on(repair.node)))
 
 
 def _sweep_unfinished(now: datetime, away: QuerySet[Node, Any]) -> None:

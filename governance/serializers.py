@@ -8,7 +8,7 @@ from rest_framework import serializers
 from ailab.core.models import LONGEST_TIMEOUT
 from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance.host import PARTS
 from governance.models import Outcome, Proposal, StandingApproval, Status
 from governance.policy.plan import Plan

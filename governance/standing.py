@@ -8,11 +8,11 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ailab.core import nodes as known_nodes
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Invalid, NotFound
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
 from governance.models import Proposal, Revision, StandingApproval, Status
 from governance.policy.verdict import Risk
 from governance.queries import TRIAGE, worker_for

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from ailab.core.errors import Conflict
 from ailab.core.models import GENESIS, AuditEntry, AuditHead
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance.mirrors import writing
 from governance.mirrors.trail import TrailMirror, entries_after
 

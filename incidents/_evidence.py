@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ailab.core.redaction import redact
-from ailab.core.text import shorten, storable
+from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.redaction import redact
 from incidents._lines import Alarm, alarm_of, essence_of, has_time, pattern_of, without_colours
 from incidents._telling import Story, ordinary_in, telling_in
 from incidents.models import Evidence, Incident

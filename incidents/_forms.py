@@ -7,7 +7,7 @@ from django import forms
 from django.utils.translation import gettext as _
 
 from ailab.core import nodes
-from ailab.core._forms import KnowsItsRow, VariableField
+from ailab.core.accounts._forms import KnowsItsRow, VariableField
 from incidents.models import Check
 
 

@@ -3,7 +3,7 @@
 import re
 from enum import IntEnum
 
-from ailab.core.text import fold
+from ailab.core.text.cleaning import fold
 
 _TIME = (
     r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]| - )\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d| [A-Z]{2,3}T\b| UTC)?"

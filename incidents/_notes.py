@@ -3,13 +3,13 @@
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.errors import Conflict, Invalid, NotFound, TooMany
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.redaction import redact
-from ailab.core.roles import require
-from ailab.core.text import digest, storable
+from ailab.core.text.cleaning import digest, storable
+from ailab.core.text.redaction import redact
 from incidents.actions import write_note
 from incidents.models import Incident, Note
 from incidents.reports import Aliases

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods
 
 from ailab.core.errors import AppError
 from ailab.core.rest.errors import error_for
-from ailab.core.web.middleware import admits_uploads
+from ailab.core.web._uploads import admits_uploads
 from incidents.watchdog import _pushes
 
 

@@ -11,13 +11,13 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import audit
-from ailab.core.database import giving_way, serialized
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require, require_unless_system
 from ailab.core.errors import Conflict
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.redaction import redact
-from ailab.core.roles import require, require_unless_system
-from ailab.core.text import digest
+from ailab.core.storage.database import giving_way, serialized
+from ailab.core.text.cleaning import digest
+from ailab.core.text.redaction import redact
 from incidents import episodes, outages
 from incidents._evidence import Excerpt, keep, keep_healthy, subject_of
 from incidents._lines import Alarm

@@ -2,9 +2,9 @@ from django import forms
 from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.admin_base import AuditedAdmin
 from ailab.core.models import Node
 from ailab.core.nodes import LOCAL
+from ailab.core.pages.admin_base import AuditedAdmin
 from incidents._forms import LenientCheckForm
 from incidents.models import Alias, Check, Incident, Maintenance
 from incidents.reports import Aliases

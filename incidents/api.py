@@ -7,13 +7,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.models import User
-from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
-from ailab.core.roles import require
 from incidents import _similar, actions, analytics, patterns, queries
 from incidents import serializers as shapes
 from incidents.models import Incident

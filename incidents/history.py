@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from django.forms.models import model_to_dict
 from django.utils import timezone
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require_unless_system
 from ailab.core.audit import SYSTEM
-from ailab.core.database import serialized
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.redaction import redact
-from ailab.core.roles import require_unless_system
+from ailab.core.storage.database import serialized
+from ailab.core.text.redaction import redact
 from incidents.actions import LOCK, report
 from incidents.models import CognitiveRecord, Incident, RoutingRecord, Severity
 from incidents.models.episodes import LONGEST_NAME
@@ -45,7 +45,7 @@ def add_routing(
         # Other routers may give it only in the text.
         if record.status is None and (stated := re.match(r"HTTP ([1-5][0-9][0-9])", record.error)):
             record.status = int(stated[1])
-    stored = store(RoutingRecord, records, actor)
+    stored = _insert(RoutingRecord, records, actor)
     remember(Collection.ROUTING, [item(record, describe_routing(record)) for record in stored], actor=SYSTEM)
     return report(
         (each for record in stored for each in routing_events(record)), imported=imported, actor=SYSTEM
@@ -56,7 +56,7 @@ def add_routing(
 def add_cognitive(
     records: Sequence[CognitiveRecord], *, actor: User | str | None = None, imported: bool = False
 ) -> list[Incident]:
-    stored = store(CognitiveRecord, records, actor)
+    stored = _insert(CognitiveRecord, records, actor)
     remember(
         Collection.COGNITIVE, [item(record, describe_cognitive(record)) for record in stored], actor=SYSTEM
     )
@@ -76,7 +76,7 @@ def add_cognitive(
     return report(overflows, imported=imported, actor=SYSTEM)
 
 
-def store(model: type[Record], records: Sequence[Record], actor: User | str | None) -> list[Record]:
+def _insert(model: type[Record], records: Sequence[Record], actor: User | str | None) -> list[Record]:
     require_unless_system(actor, Permission.REPORT)
     now = timezone.now()
     for record in records:

@@ -11,13 +11,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.database import giving_way
+from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import Invalid
-from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import Form
 from ailab.core.rest.params import body, params
 from ailab.core.rest.schema import writes
+from ailab.core.storage.database import giving_way
 from incidents import episodes, history, webhooks
 from incidents import serializers as shapes
 from incidents.actions import CHUNK, report

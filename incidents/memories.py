@@ -9,8 +9,8 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from ailab.core.audit import SYSTEM
-from ailab.core.text import shorten
-from ailab.core.times import span
+from ailab.core.text.cleaning import shorten
+from ailab.core.text.times import span
 from incidents._evidence import Line, latest_with_evidence, subject_of, telling_lines
 from incidents.models import Incident
 from incidents.reports import EventType

@@ -8,14 +8,10 @@ from django.utils import timezone
 
 from ailab.core.errors import NotFound
 from ailab.core.nodes import LOCAL
-from ailab.core.times import age
-from incidents._similar import compare
+from ailab.core.text.times import age
 from incidents.models import Check, Incident, Tick
 from incidents.models.checks import LONGEST_TIMEOUT
 from incidents.watchdog.states import State
-
-# Released, and no longer used.
-ALIKE = 0.85
 
 # Sent with `incident` and `reader`. A receiver answers with more fields for the incident's route.
 describing = Signal()
@@ -70,8 +66,3 @@ class Watchdog:
 def watchdog() -> Watchdog:
     finished = Tick.objects.filter(node=LOCAL).values_list("finished_at", flat=True).first()
     return Watchdog(list(Check.objects.filter(enabled=True)), finished)
-
-
-def similar_incidents(incident: Incident, most: int = 4) -> list[Incident]:
-    """Earlier ones of the same service: one for each fix, the likeliest first, and then those without one."""
-    return [each.past for each in compare(incident).similar[:most]]

@@ -7,8 +7,8 @@ from enum import StrEnum
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from ailab.core.redaction import redact
-from ailab.core.text import one_line, shorten, storable
+from ailab.core.text.cleaning import one_line, shorten, storable
+from ailab.core.text.redaction import redact
 from incidents._evidence import Excerpt
 from incidents.models import Alias, Maintenance, Severity
 from incidents.models.episodes import LONGEST_NAME

@@ -2,8 +2,8 @@ from celery import shared_task
 from django.conf import settings
 
 from ailab.core import nodes
-from ailab.core.doorbell import ring
 from ailab.core.models import JoinedNode, Node
+from ailab.core.process.queue import enqueue
 from incidents import actions
 from incidents.models import Check
 from incidents.watchdog import _pushes
@@ -20,7 +20,7 @@ def tick() -> None:
         )
         for node in Node.objects.filter(name__in=set(probing)).exclude(name__in=JoinedNode.objects.all()):
             if node.online:
-                ring("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
+                enqueue("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
         watchdog.ticking.send_robust(None)
         _pushes.miss_the_overdue()
     if watchdog.tick(settings.AILAB.node) and is_main:

@@ -8,8 +8,8 @@ from typing import Any
 import regex
 from django.utils import timezone
 
-from ailab.core.text import digest
-from ailab.core.times import parse_time
+from ailab.core.text.cleaning import digest
+from ailab.core.text.times import parse_time
 from incidents.models import Severity
 from incidents.reports import EventType, Report, host_of
 

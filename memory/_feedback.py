@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from django.db.models import Case, When
 from django.utils import timezone
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.errors import NotFound
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.redaction import redact
-from ailab.core.roles import require
-from ailab.core.text import digest, one_line, storable
+from ailab.core.text.cleaning import digest, one_line, storable
+from ailab.core.text.redaction import redact
 from memory.models import Feedback, Memory
 from memory.values import Collection
 from memory.words import tokens

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from itertools import pairwise
 
-from ailab.core.text import fold
+from ailab.core.text.cleaning import fold
 from memory.words import ARTICLES, AT, STOP_WORDS, TOKEN, WORD, keywords, stem
 
 _SHORTEST_PART, _LONG_NAME = 3, 8

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from ailab.core.markers import neutralise
-from ailab.core.text import one_line, shorten
-from ailab.core.times import age
+from ailab.core.text.cleaning import one_line, shorten
+from ailab.core.text.markers import neutralise
+from ailab.core.text.times import age
 from memory.values import Hit
 
 BEGIN, END = "[SEMANTIC_RECALL_BEGIN]", "[/SEMANTIC_RECALL_END]"

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ailab.core.config import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.http import error_text
-from ailab.core.redaction import MASK, redact
-from ailab.core.text import one_line, shorten
+from ailab.core.text.cleaning import one_line, shorten
+from ailab.core.text.redaction import MASK, redact
 
 logger = logging.getLogger(__name__)
 

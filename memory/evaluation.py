@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ailab.core.errors import Invalid
-from ailab.core.records import BadRecord, read_records
-from ailab.core.times import parse_time
+from ailab.core.text.records import BadRecord, read_records
+from ailab.core.text.times import parse_time
 from memory.models import Memory
 from memory.queries import recall
 from memory.recall import Profile

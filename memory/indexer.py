@@ -10,8 +10,8 @@ import numpy as np
 from django.conf import settings
 from django.db import transaction
 
-from ailab.core.database import giving_way
-from ailab.core.text import digest
+from ailab.core.storage.database import giving_way
+from ailab.core.text.cleaning import digest
 from memory._subjects import names_of, without_services
 from memory.actions import summaries, tag, tags_of
 from memory.engine import Engine, pack, unpack

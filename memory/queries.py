@@ -73,7 +73,7 @@ def profile_named(name: str) -> Profile:
 
 
 def recall(text: str, profile: Profile | str = "general") -> Recall:
-    """The gated recall: should_recall, the sources in order, the gate, and the block."""
+    """The gated recall: whether to recall at all, the sources in order, the gate, and the block."""
     return recall_and_search(text, profile_named(profile) if isinstance(profile, str) else profile, [])[0]
 
 

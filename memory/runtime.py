@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from ailab.core._installing import is_memory_being_installed
 from ailab.core.errors import Unavailable
+from ailab.core.process._installing import is_memory_being_installed
 from memory.models import Gist, IndexState
 
 if TYPE_CHECKING:

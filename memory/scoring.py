@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from memory.embedders import Embedder, Vectors
 from memory.words import prose
 

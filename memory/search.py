@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ailab.core.errors import Unavailable
-from ailab.core.text import fold
+from ailab.core.text.cleaning import fold
 from memory import _causes, _faults, scoring
 from memory._faults import rows_by_id
 from memory._feedback import moved

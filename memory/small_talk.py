@@ -2,7 +2,7 @@
 
 import re
 
-from ailab.core.text import fold
+from ailab.core.text.cleaning import fold
 
 WORDS = """
     hello hi hey howdy greetings good morning afternoon evening night day there everyone again bye goodbye see

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import snowballstemmer
 
-from ailab.core.text import fold
+from ailab.core.text.cleaning import fold
 
 # Without "not", "up", "down" and "out", which carry meaning here.
 STOP_WORDS = frozenset(

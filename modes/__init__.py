@@ -1,0 +1,1 @@
+import ailab._moved  # noqa: F401

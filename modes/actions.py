@@ -2,11 +2,11 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
 from modes.models import Transition
 from modes.queries import read_mode
 from modes.rules import LONGEST_TTL, Mode, ModeState, can_transition, requires_reason
@@ -32,17 +32,17 @@ def write_mode(mode: Mode | str, *, actor: User, reason: str = "", ttl: int | No
     elif requires_reason(mode) and not reason:
         raise Invalid(f"reason: entering {mode} needs one.", code="reason_required")
     expiry = now + timedelta(seconds=ttl) if ttl else None
-    return store(ModeState(Mode(mode), previous, reason, now, actor.username, expiry))
+    return _record_transition(ModeState(Mode(mode), previous, reason, now, actor.username, expiry))
 
 
 @audited()
 def record_expiry() -> None:
     """Write down a fall-back that has already taken effect."""
     if (latest := Transition.objects.first()) and latest.has_expired:
-        store(read_mode())
+        _record_transition(read_mode())
 
 
-def store(state: ModeState) -> ModeState:
+def _record_transition(state: ModeState) -> ModeState:
     assert state.previous_mode
     assert state.updated_at
     Transition.objects.create(

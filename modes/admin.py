@@ -8,12 +8,12 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core import _typed
-from ailab.core._phrases import translate
-from ailab.core.admin_base import ReadOnlyAdmin, show_refusal, visitor
+from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import AppError, Invalid
-from ailab.core.permissions import Permission
-from ailab.core.site import action_view
+from ailab.core.pages import _typed
+from ailab.core.pages._phrases import translate
+from ailab.core.pages.admin_base import ReadOnlyAdmin, show_refusal, visitor
+from ailab.core.pages.site import action_view
 from ailab.core.templatetags.ailab import revealed
 from modes.actions import write_mode
 from modes.models import Transition

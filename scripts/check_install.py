@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.installation import Installation
+from testbed.installation import Installation
 
 ROOT = Path(__file__).resolve().parents[1]
 

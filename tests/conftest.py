@@ -14,12 +14,12 @@ from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from ailab.core.accounts.roles import Role
 from ailab.core.actions import create_first_users, create_token, ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.config import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry, User
-from ailab.core.roles import Role
 from governance import actions, runner
 from governance.admission import Draft
 from governance.host import Action
@@ -36,10 +36,10 @@ from memory.models import IndexState
 from memory.runtime import runtime
 from memory.values import Item
 from modes.actions import write_mode
-from tests.helper import RunningHelper
-from tests.installation import Installation, eventually
-from tests.stubs import serving
-from tests.toy import Toy
+from testbed.helper import RunningHelper
+from testbed.installation import Installation, eventually
+from testbed.stubs import serving
+from testbed.toy import Toy
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -240,7 +240,7 @@ def store(engine):
 
 @pytest.fixture
 def served(transactional_db):
-    """The address of the ASGI application, served from this process without workers or followers."""
+    """The address of the ASGI application, served from this process without workers or background steps."""
     server = uvicorn.Server(
         uvicorn.Config(
             "ailab.asgi:application", lifespan="off", log_config=None, ws="none", timeout_graceful_shutdown=1

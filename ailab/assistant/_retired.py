@@ -1,17 +1,21 @@
-"""Released names from when /v1 was plain ASGI. AI-LAB no longer uses them."""
+"""Released names that AI-LAB no longer uses."""
 
 import logging
+from collections.abc import AsyncGenerator
 from typing import Any
 
-from ailab.assistant.exchange import Exchange, prepare
-from ailab.core.asgi import Message, Receive, Send, header
-from ailab.core.permissions import Permission
+from ailab.assistant.chat.pipeline import Exchange, prepare
+from ailab.assistant.llm._wire import Chunk, post
+from ailab.assistant.llm.backends import Target
+from ailab.core._retired import header
+from ailab.core.accounts.permissions import Permission
 from ailab.core.rest.auth import authorize
 from ailab.core.rest.errors import _OPENAI_TYPES
 from ailab.core.rest.params import parse_json
+from ailab.core.web.asgi import Message, Receive, Send
 
 ERROR_TYPES = _OPENAI_TYPES
-logger = logging.getLogger("ailab.assistant.openai")
+logger = logging.getLogger("ailab.assistant.chat.openai")
 
 
 async def application(scope: Message, receive: Receive, send: Send) -> None:
@@ -24,7 +28,7 @@ chat = application
 
 
 def models(scope: Message, wanted: str) -> dict[str, Any]:
-    from ailab.assistant.openai import describe_models
+    from ailab.assistant.chat.openai import describe_models
 
     authorize(header(scope, "authorization"), Permission.CHAT)
     return describe_models(wanted)
@@ -34,3 +38,7 @@ def admit(scope: Message, content: bytes) -> Exchange:
     user = authorize(header(scope, "authorization"), Permission.CHAT)
     background = header(scope, "x-ailab-task") not in ("", "{{TASK}}")
     return prepare(parse_json(content), user=user.username, background=background)
+
+
+def call(exchange: Exchange, target: Target, patience: float) -> AsyncGenerator[Chunk, None]:
+    return post(exchange.body | {"messages": exchange.prompt}, target, patience)

@@ -11,13 +11,13 @@ from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext_lazy as _
 
-from ailab.assistant import runbooks
-from ailab.assistant.messages import text_of
+from ailab.assistant.chat.messages import text_of
+from ailab.assistant.content import runbooks
 from ailab.assistant.models import Backend, ProfileModel, Runbook, Turn
-from ailab.core.admin_base import AuditedAdmin, ReadOnlyAdmin
-from ailab.core.permissions import Permission
+from ailab.core.accounts.permissions import Permission
+from ailab.core.pages.admin_base import AuditedAdmin, ReadOnlyAdmin
 from ailab.core.templatetags.ailab import revealed
-from ailab.core.text import shorten
+from ailab.core.text.cleaning import shorten
 
 _PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 

@@ -7,17 +7,18 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.assistant import recorder, runbooks, traces
-from ailab.assistant.briefing import FACTS_SHARE
-from ailab.assistant.exchange import SMALLEST_WINDOW
-from ailab.assistant.facts import Facts
-from ailab.assistant.prompts import build_system_context
-from ailab.core.database import in_thread
+from ailab.assistant.chat.context import FACTS_SHARE
+from ailab.assistant.chat.facts import Facts
+from ailab.assistant.chat.pipeline import SMALLEST_WINDOW
+from ailab.assistant.chat.prompts import build_system_context
+from ailab.assistant.content import runbooks
+from ailab.assistant.tracing import traces, writer
+from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import NotFound
-from ailab.core.permissions import Permission
 from ailab.core.rest.fields import Form, Text, Time
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads
+from ailab.core.storage.database import in_thread
 from memory.queries import recall
 from memory.serializers import ContextForm, QueryText, StatsSerializer
 
@@ -92,6 +93,6 @@ class Export(APIView):
     def get(self, request: Request) -> StreamingHttpResponse:
         """Traces as JSONL, oldest first."""
         asked = params(request, ExportForm)
-        recorder.flush()
+        writer.flush()
         parts = as_it_is_read(traces.export(traces.select(**asked)))
         return StreamingHttpResponse(parts, content_type="application/x-ndjson; charset=utf-8")

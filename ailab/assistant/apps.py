@@ -7,8 +7,10 @@ class AssistantConfig(AppConfig):
     verbose_name = _("Assistant")
 
     def ready(self) -> None:
-        from ailab.assistant import diagnosis, personas, runbooks, triage
-        from ailab.core.serving import starting
+        from ailab.assistant import diagnosis
+        from ailab.assistant.content import personas, runbooks
+        from ailab.assistant.diagnosis import triage
+        from ailab.core.process.serving import starting
         from incidents.actions import failed
         from incidents.queries import describing
 

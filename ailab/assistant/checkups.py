@@ -2,12 +2,12 @@ from collections.abc import Iterator
 
 import httpx
 
-from ailab.assistant import personas as folders
-from ailab.assistant.backends import targets
+from ailab.assistant.content import personas as folders
+from ailab.assistant.content.runbooks import items as stored_runbooks
 from ailab.assistant.diagnosis import trusted_targets, try_out
+from ailab.assistant.diagnosis.triage import fill
+from ailab.assistant.llm.backends import targets
 from ailab.assistant.models import Profile
-from ailab.assistant.runbooks import items as stored_runbooks
-from ailab.assistant.triage import fill
 from ailab.core.doctor import Finding, checkup, ok, warning
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from governance import standing

@@ -9,8 +9,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ailab.assistant.items import LONGEST_SCRIPT, CuratedItem
-from ailab.core.text import digest
+from ailab.assistant.content.items import LONGEST_SCRIPT, CuratedItem
+from ailab.core.text.cleaning import digest
 from governance.models import Status
 
 

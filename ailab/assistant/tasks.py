@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from ailab.assistant import diagnosis, traces
+from ailab.assistant import diagnosis
+from ailab.assistant.tracing import traces
 
 
 @shared_task

@@ -9,7 +9,7 @@ from typing import Any
 from ailab.client import terminal
 from ailab.client.commands import SHORT_ID, show
 from ailab.client.rest import Server
-from ailab.core.text import one_line, shorten
+from ailab.core.text.cleaning import one_line, shorten
 
 _GLANCE = 0.5
 _MOST_LISTED = 5

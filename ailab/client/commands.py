@@ -10,7 +10,7 @@ from urllib.parse import quote
 from ailab.client import running, terminal
 from ailab.client.rest import Server, ServerError
 from ailab.core.errors import Invalid
-from ailab.core.text import one_line, shorten
+from ailab.core.text.cleaning import one_line, shorten
 
 SHORT_ID = 8
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 from ailab.assistant.models import Diagnosis, Step
 from ailab.console.models import Notification
 from ailab.core.audit import SYSTEM, Event, audit
-from ailab.core.database import giving_way, serialized
+from ailab.core.storage.database import giving_way, serialized
 from governance import memories
 from governance.models import UNFINISHED, Proposal, Run, StandingApproval
 from incidents import memories as incident_memories

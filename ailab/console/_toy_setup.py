@@ -6,8 +6,8 @@ import socket
 
 from django.conf import settings
 
-from ailab.assistant import runbooks
-from ailab.assistant.items import CuratedItem
+from ailab.assistant.content import runbooks
+from ailab.assistant.content.items import CuratedItem
 from ailab.console._toy import BREAKING, PID_FILE, PORT_FILE
 from ailab.core.errors import Unavailable
 from incidents.models import Check
@@ -56,7 +56,7 @@ def furnish_toy() -> None:
         events=(f"service_down {NAME}",),
         commands=("ailab repair restart-toy",),
     )
-    runbooks.store([runbook], actor="demo")
+    runbooks.create_or_replace([runbook], actor="demo")
 
 
 def toy_check() -> Check | None:

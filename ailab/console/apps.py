@@ -7,7 +7,7 @@ class ConsoleConfig(AppConfig):
 
     def ready(self) -> None:
         from ailab.console import outbox
-        from ailab.core.serving import furnishing
+        from ailab.core.process.serving import furnishing
         from governance.actions import needs_a_person
         from governance.repairs import concluded
         from incidents.actions import failed, recovered

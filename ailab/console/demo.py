@@ -9,9 +9,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from ailab.console._toy_setup import furnish_toy
+from ailab.core.accounts.roles import Role
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
-from ailab.core.roles import Role
 from governance.actions import propose
 from governance.admission import Draft
 from governance.backfill.kinds import store_proposals

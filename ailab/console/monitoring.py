@@ -13,16 +13,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.assistant import recorder
+from ailab.assistant.tracing import writer
 from ailab.console.models import Notification
-from ailab.core import checkups, requests
+from ailab.core import checkups
+from ailab.core.accounts.permissions import Permission
 from ailab.core.doctor import Level
 from ailab.core.models import AuditHead, Node
 from ailab.core.nodes import LOCAL
-from ailab.core.permissions import Permission
+from ailab.core.process import logs
 from ailab.core.rest.fields import Form
 from ailab.core.rest.schema import reads
-from ailab.core.storage import is_full
+from ailab.core.storage._faults import is_full
 from governance.models import Proposal, Status
 from governance.repairs import count_outcomes
 from incidents.models import Severity
@@ -78,14 +79,14 @@ class Figures(Collector):
             "Not yet delivered.",
             Notification.objects.filter(due_at__isnull=False).count(),
         )
-        yield GaugeMetricFamily("ailab_traces_waiting", "Chat turns not yet stored.", len(recorder.waiting))
+        yield GaugeMetricFamily("ailab_traces_waiting", "Chat turns not yet stored.", len(writer.waiting))
         yield CounterMetricFamily(
             "ailab_audit_entries", "Entries in the audit trail.", AuditHead.objects.get().seq
         )
         answers = CounterMetricFamily(
             "ailab_http_requests", "Answered by this process.", labels=["section", "status"]
         )
-        for (section, status), count in requests.answered.copy().items():
+        for (section, status), count in logs.answered.copy().items():
             answers.add_metric([section, str(status)], count)
         yield answers
 

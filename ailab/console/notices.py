@@ -13,9 +13,9 @@ from ailab.assistant.diagnosis import Report, likeness
 from ailab.assistant.models import Diagnosis, Triage
 from ailab.console.models import Notification
 from ailab.core.nodes import LOCAL
-from ailab.core.redaction import redact
-from ailab.core.text import one_line, shorten, visible
-from ailab.core.times import span
+from ailab.core.text.cleaning import one_line, shorten, visible
+from ailab.core.text.redaction import redact
+from ailab.core.text.times import span
 from governance import repairs
 from governance.models import Outcome, Proposal, Status
 from governance.queries import host_of, pending

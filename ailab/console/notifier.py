@@ -15,7 +15,7 @@ from ailab.assistant.models import Diagnosis, Triage
 from ailab.console.models import Notification
 from ailab.console.notices import Notice, as_markdown, headlines_of, notice_for, summary_of
 from ailab.core.errors import Misconfigured
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance.models import RepairRun
 
 logger = logging.getLogger(__name__)

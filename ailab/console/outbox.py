@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
-from ailab.assistant.triage import PROPOSER
+from ailab.assistant.diagnosis.triage import PROPOSER
 from ailab.console.models import Notification
 from governance.models import Outcome, Proposal
 from incidents.models import Event, Incident, Severity

@@ -4,7 +4,7 @@ from datetime import timedelta
 from celery import shared_task
 
 from ailab.console import _retention
-from ailab.core.followers import take_lease
+from ailab.core.process.background import take_lease
 from governance.backup._scheduled import back_up_if_due
 
 _PRUNE_EVERY = timedelta(hours=6)

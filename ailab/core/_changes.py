@@ -6,8 +6,8 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Model
 
-from ailab.core.redaction import MASK, redact
-from ailab.core.text import digest, shorten, storable
+from ailab.core.text.cleaning import digest, shorten, storable
+from ailab.core.text.redaction import MASK, redact
 
 _LONGEST = 1000
 # In a URL: its user, and a part of its path that is long enough to be a key.

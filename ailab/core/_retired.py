@@ -1,6 +1,12 @@
 """Released names that AI-LAB no longer uses."""
 
 import codecs
+from collections.abc import Callable, Mapping
+from typing import ClassVar, TypeVar
+
+from ailab.core.web.asgi import Application, Message, Receive, Send
+
+SERVESTATIC_USE_FINDERS, SERVESTATIC_USE_MANIFEST = True, False
 
 ROLES_AND_PERMISSIONS = """
     SELECT held.role, kind.app_label, permission.codename
@@ -27,3 +33,44 @@ MARKS = [
 def as_windows_1252(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+Value = TypeVar("Value")
+
+LONGEST_KEPT = 0
+
+
+class Settled:
+    """A cache between requests. Nothing is cached now, and whatever takes one as `settled` ignores it."""
+
+    latest: ClassVar["Settled | None"] = None
+
+    def __init__(self, head: str = "") -> None:
+        self.head = head
+
+    @classmethod
+    def now(cls) -> "Settled":
+        return cls()
+
+    def get(self, name: str, read: Callable[[], Value]) -> Value:
+        return read()
+
+
+def header(scope: Message, name: str) -> str:
+    return next((value.decode("latin-1") for key, value in scope["headers"] if key == name.encode()), "")
+
+
+async def read_body(receive: Receive) -> bytes:
+    parts = [await receive()]
+    while parts[-1].get("more_body"):
+        parts.append(await receive())
+    return b"".join(part.get("body", b"") for part in parts)
+
+
+def by_prefix(mounted: Mapping[str, Application], default: Application) -> Application:
+    """Chooses an application by the first segment of the path."""
+
+    async def dispatch(scope: Message, receive: Receive, send: Send) -> None:
+        await mounted.get(scope["path"][1:].partition("/")[0], default)(scope, receive, send)
+
+    return dispatch

@@ -10,8 +10,8 @@ class CoreConfig(AppConfig):
     verbose_name = _("Access and audit")
 
     def ready(self) -> None:
-        from ailab.core import roles
+        from ailab.core.accounts import roles
 
         import_module("ailab.celery")
-        import_module("ailab.core.account_audit")
+        import_module("ailab.core.accounts.auditing")
         post_migrate.connect(roles.install, sender=self)

@@ -11,7 +11,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.models import AuditEntry, AuditHead, User
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 
 FORMAT = 1
 # No user can have this name, because user names have no brackets.

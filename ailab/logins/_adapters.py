@@ -16,10 +16,10 @@ from django.http import HttpRequest
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from ailab.core.account_audit import acting_as
+from ailab.core.accounts.auditing import acting_as
+from ailab.core.accounts.roles import Role
 from ailab.core.audit import audited
 from ailab.core.models import User
-from ailab.core.roles import Role
 from ailab.logins._second_factor import note_use
 
 _PROVIDER, _ADMIN = "(OpenID Connect)", "admin"
@@ -48,6 +48,11 @@ class Accounts(DefaultAccountAdapter):  # type: ignore[misc]
             messages.error(request, _("Log in through the provider."))
             return redirect("admin:login")
         return super().pre_login(request, user, **details)
+
+    def login(self, request: HttpRequest, user: User) -> None:
+        """allauth would name the backend by its module, and Django accepts only the path in the settings."""
+        user.backend = settings.AUTHENTICATION_BACKENDS[-1]
+        super().login(request, user)
 
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
         login = (details["signal_kwargs"] or {}).get("sociallogin")

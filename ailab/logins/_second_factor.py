@@ -12,9 +12,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
+from ailab.core.accounts.roles import AGENT_CEILING
 from ailab.core.audit import Event, audit
 from ailab.core.models import User
-from ailab.core.roles import AGENT_CEILING
 
 # In a session, with the user's id: a second factor has been used or just set up, here or at the provider.
 PROVEN = "second_factor"

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from ailab.core.audit import Event, audit, audited
 from ailab.core.models import User
-from ailab.core.text import digest, storable
+from ailab.core.text.cleaning import digest, storable
 
 _DEVICE = "device"
 

@@ -11,7 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 
-from ailab.core.admin_base import visitor
+from ailab.core.pages.admin_base import visitor
 from ailab.logins import _second_factor, _sessions
 
 

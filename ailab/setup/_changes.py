@@ -13,7 +13,7 @@ from pathlib import Path
 import ailab
 from ailab.cli import CLIENT_COMMANDS
 from ailab.core.errors import Misconfigured
-from ailab.core.files import draft_of
+from ailab.core.storage.files import draft_of
 from ailab.setup._system import CODE, HOME, RELEASES, THIS_RELEASE, USER, ask, do
 
 HELPER, NODE = "ailab-helper.service", "ailab-node.service"

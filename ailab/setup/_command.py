@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ailab.core.errors import AppError, Misconfigured
-from ailab.core.text import visible
+from ailab.core.text.cleaning import visible
 from ailab.setup import _changes
 from ailab.setup._changes import Change
 from ailab.setup._offers import DIAGNOSIS, PACK, Offer, Record, file_of, offers

@@ -14,8 +14,8 @@ import time
 import tomllib
 from pathlib import Path
 
-from ailab.core._installing import MEMORY_LOCK
-from ailab.core.files import locked
+from ailab.core.process._installing import MEMORY_LOCK
+from ailab.core.storage.files import locked
 
 CPU_BUILDS = "https://download.pytorch.org/whl/cpu"
 # An embeddings endpoint takes the place of these.

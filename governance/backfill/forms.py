@@ -5,7 +5,7 @@ from typing import Any
 from rest_framework import serializers
 
 from ailab.core.rest.fields import Choice, JSONObject, Lenient, Text, Time
-from ailab.core.text import storable
+from ailab.core.text.cleaning import storable
 from governance.models import Status
 from governance.policy.verdict import Risk
 from incidents import serializers as incidents

@@ -9,11 +9,11 @@ from typing import Any
 from rest_framework.exceptions import ValidationError
 
 from ailab.core.audit import audited
-from ailab.core.database import giving_way
 from ailab.core.errors import Invalid
-from ailab.core.records import BadRecord, Record, read_records
 from ailab.core.rest.errors import sentences
-from ailab.core.text import digest
+from ailab.core.storage.database import giving_way
+from ailab.core.text.cleaning import digest
+from ailab.core.text.records import BadRecord, Record, read_records
 from governance.backfill.kinds import KINDS, Kind
 from governance.models import ImportedLine
 

@@ -7,9 +7,9 @@ from typing import Any
 from ailab.core.audit import SYSTEM, Event, audit
 from ailab.core.models import AuditEntry
 from ailab.core.nodes import LOCAL
-from ailab.core.redaction import redact, redact_json
 from ailab.core.rest.fields import Form
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
+from ailab.core.text.redaction import redact, redact_json
 from governance.backfill import forms
 from governance.lifecycle import record
 from governance.models import WAITING, Proposal, Revision, Run, Status

@@ -8,12 +8,12 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.utils import timezone
 
-from ailab.core._schedules import next_run
 from ailab.core.audit import SYSTEM
+from ailab.core.config._schedules import next_run
 from ailab.core.errors import AppError, Invalid
-from ailab.core.followers import take_lease
 from ailab.core.models import Lease
 from ailab.core.nodes import LOCAL
+from ailab.core.process.background import take_lease
 from governance.backup.writing import write_backup
 from incidents import episodes
 from incidents.actions import report, withdraw_signal

@@ -15,13 +15,13 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from ailab.core import files
 from ailab.core.audit import Event, audit, audited
-from ailab.core.database import migrate
 from ailab.core.errors import Conflict, Invalid
-from ailab.core.followers import anyone_leads
 from ailab.core.models import AuditEntry, Node
 from ailab.core.nodes import JOINED, this_machine
+from ailab.core.process.background import is_background_running
+from ailab.core.storage import files
+from ailab.core.storage.database import migrate
 from governance import memories, standing
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 from governance.backup.writing import write_backup
@@ -42,7 +42,7 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
         if any(map(files.is_locked, home.glob("*.lock"))):
             raise Conflict(RUNNING)
         if is_in_use():
-            if anyone_leads() or another_node_is_online():
+            if is_background_running() or another_node_is_online():
                 raise Conflict(RUNNING)
             if not replace:
                 raise Conflict("This database holds an installation. Use an empty one, or pass --replace.")

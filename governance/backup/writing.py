@@ -16,10 +16,10 @@ from django.db import OperationalError, connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
-from ailab.core import files
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import AuditHead
-from ailab.core.storage import disk_fault
+from ailab.core.storage import files
+from ailab.core.storage._faults import disk_fault
 from governance.backup import FORMAT, MANIFEST, OPERATOR_FILES
 
 # These mean something only to the processes that wrote them.

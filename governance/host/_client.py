@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ailab.core.files import create_once
+from ailab.core.storage.files import create_once
 from governance.host._definitions import Read
 from governance.host._protocol import (
     HEADER,

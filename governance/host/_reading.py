@@ -16,7 +16,7 @@ from typing import Any
 from governance.host._definitions import PROGRAM_FOLDERS, Read
 from governance.host._protocol import Frame, Refused, Request, frame
 from governance.host._trust import require_trusted, validating_user
-from governance.sandbox import landlock, launcher
+from governance.kernel import landlock, launcher
 
 MOST_OUTPUT_BYTES = 32 * 1024 * 1024
 TIMED_OUT = 124

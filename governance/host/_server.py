@@ -32,7 +32,7 @@ from governance.host._protocol import (
 )
 from governance.host._repairing import Repairer, definitions_in
 from governance.host._trust import own_code, require_trusted
-from governance.sandbox import landlock
+from governance.kernel import landlock
 
 MOST_AT_ONCE = 8
 # Seconds: to send a request, and to wait for one of the reads that run to end.

@@ -13,7 +13,7 @@ from typing import Any
 from governance.host._definitions import find_program
 from governance.host._reading import TIMED_OUT
 from governance.host._trust import require_trusted
-from governance.sandbox.launcher import NOT_INSTALLED
+from governance.kernel.launcher import NOT_INSTALLED
 
 KEPT_OUTPUT_BYTES = 16 * 1024
 GLANCE = 0.02

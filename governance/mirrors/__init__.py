@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.conf import settings
 
-from ailab.core.files import locked
+from ailab.core.storage.files import locked
 
 
 @contextmanager

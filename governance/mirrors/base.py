@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from django.conf import settings
 
-from ailab.core import files
 from ailab.core.audit import SYSTEM, Event, audit, audited
+from ailab.core.storage import files
 from governance.models import MirrorState
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ailab.core import files
 from ailab.core.models import AuditEntry
+from ailab.core.storage import files
 from governance.mirrors.base import Mirror, json_line
 from governance.models import Proposal
 from governance.serializers import ProposalSerializer

@@ -11,10 +11,10 @@ from pathlib import Path
 from django.db import IntegrityError
 from django.utils import timezone
 
-from ailab.core import files
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.errors import Conflict
 from ailab.core.models import AuditEntry
+from ailab.core.storage import files
 from governance.mirrors.base import Mirror, json_line
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any
 
-from ailab.core._current import current_config
+from ailab.core.config._current import current_config
 from governance.host import Helper, Read, Refused, choose
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ailab.core._current import current_config
-from ailab.core.redaction import redact
-from ailab.core.text import storable, visible
+from ailab.core.config._current import current_config
+from ailab.core.text.cleaning import storable, visible
+from ailab.core.text.redaction import redact
 from governance.host import Action, Helper, Order, Refused, Repair, changed_since
 from governance.nodes._repair_lines import is_repair, line_of, meant_by, read_line
 from governance.policy._effects import Effects

@@ -7,8 +7,8 @@ from typing import Any
 
 from dotenv import set_key
 
-from ailab.core._current import current_config
-from ailab.core.files import replace
+from ailab.core.config._current import current_config
+from ailab.core.storage.files import replace
 from incidents.watchdog.probes import Target, probe_all
 from incidents.watchdog.states import Result
 

@@ -7,8 +7,8 @@ from django.utils import timezone
 from pydantic import TypeAdapter
 
 from ailab.core import nodes
-from ailab.core.doorbell import ring
 from ailab.core.errors import AppError, Unavailable
+from ailab.core.process.queue import enqueue
 from governance.models import PlanRequest, Question
 from governance.nodes.server import _questions
 from governance.nodes.this_node import plan_here
@@ -30,7 +30,7 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     row, deadline, ring_at = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE, 0.0
     while time.monotonic() < deadline and not (request.verdict or request.error):
         if time.monotonic() > ring_at:
-            ring("governance.tasks.plan", str(request.pk), queue=nodes.chores_queue(name))
+            enqueue("governance.tasks.plan", str(request.pk), queue=nodes.chores_queue(name))
             ring_at = time.monotonic() + RING_AGAIN_AFTER
         time.sleep(0.02)
         request = row.get()

@@ -10,17 +10,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ailab.core._current import current_config
 from ailab.core.config import Config
+from ailab.core.config._current import current_config
 from ailab.core.errors import Misconfigured, Unavailable
 from governance.host import Helper, Read, Refused
+from governance.kernel import landlock
 from governance.nodes import _own_repairs
 from governance.policy.judge import Policy
 from governance.policy.loading import load_policy
 from governance.policy.planner import make_plan
 from governance.policy.roots import Roots, resolve, within
 from governance.policy.verdict import Verdict
-from governance.sandbox import landlock
 from governance.sandbox.confinement import SYSTEM_FILES, Confinement, describe, expand, obstacle
 from governance.sandbox.workspace import Account, prepare_workspace
 

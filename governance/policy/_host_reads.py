@@ -98,7 +98,7 @@ def listing(judgement: "Judgement", policy: "Policy") -> Stage | None:
     return None
 
 
-def vouch(stage: Stage, policy: "Policy") -> Read:
+def recheck(stage: Stage, policy: "Policy") -> Read:
     """The definition that the plan was made with, if the helper still has it."""
     assert stage.host_read
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from ailab.core.text import storable
+from ailab.core.text.cleaning import storable
 from governance.policy._blocks import Body, Step, nest
 from governance.policy._equivalents import equivalents
 from governance.policy.parser import Command, Redirection

@@ -156,7 +156,7 @@ def choose_way(stage: Stage, policy: Policy, *, dry_run: bool) -> Judgement:
 
 def _judge_outside_sandbox(stage: Stage, policy: Policy) -> Judgement:
     """A keyword, a built-in or a host read. The worker opens its redirects, and never for input."""
-    read = _host_reads.vouch(stage, policy) if stage.host_read else None
+    read = _host_reads.recheck(stage, policy) if stage.host_read else None
     if not (read or stage.keyword):
         if not _builtins.is_builtin(stage.argv):
             raise Refusal(stage.argv[0], "is not in the policy", "Propose it again.")

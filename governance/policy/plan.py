@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance.host import Order
 
 NULL_DEVICE = "/dev/null"

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from ailab.core.text import UNSTORABLE
+from ailab.core.text.cleaning import UNSTORABLE
 from governance.policy._suggesting import Attempt, explain
 from governance.policy._unrolling import Unroller
 from governance.policy.directories import Directories

@@ -4,11 +4,11 @@ import os
 import stat
 from collections.abc import Mapping
 
+from governance.kernel.launcher import open_exactly
 from governance.policy.arguments import Call
 from governance.policy.plan import Flow, Link, Script, Stage
 from governance.policy.roots import resolve
 from governance.policy.verdict import Refusal
-from governance.sandbox.launcher import open_exactly
 
 MOST_SCRIPT_BYTES = 256 * 1024
 

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ailab.core.text import shorten, storable, visible
+from ailab.core.text.cleaning import shorten, storable, visible
 from governance.policy._effects import Effects
 from governance.policy.plan import Plan
 

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from ailab.core import nodes
-from ailab.core.permissions import Permission
+from ailab.core.accounts.permissions import Permission
 from ailab.core.rest.fields import Form, Text
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes

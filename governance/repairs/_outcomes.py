@@ -9,7 +9,7 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance.host import RESTORE_ARGUMENTS, Progress, Refused
 from governance.lifecycle import advance, record
 from governance.models import WAITING, Outcome, Proposal, RepairRun, Status

@@ -7,8 +7,8 @@ from typing import Any
 
 from ailab.core import nodes
 from ailab.core.errors import Unavailable
-from ailab.core.redaction import redact
-from ailab.core.text import storable
+from ailab.core.text.cleaning import storable
+from ailab.core.text.redaction import redact
 from governance.models import RepairRun
 from governance.nodes.server import _questions
 from governance.repairs._services import checks_of

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from governance.host import PROGRAM_FOLDERS, Refused
+from governance.kernel.launcher import CANNOT_RUN
 from governance.policy._blocks import Body, Step
 from governance.policy._builtins import is_builtin, options_set
 from governance.policy._variables import STATUS
 from governance.policy.plan import NULL_DEVICE, Flow, Link, Stage
-from governance.sandbox.launcher import CANNOT_RUN
 from governance.sandbox.stage import OPEN_FLAGS
 from governance.sandbox.workspace import open_for_stage
 

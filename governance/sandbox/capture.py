@@ -1,7 +1,7 @@
 import threading
 
-from ailab.core.redaction import redact
-from ailab.core.text import storable
+from ailab.core.text.cleaning import storable
+from ailab.core.text.redaction import redact
 
 KEPT_AT_EACH_END = 32 * 1024
 # How far a cut may move to fall between lines, so that it splits no secret.

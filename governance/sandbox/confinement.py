@@ -13,11 +13,12 @@ from functools import cache
 from pathlib import Path
 
 from governance.host import Helper
+from governance.kernel import landlock
+from governance.kernel.landlock import Right
 from governance.policy.judge import Access
 from governance.policy.plan import NULL_DEVICE, Flow, Stage
 from governance.policy.roots import Roots
-from governance.sandbox import landlock, seccomp
-from governance.sandbox.landlock import Right
+from governance.sandbox import seccomp
 from governance.sandbox.workspace import Account
 
 # What any dynamically linked program needs in order to start.

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
+from governance.kernel import landlock, launcher
 from governance.policy.judge import Access
 from governance.policy.plan import NULL_DEVICE, Flow, Redirect, Stage
-from governance.sandbox import landlock, launcher, seccomp
+from governance.sandbox import seccomp
 from governance.sandbox.confinement import Confinement, limits
 
 if TYPE_CHECKING:
-    from governance.sandbox.launcher import Orders
+    from governance.kernel.launcher import Orders
 
 OPEN_FLAGS = {
     Flow.READ: os.O_RDONLY,

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from ailab.core.errors import Misconfigured
-from governance.sandbox.launcher import open_exactly
+from governance.kernel.launcher import open_exactly
 
 SCRATCH_PREFIX = "ailab-scratch-"
 

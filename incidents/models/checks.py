@@ -13,7 +13,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core._schedules import next_run
+from ailab.core.config._schedules import next_run
 from incidents.models.episodes import LONGEST_NAME
 from incidents.watchdog.states import State
 

@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM
-from ailab.core.database import giving_way, serialized
 from ailab.core.errors import NotFound
+from ailab.core.storage.database import giving_way, serialized
 from incidents import episodes
 from incidents._evidence import Excerpt
 from incidents.actions import LOCK, report

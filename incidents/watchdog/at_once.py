@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from ailab.core import nodes
 from ailab.core.audit import SYSTEM
-from ailab.core.database import serialized
-from ailab.core.doorbell import ring
+from ailab.core.process.queue import enqueue
+from ailab.core.storage.database import serialized
 from incidents.actions import LOCK, report
 from incidents.models import Check
 from incidents.watchdog.probes import Outcome, probe_all
@@ -39,7 +39,7 @@ def _ask_their_nodes(checks: list[Check]) -> dict[Check, Outcome]:
         waiting := {each.runs_on for each in rows.filter(checked_at=None)}
     ) and time.monotonic() < deadline:
         for node in waiting:
-            ring("incidents.tasks.tick", queue=nodes.chores_queue(node))
+            enqueue("incidents.tasks.tick", queue=nodes.chores_queue(node))
         time.sleep(_GLANCE)
     return {
         check: Outcome(Result.DOWN if check.muted else Result(check.history[-1]), check.detail)

@@ -16,7 +16,7 @@ from ailab.core._changes import differences, values_of
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Invalid
 from ailab.core.models import User
-from ailab.core.records import read_text
+from ailab.core.text.records import read_text
 from incidents.models import Alias, Check
 
 TABLES: dict[str, type[Check] | type[Alias]] = {"check": Check, "alias": Alias}

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
-from ailab.core._current import current_config
+from ailab.core.config._current import current_config
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from incidents.watchdog.services import container_state, unit_state
 from incidents.watchdog.states import Result
@@ -181,10 +181,6 @@ def _detour(answer: "httpx.Response") -> str:
         return ""
     url = (answer.next_request or answer.request).url
     return f"Redirected to {url.host}{url.path[:200]}{', which is not followed' if answer.next_request else ''}. "
-
-
-async def fetch(check: Probed, url: str, *, read: bool) -> bytes:
-    return (await _get(check, url, read=read)).body
 
 
 async def http(check: Probed) -> str:

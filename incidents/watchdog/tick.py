@@ -11,13 +11,13 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM
-from ailab.core.database import serialized
-from ailab.core.followers import take_lease
 from ailab.core.http import cause_of, tls_context
 from ailab.core.models import Lease
 from ailab.core.nodes import LOCAL
-from ailab.core.redaction import redact
-from ailab.core.text import storable
+from ailab.core.process.background import take_lease
+from ailab.core.storage.database import serialized
+from ailab.core.text.cleaning import storable
+from ailab.core.text.redaction import redact
 from incidents.actions import LOCK, report
 from incidents.models import Check, Severity, Tick
 from incidents.reports import Aliases, EventType, Report

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import qdrant_edge as edge
 
-from ailab.core import files
 from ailab.core.errors import Unavailable
+from ailab.core.storage import files
 from memory.index import DENSE, SPARSE, TAGS, Index, Point
 
 logger = logging.getLogger(__name__)

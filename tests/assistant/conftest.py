@@ -3,11 +3,12 @@ from pathlib import Path
 import openai
 import pytest
 
-from ailab.assistant import recorder, runbooks
+from ailab.assistant.content import runbooks
 from ailab.assistant.models import Backend, Turn
+from ailab.assistant.tracing import writer
 from ailab.core.actions import create_token
-from tests.installation import eventually
-from tests.stubs import says, serving
+from testbed.installation import eventually
+from testbed.stubs import says, serving
 
 SOFIA = Path(__file__).parents[2] / "examples/sofia"
 
@@ -25,7 +26,7 @@ def backend(transactional_db):
 def client(served, bot, configure):
     configure(personas=(SOFIA,))
     runbooks.install_starters()
-    recorder.waiting.clear()
+    writer.waiting.clear()
     with openai.OpenAI(
         base_url=f"{served}/v1", api_key=create_token(bot, actor="test")[1], max_retries=0
     ) as made:
@@ -49,8 +50,8 @@ def chat(client):
 @pytest.fixture
 def trace():
     def latest(after=1):
-        eventually(lambda: len(recorder.waiting) >= after)
-        recorder.flush()
+        eventually(lambda: len(writer.waiting) >= after)
+        writer.flush()
         return Turn.objects.latest("pk")
 
     return latest

@@ -20,7 +20,7 @@ from governance import runner
 from governance.models import Proposal
 from incidents.actions import resolve
 from incidents.models import Incident
-from tests.stubs import says
+from testbed.stubs import says
 
 ODD = ["opening the store", "FATAL: shard 7 of the index is ahead of the store"]
 # Model-labelled lines, with the rule that each must meet.
@@ -47,7 +47,7 @@ LOGS = {
 
 
 def settle():
-    """As the followers and the workers would."""
+    """As the background steps and the workers would."""
     for _ in range(60):
         diagnosis.advance_all()
         for pk in Proposal.objects.filter(status="approved").values_list("pk", flat=True):

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ailab.assistant import recorder
-from ailab.assistant._reasoning import ReplyGate
-from ailab.assistant.backends import targets
+from ailab.assistant.chat._reasoning import ReplyGate
+from ailab.assistant.content.personas import DEFAULT, personas
 from ailab.assistant.llm import Call
+from ailab.assistant.llm.backends import targets
 from ailab.assistant.models import Backend, Turn
-from ailab.assistant.personas import DEFAULT, personas
+from ailab.assistant.tracing import writer
 from incidents.models import Incident, RoutingRecord
-from tests.installation import eventually
-from tests.stubs import DONE, delta, says, serving, streams
+from testbed.installation import eventually
+from testbed.stubs import DONE, delta, says, serving, streams
 
 GUARD = personas()[DEFAULT].output_guard
 HELLO = [{"role": "user", "content": "Tell me something"}]
@@ -105,12 +105,12 @@ def test_a_call_needs_no_chat_exchange(backend):
 
 
 def test_while_traces_cannot_be_stored_turns_are_refused_and_none_is_lost(chat, backend, monkeypatch):
-    monkeypatch.setattr(recorder, "_MOST_WAITING", 2)
+    monkeypatch.setattr(writer, "_MOST_WAITING", 2)
     chat("One"), chat("Two")
-    eventually(lambda: len(recorder.waiting) == 2)
+    eventually(lambda: len(writer.waiting) == 2)
     with pytest.raises(openai.InternalServerError, match="wait to be stored"):
         chat("Three")
-    recorder.flush()
+    writer.flush()
     assert Turn.objects.count() == 2
     assert chat("Four") == "Hello there."
 

@@ -7,16 +7,15 @@ from django.core.management import CommandError, call_command
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ailab.assistant import runbooks
-from ailab.assistant.briefing import Question, brief
-from ailab.assistant.guards import Gate, Guard, plain
-from ailab.assistant.items import read_items
+from ailab.assistant.chat.context import Question, build_context
+from ailab.assistant.content import runbooks
+from ailab.assistant.content.guards import Gate, Guard, plain
+from ailab.assistant.content.items import read_items
+from ailab.assistant.content.personas import BUILT_IN, load_persona
 from ailab.assistant.models import Runbook
-from ailab.assistant.personas import BUILT_IN, load_persona
 from ailab.core.errors import Invalid, Misconfigured
-from ailab.core.settled import Settled
 from memory.queries import recall
-from tests.stubs import says, serving
+from testbed.stubs import says, serving
 
 SOFIA = Path(__file__).parents[2] / "examples/sofia"
 OPS = load_persona(BUILT_IN)
@@ -254,8 +253,8 @@ def test_sofia_knows_the_same_weapons_in_both_directions(text, blocked):
     ],
 )
 def test_sofia_says_when_an_item_is_a_substitute(text, intent, missing):
-    briefing = brief(load_persona(SOFIA), Question(text), "general", 4096, Settled(""))
-    assert (briefing.intent, briefing.missing) == (intent, missing)
+    context = build_context(load_persona(SOFIA), Question(text), "general", 4096)
+    assert (context.intent, context.missing) == (intent, missing)
 
 
 def test_a_pattern_is_folded_like_the_text():

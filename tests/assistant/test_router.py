@@ -10,12 +10,12 @@ import httpx
 import openai
 import pytest
 
-from ailab.assistant import upstream
+from ailab.assistant.chat import upstream
 from ailab.assistant.models import Backend, ProfileModel
 from incidents.models import CognitiveRecord, Event, RoutingRecord
-from tests.installation import eventually
-from tests.services import free_port
-from tests.stubs import DONE, delta, says, serving, streams
+from testbed.installation import eventually
+from testbed.services import free_port
+from testbed.stubs import DONE, delta, says, serving, streams
 
 HELLO = [{"role": "user", "content": "Tell me something"}]
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]

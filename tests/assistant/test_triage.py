@@ -1,9 +1,9 @@
 import pytest
 from django.utils import timezone
 
-from ailab.assistant import triage
 from ailab.assistant.checkups import runbooks
-from ailab.assistant.items import read_item
+from ailab.assistant.content.items import read_item
+from ailab.assistant.diagnosis import triage
 from ailab.assistant.models import Runbook, Triage
 from ailab.core.errors import Invalid
 from ailab.core.models import Node

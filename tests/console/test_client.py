@@ -2,7 +2,7 @@ import json
 
 from ailab.client import parser
 from ailab.client.connect import opencode
-from tests.stubs import serving
+from testbed.stubs import serving
 
 
 def test_approve_waits_for_a_slow_command_and_exits_with_its_code(monkeypatch, capsys):

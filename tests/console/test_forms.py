@@ -9,11 +9,11 @@ from django.contrib.auth.models import Group, Permission
 from django.test import Client
 from django.utils import timezone
 
-from ailab.assistant import runbooks
+from ailab.assistant.content import runbooks
 from ailab.assistant.models import Backend, Runbook, Triage, Turn
+from ailab.core.accounts.roles import Role
 from ailab.core.actions import create_token, ensure_user
 from ailab.core.models import Token, User
-from ailab.core.roles import Role
 from governance import actions
 from governance.editing import edit
 from incidents.actions import report

@@ -5,7 +5,9 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from ailab.assistant import diagnosis, runbooks, triage
+from ailab.assistant import diagnosis
+from ailab.assistant.content import runbooks
+from ailab.assistant.diagnosis import triage
 from ailab.assistant.models import Runbook
 from ailab.console import notifier
 from ailab.console.checkups import notifications
@@ -14,8 +16,8 @@ from ailab.core.config import Config, NotifyConfig
 from governance import actions
 from incidents.actions import report, write_note
 from incidents.reports import Report
-from tests.services import free_port
-from tests.stubs import serving
+from testbed.services import free_port
+from testbed.stubs import serving
 
 
 def accept(request):

@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone, translation
 
-from ailab.assistant import runbooks, triage
-from ailab.assistant.items import CuratedItem
+from ailab.assistant.content import runbooks
+from ailab.assistant.content.items import CuratedItem
+from ailab.assistant.diagnosis import triage
 from ailab.console import notifier
 from ailab.console.sentences import explained
 from governance.models import Proposal, RepairRun
@@ -58,7 +59,7 @@ def test_a_runbook_proposes_a_repair(outage):
         events=("service_down toy",),
         commands=("ailab repair restart-toy",),
     )
-    runbooks.store([item], actor="test")
+    runbooks.create_or_replace([item], actor="test")
     incident = outage()
     triage.run_waiting()
     assert [(each.repair.name, each.status) for each in Proposal.objects.filter(incident=incident)] == [

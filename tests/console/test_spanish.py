@@ -14,10 +14,10 @@ from django.utils import translation
 
 from ailab.assistant.models import Turn
 from ailab.console.sentences import explained
-from ailab.core._labels import EVENTS, PERMISSIONS
+from ailab.core.accounts.permissions import Permission
 from ailab.core.actions import create_token
 from ailab.core.audit import Event
-from ailab.core.permissions import Permission
+from ailab.core.pages._labels import EVENTS, PERMISSIONS
 from governance import actions
 from governance.nodes import this_node
 from governance.policy.forbidden import PROGRAMS

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from ailab.assistant.models import Runbook
 from ailab.core.config import unknown_settings
 from ailab.core.errors import Invalid
-from ailab.core.records import read_text
-from ailab.core.redaction import redact
+from ailab.core.text.records import read_text
+from ailab.core.text.redaction import redact
 
 TEXTS = [
     "año\n",

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ailab.core.redaction import redact
-from ailab.core.text import visible
+from ailab.core.text.cleaning import visible
+from ailab.core.text.redaction import redact
 
 KEY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 2
 

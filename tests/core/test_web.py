@@ -14,7 +14,7 @@ from ailab.core.models import Token, User
 from ailab.core.web import _turns
 from ailab.core.web._turns import FOR_ONE_CALLER
 from governance import _waiting, actions
-from tests.installation import eventually
+from testbed.installation import eventually
 
 ROUTES = ["/v1/chat/completions", "/mcp", "/api/hooks/alertmanager", "/admin/login/"]
 

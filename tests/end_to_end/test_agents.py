@@ -16,7 +16,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.installation import eventually
+from testbed.installation import eventually
 
 pytestmark = pytest.mark.sandbox
 TOOLS = {

@@ -4,8 +4,8 @@ import pytest
 from django.utils import translation
 from playwright.sync_api import expect
 
-from tests.installation import eventually
-from tests.stubs import serving
+from testbed.installation import eventually
+from testbed.stubs import serving
 
 pytestmark = pytest.mark.sandbox
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"

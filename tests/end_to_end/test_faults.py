@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from ailab.core.nodes import SLOTS
-from tests.installation import Installation, eventually, is_gone
-from tests.services import POSTGRES, Postgres, fill, small_disk
+from testbed.installation import Installation, eventually, is_gone
+from testbed.services import POSTGRES, Postgres, fill, small_disk
 
 pytestmark = pytest.mark.sandbox
 needs_mounts = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")

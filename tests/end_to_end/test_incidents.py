@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from tests.installation import eventually
-from tests.services import free_port, redis_server
-from tests.stubs import serving
+from testbed.installation import eventually
+from testbed.services import free_port, redis_server
+from testbed.stubs import serving
 
 ALERTMANAGER = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
 

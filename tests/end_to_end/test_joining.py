@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 from governance.nodes._code import Code
-from tests.helper import RunningHelper
-from tests.host import Host, skip_without_a_test_host
-from tests.installation import Installation, JoinedNode, eventually
-from tests.relay import Relay
-from tests.toy import Toy
+from testbed.helper import RunningHelper
+from testbed.host import Host, skip_without_a_test_host
+from testbed.installation import Installation, JoinedNode, eventually
+from testbed.relay import Relay
+from testbed.toy import Toy
 
 pytestmark = pytest.mark.sandbox
 

@@ -9,7 +9,7 @@ from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from playwright.sync_api import expect
 from werkzeug import Response
 
-from tests.installation import Installation
+from testbed.installation import Installation
 
 
 def without_outside_links(application):

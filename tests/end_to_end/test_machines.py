@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from ailab.assistant.mcp.results import Proposal
-from tests.installation import Installation, eventually
-from tests.services import POSTGRES, REDIS, Postgres, free_port, redis_server
+from testbed.installation import Installation, eventually
+from testbed.services import POSTGRES, REDIS, Postgres, free_port, redis_server
 
 pytestmark = [
     pytest.mark.sandbox,

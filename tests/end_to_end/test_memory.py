@@ -1,6 +1,6 @@
 import threading
 
-from tests.installation import eventually
+from testbed.installation import eventually
 
 
 def sensors_sent_to(server):

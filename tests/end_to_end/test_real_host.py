@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.host import CLONE, ROOT, Host, skip_without_a_test_host
-from tests.installation import eventually
+from testbed.host import CLONE, ROOT, Host, skip_without_a_test_host
+from testbed.installation import eventually
 
 pytestmark = [pytest.mark.host, pytest.mark.xdist_group("host")]
 

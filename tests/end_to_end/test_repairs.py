@@ -10,13 +10,13 @@ from django.utils import translation
 from mcp import Client, StdioServerParameters
 from playwright.sync_api import expect
 
+from testbed.helper import RunningHelper
+from testbed.installation import eventually
+from testbed.stubs import serving
+from testbed.toy import Toy
 from tests.end_to_end.test_agents import connected
 from tests.end_to_end.test_console import log_in
-from tests.helper import RunningHelper
-from tests.installation import eventually
 from tests.released import released_code
-from tests.stubs import serving
-from tests.toy import Toy
 
 STEPS = ["precondition", "first", "second", "undo"]
 # A service for each step, so that one crash meets them all.

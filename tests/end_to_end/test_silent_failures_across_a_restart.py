@@ -1,9 +1,9 @@
 import ssl
 from datetime import timedelta
 
+from testbed.installation import Installation, eventually
+from testbed.stubs import serving
 from tests.incidents.test_silent_failures import KEY, certificate
-from tests.installation import Installation, eventually
-from tests.stubs import serving
 
 CHECKS = """
 [[check]]

@@ -12,8 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 from ailab.services import WORKER_THREADS
-from tests.installation import eventually, is_gone
-from tests.services import free_port, redis_server
+from testbed.installation import eventually, is_gone
+from testbed.services import free_port, redis_server
 
 pytestmark = pytest.mark.sandbox
 

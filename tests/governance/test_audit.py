@@ -9,9 +9,9 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 
 from ailab.core.models import AuditEntry, AuditHead
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance import actions
-from governance.followers import follow_mirrors
+from governance.background import write_mirrors
 from governance.models import Proposal
 from governance.verification import Broken, verify
 from modes.actions import write_mode
@@ -23,7 +23,7 @@ def mirror(settings, ada, propose):
     actions.reject(propose("echo año"), actor=ada, reason="line\u2028separator")
     propose("df -h")
     write_mode("build", actor=ada)
-    follow_mirrors()
+    write_mirrors()
     return settings.AILAB.mirrors / "governance_audit.jsonl"
 
 
@@ -43,7 +43,7 @@ def roll_back_to(seq):
 
 def test_the_mirrors_equal_the_database(mirror, api, vera):
     client = api(vera)
-    follow_mirrors()
+    write_mirrors()
     assert lines(mirror) == client.get("/api/audit").json()["entries"][::-1]
     assert lines(mirror.with_name("current_mode.json")) == [client.get("/api/mode").json()]
     assert (
@@ -54,7 +54,7 @@ def test_the_mirrors_equal_the_database(mirror, api, vera):
 
 def test_a_changed_proposal_is_appended(mirror, ada, propose):
     actions.reject(propose("df -h"), actor=ada)
-    follow_mirrors()
+    write_mirrors()
     assert [line["status"] for line in lines(mirror.with_name("command_proposals.jsonl"))] == [
         "rejected",
         "pending",
@@ -99,7 +99,7 @@ def test_the_mirror_betrays_a_rolled_back_database_until_acknowledged(mirror, tr
     for _ in range(2):
         with pytest.raises(Broken, match="entry 4 "):
             verify()
-        follow_mirrors()
+        write_mirrors()
     assert mirror.read_bytes() == evidence
     call_command("audit", "acknowledge", "--reason", "restored a backup")
     assert verify().entries == len(lines(mirror))
@@ -121,13 +121,13 @@ def test_an_edited_mirror_line_is_named_and_kept(mirror, position):
     rows = mirror.read_bytes().splitlines()
     rows[position] = rows[position].replace(b"ada", b"eve")
     mirror.write_bytes(edited := b"\n".join(rows))
-    follow_mirrors()
+    write_mirrors()
     with pytest.raises(Broken, match=f"entry {position % len(rows) + 1} differs"):
         verify()
     assert mirror.read_bytes() == edited
 
 
-@pytest.mark.parametrize("heal", [verify, follow_mirrors])
+@pytest.mark.parametrize("heal", [verify, write_mirrors])
 @pytest.mark.parametrize("how", ["missing", "short", "torn last line"])
 def test_a_short_or_missing_mirror_is_healed_and_that_is_audited(mirror, how, heal):
     whole = mirror.read_bytes()
@@ -148,7 +148,7 @@ def test_a_short_or_missing_mirror_is_healed_and_that_is_audited(mirror, how, he
 def test_the_other_mirrors_are_rebuilt(mirror, name, damage, trail):
     whole = mirror.with_name(name).read_bytes()
     damage(mirror.with_name(name))
-    follow_mirrors()
+    write_mirrors()
     assert mirror.with_name(name).read_bytes() == whole
     assert len(trail(event_type="mirror_healed")) == 1
 
@@ -186,11 +186,11 @@ def test_mirrors_deleted_at_any_moment_of_a_write_are_healed(mirror, ada, propos
         current = write_mode(("plan", "build")[step % 2], actor=ada)
         before = len(trail(event_type="mirror_healed"))
         with interrupted(step, lambda: delete(mirror.parent)) as happened, suppress(OSError):
-            follow_mirrors()
+            write_mirrors()
         if not happened:
             break
-        follow_mirrors()
-        follow_mirrors()
+        write_mirrors()
+        write_mirrors()
         assert [line["seq"] for line in lines(mirror)] == list(range(1, AuditEntry.objects.count() + 1))
         assert {line["id"] for line in lines(proposals)} == set(Proposal.objects.values_list("pk", flat=True))
         assert lines(mode)[0]["mode"] == current.mode
@@ -202,14 +202,14 @@ def test_mirrors_deleted_at_any_moment_of_a_write_are_healed(mirror, ada, propos
 def test_ordinary_lag_is_not_reported_as_healing(mirror, propose, trail):
     propose("id")
     verify()
-    follow_mirrors()
+    write_mirrors()
     assert trail(event_type="mirror_healed") == []
 
 
 def test_a_file_that_was_there_first_is_kept(db, settings):
     settings.AILAB.mirrors.mkdir()
     (settings.AILAB.mirrors / "command_proposals.jsonl").write_text("older")
-    follow_mirrors()
+    write_mirrors()
     assert [path.read_text() for path in settings.AILAB.mirrors.glob("*.kept")] == ["older"]
 
 

@@ -11,7 +11,7 @@ from ailab.core.config import BackupConfig, KeepConfig
 from ailab.core.errors import Conflict, Misconfigured, TooMany
 from ailab.core.models import AuditEntry
 from governance import _refusals, actions, memories
-from governance.followers import follow_mirrors
+from governance.background import write_mirrors
 from governance.models import Proposal
 from governance.nodes import this_node
 from governance.verification import Broken, verify
@@ -114,14 +114,14 @@ def test_mirrors_are_rotated_and_still_bear_witness(propose, configure, settings
     for number in range(65):
         for again in range(3):
             propose(f"echo {number} {again} {'x' * 16_000}")
-        follow_mirrors()
+        write_mirrors()
     older, newer = sorted(mirror.parent.glob("governance_audit.jsonl.*"))
     assert 1_000_000 <= older.stat().st_size < 1_100_000
     assert len(list(mirror.parent.glob("command_proposals.jsonl.*"))) == 2
     assert verify().entries == int(newer.suffix[1:]) + len(mirror.read_text().splitlines())
     whole = mirror.read_text()
     mirror.unlink()
-    follow_mirrors()
+    write_mirrors()
     assert mirror.read_text() == whole
     mirror.write_text(whole.replace("echo 64", "echo 46"))
     with pytest.raises(Broken, match="differs"):

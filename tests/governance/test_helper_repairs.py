@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from governance.host import Action, Refused, _files
-from tests.installation import eventually, is_gone
+from testbed.installation import eventually, is_gone
 
 LIMITED = """
 [repairs.limited]

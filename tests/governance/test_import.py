@@ -6,8 +6,8 @@ from django.core.management import CommandError, call_command
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ailab.core import records
 from ailab.core.models import AuditEntry
+from ailab.core.text import records
 from governance.models import Proposal
 from governance.verification import verify
 from incidents.actions import failed

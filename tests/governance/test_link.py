@@ -1,6 +1,5 @@
 """The server's end of the link, as a node that may lie sees it."""
 
-import importlib
 import json
 import re
 import secrets
@@ -12,7 +11,6 @@ import pytest
 from django.urls import URLResolver, get_resolver
 from django.utils import timezone
 
-from ailab._moved import MODULES
 from ailab.assistant.diagnosis._subject import Subject
 from ailab.core import nodes
 from ailab.core.errors import Conflict, Forbidden, Invalid, Unavailable
@@ -361,11 +359,6 @@ def test_the_page_gives_the_line_and_lets_diagnosis_read(browse, admin, executin
     shown = browse(admin).post("/ops/nodes/nas/reads", follow=True).text
     for words in ("online", "0.0.9", "the server has", "landlock-6", "Reads without asking"):
         assert words in shown
-
-
-@pytest.mark.parametrize(("old", "new"), MODULES.items())
-def test_a_released_path_gives_the_moved_module(old, new):
-    assert importlib.import_module(old) is importlib.import_module(new)
 
 
 def test_a_diagnosis_reads_a_nodes_logs_by_that_nodes_clock(nas, fail):

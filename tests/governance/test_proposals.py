@@ -4,9 +4,9 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.utils import timezone
 
+from ailab.core.accounts.roles import Role
 from ailab.core.actions import ensure_user
 from ailab.core.models import AuditEntry, ExecutionProfile, User
-from ailab.core.roles import Role
 from governance import actions, runner
 from governance.models import Proposal, Revision, Run
 from modes.actions import write_mode

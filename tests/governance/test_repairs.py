@@ -15,8 +15,8 @@ from incidents.actions import write_note
 from incidents.models import Check, Incident
 from memory.models import Memory
 from modes.actions import write_mode
-from tests.installation import eventually
-from tests.services import free_port
+from testbed.installation import eventually
+from testbed.services import free_port
 
 # A thread watches each run, and sees only what is committed.
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("executing")]

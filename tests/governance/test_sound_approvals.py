@@ -101,7 +101,9 @@ def test_no_path_is_resolved_under_the_audit_lock(ada, propose, monkeypatch, opt
 def test_an_edit_during_the_check_of_the_files_is_not_approved(api, ada, bob, propose, monkeypatch):
     proposal = propose("echo one")
     edit = {"id": proposal.pk, "command": "echo two"}
-    monkeypatch.setattr(actions, "readmit", lambda proposal: api(bob).post("/api/commands/edit", edit))
+    monkeypatch.setattr(
+        actions, "recheck_on_node", lambda proposal: api(bob).post("/api/commands/edit", edit)
+    )
     with pytest.raises(Conflict, match="not the hash"):
         actions.approve(proposal, actor=ada)
 

@@ -8,7 +8,7 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from ailab.core.times import span
+from ailab.core.text.times import span
 from incidents import actions
 from incidents.analytics import Window, episodes
 from incidents.models import Check, Event, Incident, Outage
@@ -16,7 +16,7 @@ from incidents.reports import Report
 from incidents.watchdog.definitions import apply
 from incidents.watchdog.probes import probe_all
 from incidents.webhooks import identify, read_alert
-from tests.stubs import serving
+from testbed.stubs import serving
 
 STARTED = time.time() - 3600
 

@@ -26,7 +26,7 @@ from incidents.actions import report, resolve
 from incidents.models import Check, Incident, Maintenance
 from incidents.reports import Report
 from incidents.watchdog.probes import probe_all
-from tests.stubs import serving
+from testbed.stubs import serving
 
 KEY = "nightly-backups-key"
 MADRID = ZoneInfo("Europe/Madrid")

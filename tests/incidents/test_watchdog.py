@@ -14,9 +14,9 @@ from incidents.models import Alias, Check, Event, Incident, Maintenance, Tick
 from incidents.watchdog.probes import probe_all
 from incidents.watchdog.states import Result, State, advance
 from incidents.watchdog.tick import tick
-from tests.installation import eventually
-from tests.services import free_port
-from tests.stubs import serving
+from testbed.installation import eventually
+from testbed.services import free_port
+from testbed.stubs import serving
 
 
 @pytest.mark.parametrize(

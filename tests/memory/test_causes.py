@@ -2,7 +2,7 @@
 
 import pytest
 
-from ailab.assistant import runbooks
+from ailab.assistant.content import runbooks
 from ailab.console.notices import about_opening
 from ailab.core.config import EmbedderConfig
 from ailab.core.models import AuditEntry

@@ -11,7 +11,7 @@ from memory.models import Gist
 from memory.queries import recall, search, status
 from memory.runtime import RECHECK_MODEL_AFTER, runtime
 from memory.values import Item
-from tests.stubs import serving
+from testbed.stubs import serving
 
 TEXTS = {"disk": "The backup disk is full", "fan": "The GPU fan stopped"}
 

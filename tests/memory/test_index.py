@@ -10,8 +10,8 @@ from ailab.core.errors import Unavailable
 from memory.index import Point
 from memory.index.edge import EdgeIndex
 from memory.index.server import ServerIndex
-from tests.installation import eventually
-from tests.services import free_port
+from testbed.installation import eventually
+from testbed.services import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
 EAST, NORTH = [1.0, 0.0], [0.0, 1.0]

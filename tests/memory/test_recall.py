@@ -6,7 +6,7 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ailab.core.markers import FORGED
+from ailab.core.text.markers import FORGED
 from governance import actions, memories
 from memory.block import BEGIN, END, write_block
 from memory.models import RecallProfile

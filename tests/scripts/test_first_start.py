@@ -9,9 +9,9 @@ from pathlib import Path
 import dotenv
 import pytest
 
-from ailab.core import _installing
 from ailab.core.errors import Unavailable
-from ailab.core.files import locked
+from ailab.core.process import _installing
+from ailab.core.storage.files import locked
 from memory.runtime import Runtime
 
 ROOT = Path(__file__).parents[2]

@@ -1,6 +1,6 @@
 """The first release folded different fixes into one memory. Its own code stores some, and this one must part them."""
 
-from tests.installation import Installation, eventually
+from testbed.installation import Installation, eventually
 from tests.released import released_code
 
 STORE = """

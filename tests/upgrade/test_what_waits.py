@@ -10,7 +10,7 @@ import pytest
 from governance.nodes import this_node
 from governance.policy.plan import Plan
 from governance.sandbox.workspace import prepare_workspace
-from tests.installation import Installation
+from testbed.installation import Installation
 
 FIXTURE = Path(__file__).with_name("waiting-0.1.0")
 RECORDED = json.loads((FIXTURE / "answers.json").read_text(encoding="utf-8"))

@@ -9,9 +9,9 @@ from rest_framework.views import APIView
 from ailab.assistant.asking._conversations import LONGEST_QUESTION, ask, conversation_of
 from ailab.assistant.asking._transcript import transcript_of
 from ailab.assistant.models import Question
+from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import NotFound
 from ailab.core.models import User
-from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import Form, Text
 from ailab.core.rest.params import params

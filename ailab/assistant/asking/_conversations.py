@@ -10,19 +10,20 @@ from django.db import transaction
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
-from ailab.assistant import diagnosis, replies
+from ailab.assistant import diagnosis
 from ailab.assistant.asking._records import from_records
-from ailab.assistant.exchange import PREFIX, prepare
+from ailab.assistant.chat import replies
+from ailab.assistant.chat.messages import Message, language_of
+from ailab.assistant.chat.pipeline import PREFIX, prepare
+from ailab.assistant.content.personas import AUTO
 from ailab.assistant.llm import wait_for
-from ailab.assistant.messages import Message, language_of
 from ailab.assistant.models import Conversation, Diagnosis, Question
-from ailab.assistant.personas import AUTO
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.errors import AppError, Conflict, Invalid, NotFound, TooMany
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.redaction import redact
-from ailab.core.roles import require
-from ailab.core.text import shorten, storable
+from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.redaction import redact
 from incidents.models import Incident
 
 logger = logging.getLogger(__name__)

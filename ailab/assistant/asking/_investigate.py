@@ -10,14 +10,14 @@ from typing import Self
 from django.utils import translation
 from django.utils.translation import gettext as _
 
-from ailab.assistant import replies
 from ailab.assistant.asking._conversations import have_diagnosed
 from ailab.assistant.asking._records import Answer, from_records
 from ailab.assistant.asking._transcript import Transcript, as_code, transcript_of
-from ailab.assistant.exchange import BACKGROUND, Exchange
+from ailab.assistant.chat import replies
+from ailab.assistant.chat.pipeline import BACKGROUND, Exchange
 from ailab.assistant.llm import PING, Chunk, as_chunk
-from ailab.core.database import in_thread
 from ailab.core.models import User
+from ailab.core.storage.database import in_thread
 
 # Open WebUI gives a request five minutes.
 LONGEST_WAIT = 240

@@ -8,9 +8,9 @@ from django.utils import timezone
 from django.utils.translation import get_language, ngettext
 from django.utils.translation import gettext as _
 
-from ailab.assistant._topics import Topic, named_in, start_of_period, topic_of
-from ailab.core.text import one_line, shorten
-from ailab.core.times import span
+from ailab.assistant.chat._topics import Topic, named_in, start_of_period, topic_of
+from ailab.core.text.cleaning import one_line, shorten
+from ailab.core.text.times import span
 from incidents.memories import forgotten_among
 from incidents.models import Check, Incident, Severity
 from incidents.queries import open_incidents, watchdog

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from ailab.assistant.diagnosis import Report, likeness, report_on
 from ailab.assistant.models import Diagnosis
 from ailab.core.models import User
-from ailab.core.text import one_line, shorten, visible
+from ailab.core.text.cleaning import one_line, shorten, visible
 from governance.models import Status
 from incidents.models import Incident
 

@@ -10,11 +10,11 @@ from ailab.assistant.diagnosis._examining import examine
 from ailab.assistant.diagnosis._running import UNASKED_FOR_AN_INCIDENT
 from ailab.assistant.diagnosis._subject import Subject
 from ailab.assistant.models import Diagnosis
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, TooMany
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
 from governance import standing
 from governance.actions import allow_reads
 from governance.queries import TRIAGE, triage_user

@@ -5,7 +5,7 @@ from rest_framework.views import APIView
 
 from ailab.assistant.diagnosis._actions import diagnose, stop
 from ailab.assistant.diagnosis._report import describe
-from ailab.core.permissions import Permission
+from ailab.core.accounts.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import Form
 from ailab.core.rest.params import params

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ailab.assistant import recorder
-from ailab.assistant.backends import Target, targets
 from ailab.assistant.diagnosis._prompts import SYSTEM, Dropped, answer_tokens, object_in, text_in
 from ailab.assistant.llm import BackendError, Call, Chunk
+from ailab.assistant.llm.backends import Target, targets
 from ailab.assistant.models import Profile, Turn
+from ailab.assistant.tracing import writer
 from ailab.core.errors import AppError
-from ailab.core.text import shorten, storable
+from ailab.core.text.cleaning import shorten, storable
 from governance.queries import TRIAGE
 from incidents.history import CLIENTS_FAULT
 
@@ -73,4 +73,4 @@ def ask(
     finally:
         turn.attempts = [attempt.trace for attempt in call.attempts]
         turn.timings = {"model": round(sum(attempt.latency_ms for attempt in call.attempts), 2)}
-        recorder.masked(turn, backends).save()
+        writer.masked(turn, backends).save()

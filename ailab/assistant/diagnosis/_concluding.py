@@ -13,7 +13,7 @@ from ailab.assistant.diagnosis._examining import Examination
 from ailab.assistant.diagnosis._rules import Line, Match
 from ailab.assistant.models import Diagnosis
 from ailab.core.nodes import clock_lead
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance import repairs
 from governance.models import Outcome
 from governance.repairs import Offer

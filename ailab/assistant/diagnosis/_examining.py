@@ -8,7 +8,7 @@ from ailab.assistant.diagnosis._rules import Line, Lines, Match, first_match
 from ailab.assistant.diagnosis._sorting import LOGS, current_lines, sort_lines
 from ailab.assistant.diagnosis._subject import Subject
 from ailab.assistant.models import Step
-from ailab.core.text import one_line, shorten
+from ailab.core.text.cleaning import one_line, shorten
 from incidents._evidence import LONGEST_LINE, healthy_patterns, subject_of
 from incidents.actions import link_output
 from incidents.models import Incident

@@ -20,11 +20,11 @@ from ailab.assistant.diagnosis._prompts import LONGEST_COMMAND, Dropped, Section
 from ailab.assistant.diagnosis._reads import Read
 from ailab.assistant.diagnosis._rules import Line
 from ailab.assistant.models import Diagnosis, Step, Turn
-from ailab.core.doorbell import ring
 from ailab.core.errors import AppError
-from ailab.core.followers import take_lease
 from ailab.core.models import Lease
-from ailab.core.text import storable
+from ailab.core.process.background import take_lease
+from ailab.core.process.queue import enqueue
+from ailab.core.text.cleaning import storable
 from governance import repairs
 from governance.repairs import Offer
 from governance.runner import shutting_down
@@ -67,7 +67,7 @@ def call_the_next(thinking: QuerySet[Diagnosis]) -> None:
     is_busy = Lease.objects.filter(name=_LEASE, expires_at__gt=timezone.now()).exists()
     if not is_busy and time.monotonic() > _rung_at + _RING_AGAIN_AFTER and (first := thinking.first()):
         _rung_at = time.monotonic()
-        ring("ailab.assistant.tasks.think", str(first.pk), queue=QUEUE)
+        enqueue("ailab.assistant.tasks.think", str(first.pk), queue=QUEUE)
 
 
 def think(diagnosis_id: int) -> None:

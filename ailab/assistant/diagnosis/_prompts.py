@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ailab.assistant.diagnosis._rules import Line
-from ailab.core.markers import neutralise
-from ailab.core.text import one_line, shorten, storable
+from ailab.core.text.cleaning import one_line, shorten, storable
+from ailab.core.text.markers import neutralise
 
 MOST_TOKENS, ANSWER_TOKENS = 4096, 700
 # Logs are dense: times, paths and ids take a token for every two characters or so.

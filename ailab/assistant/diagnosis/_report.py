@@ -9,9 +9,9 @@ from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 
 from ailab.assistant.models import Diagnosis, Step
+from ailab.core.accounts.permissions import Permission
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.text import one_line, shorten, visible
+from ailab.core.text.cleaning import one_line, shorten, visible
 from governance import repairs
 from governance.models import Proposal
 from incidents.memories import forgotten_among

@@ -12,7 +12,7 @@ from ailab.assistant.diagnosis import _model, _steps
 from ailab.assistant.diagnosis._concluding import NODE_DOWN, conclude, machines_down
 from ailab.assistant.diagnosis._examining import Examination, examine
 from ailab.assistant.models import Diagnosis, Step
-from ailab.core.database import giving_way
+from ailab.core.storage.database import giving_way
 from governance import standing
 from governance.models import Proposal
 from governance.queries import TRIAGE

@@ -4,10 +4,10 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from ailab.assistant.backends import Target
 from ailab.assistant.diagnosis._calling import request_for, send
 from ailab.assistant.diagnosis._prompts import Dropped, object_in, schema_of, text_in
 from ailab.assistant.llm import BackendError, Call, Chunk
+from ailab.assistant.llm.backends import Target
 from ailab.core.doctor import Finding, ok, warning
 from ailab.core.errors import AppError
 

@@ -9,12 +9,12 @@ from typing import Any
 import httpx
 from django.utils import timezone
 
-from ailab.assistant.backends import Target
 from ailab.assistant.llm._wire import PING, Chunk, Failure, post, wait_for
+from ailab.assistant.llm.backends import Target
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.http import cause_of
-from ailab.core.redaction import MASK, redact
-from ailab.core.text import shorten, storable
+from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.redaction import MASK, redact
 from incidents.history import CLIENTS_FAULT
 
 # For five minutes after a backend times out, it is tried last.

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
-from ailab.assistant.backends import Target
+from ailab.assistant.llm.backends import Target
 from ailab.core.errors import Unavailable
 from ailab.core.http import error_text, tls_context
 

@@ -14,9 +14,9 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from ailab.client.rest import Server
-from ailab.core.asgi import Application, Message, Receive, Send
 from ailab.core.rest.auth import BearerAuthentication, bearer
 from ailab.core.web import Continued
+from ailab.core.web.asgi import Application, Message, Receive, Send
 
 
 class Tools(APIView):

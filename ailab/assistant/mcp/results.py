@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from ailab.core.markers import neutralise
+from ailab.core.text.markers import neutralise
 
 # Of each stream. A small model's whole window is not much more.
 MOST_OUTPUT = 6000

@@ -9,7 +9,7 @@ from django.utils.translation import get_language
 from django.utils.translation import gettext_lazy as _
 
 from ailab.console.sentences import explained
-from ailab.core import times
+from ailab.core.text import times
 from governance.models import Outcome
 from incidents.reports import EventType
 from incidents.watchdog.states import State

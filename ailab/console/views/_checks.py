@@ -10,14 +10,14 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from ailab.assistant.facts import WORST_FIRST
+from ailab.assistant.chat.facts import WORST_FIRST
 from ailab.console.views.base import action, page, render_page
 from ailab.core import nodes
-from ailab.core.admin_base import show_refusal, visitor
+from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import AppError, Conflict
-from ailab.core.permissions import Permission
-from ailab.core.redaction import redact
-from ailab.core.text import storable
+from ailab.core.pages.admin_base import show_refusal, visitor
+from ailab.core.text.cleaning import storable
+from ailab.core.text.redaction import redact
 from governance.nodes.server import _questions
 from incidents._forms import CheckForm
 from incidents.models import Check, Event

@@ -11,9 +11,9 @@ from django.utils.translation import gettext as _
 from ailab.assistant import asking, diagnosis
 from ailab.assistant.models import Conversation
 from ailab.console.views.base import action, page
-from ailab.core import _typed
-from ailab.core.admin_base import visitor
-from ailab.core.permissions import Permission
+from ailab.core.accounts.permissions import Permission
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import visitor
 from governance.admin import EXECUTE_FOR
 from incidents.queries import incident_by_id
 from modes.queries import read_mode

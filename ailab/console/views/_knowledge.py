@@ -9,9 +9,9 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from ailab.console.views.base import action
-from ailab.core import _typed
-from ailab.core.admin_base import visitor
 from ailab.core.errors import Invalid
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import visitor
 from ailab.core.rest.params import validated_form
 from incidents import _notes
 from incidents.serializers import KnowledgeForm

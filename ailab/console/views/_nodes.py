@@ -8,9 +8,9 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from ailab.console.views.base import action, page, render_page
-from ailab.core import _typed
-from ailab.core.admin_base import visitor
-from ailab.core.permissions import Permission
+from ailab.core.accounts.permissions import Permission
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import visitor
 from governance import repairs, standing
 from governance.actions import allow_reads
 from governance.nodes import this_node

@@ -8,11 +8,11 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
-from ailab.core import _typed
-from ailab.core.admin_base import show_refusal, visitor
+from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import AppError, NotFound
-from ailab.core.permissions import Permission
-from ailab.core.site import action_view
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import show_refusal, visitor
+from ailab.core.pages.site import action_view
 
 View = Callable[..., HttpResponse]
 

@@ -8,15 +8,15 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from ailab.assistant.facts import WORST_FIRST
+from ailab.assistant.chat.facts import WORST_FIRST
 from ailab.console import _toy_setup
 from ailab.console.views.base import action, page
-from ailab.core import _typed
-from ailab.core.admin_base import visitor
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.errors import NotFound
 from ailab.core.models import User
-from ailab.core.permissions import Permission
-from ailab.core.roles import require
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import visitor
 from governance import standing
 from governance.models import Proposal, StandingApproval, Status
 from governance.queries import pending

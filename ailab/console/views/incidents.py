@@ -9,21 +9,22 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from ailab.assistant import diagnosis, runbooks
+from ailab.assistant import diagnosis
+from ailab.assistant.content import runbooks
+from ailab.assistant.diagnosis.triage import runbook_for
 from ailab.assistant.models import Triage
-from ailab.assistant.triage import runbook_for
 from ailab.console.charts import stacked
 from ailab.console.views._diagnosis import abilities
 from ailab.console.views._knowledge import said, thanks
 from ailab.console.views.base import action, chosen, page
-from ailab.core import _typed
-from ailab.core.admin_base import show_refusal, visitor
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import Role
 from ailab.core.errors import AppError, Conflict, Invalid
 from ailab.core.models import User
-from ailab.core.permissions import Permission
+from ailab.core.pages import _typed
+from ailab.core.pages.admin_base import show_refusal, visitor
 from ailab.core.rest.params import validated_form
-from ailab.core.roles import Role
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance import actions as commands
 from governance import repairs, standing
 from governance.admin import EXECUTE_FOR, RESULT_WAIT

@@ -5,8 +5,8 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from ailab.console.views.base import chosen, page
-from ailab.core import _typed
-from ailab.core.permissions import Permission
+from ailab.core.accounts.permissions import Permission
+from ailab.core.pages import _typed
 from incidents import _notes
 from memory import queries
 from memory._feedback import feedback_on, subject_of

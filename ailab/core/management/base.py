@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ailab.core.errors import AppError
-from ailab.core.storage import disk_fault
-from ailab.core.text import visible
+from ailab.core.storage._faults import disk_fault
+from ailab.core.text.cleaning import visible
 
 
 class AppCommand(BaseCommand):

@@ -5,13 +5,13 @@ from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
+from ailab.core.accounts.permissions import Permission
+from ailab.core.accounts.roles import require
 from ailab.core.actions import note_use
 from ailab.core.errors import Unauthenticated
 from ailab.core.models import JoinedNode, Token, User
-from ailab.core.permissions import Permission
 from ailab.core.rest.throttle import spend
-from ailab.core.roles import AUTHORITY, require  # noqa: F401  Released here too.
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 
 
 def bearer(header: str) -> str | None:

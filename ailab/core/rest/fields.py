@@ -13,8 +13,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.validators import ProhibitSurrogateCharactersValidator
 
-from ailab.core.text import UNSTORABLE
-from ailab.core.times import parse_time
+from ailab.core.text.cleaning import UNSTORABLE
+from ailab.core.text.times import parse_time
 
 DEEPEST = 32
 

@@ -2,7 +2,7 @@ from django import template
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
-from ailab.core.text import reveal
+from ailab.core.text.cleaning import reveal
 
 register = template.Library()
 

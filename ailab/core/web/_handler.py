@@ -15,10 +15,10 @@ from django.http.response import HttpResponseBase
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.asgi import Message, Receive, Send, header
 from ailab.core.errors import Unavailable
 from ailab.core.rest.errors import error_for
 from ailab.core.web._turns import in_turn
+from ailab.core.web.asgi import Message, Receive, Send, header
 
 # Of a body, until its sender is known. A login needs far less.
 STRANGERS_BYTES = 64 * 1024

@@ -11,9 +11,9 @@ from django.conf import settings
 from django.db import close_old_connections
 from django.http import parse_cookie
 
-from ailab.core.asgi import Message, header
 from ailab.core.rest.auth import bearer
-from ailab.core.storage import require_answering
+from ailab.core.storage._faults import require_answering
+from ailab.core.web.asgi import Message, header
 
 Value = TypeVar("Value")
 

@@ -1,54 +1,69 @@
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
-from django.urls import Resolver404, resolve
+from django.utils import translation
 from django.utils.deprecation import MiddlewareMixin
 
-from ailab.core.errors import AppError
-from ailab.core.middleware import Handler
-from ailab.core.rest.auth import authorize
-from ailab.core.rest.errors import error_for
-from ailab.core.storage import explain
-from ailab.core.web._handler import UPLOAD
+from ailab.core.api import health
+from ailab.core.rest.errors import error_for, error_response
+from ailab.core.storage._faults import explain
 
-__all__ = ["ExplainStorage", "admit_upload", "admits_uploads"]
+Handler = Callable[[HttpRequest], HttpResponse]
 
-View = TypeVar("View", bound=Callable[..., HttpResponse])
-
-
-def admits_uploads(admit: Callable[..., object]) -> Callable[[View], View]:
-    """For a view with a credential of its own. `admit` gets the view's arguments, and raises to refuse."""
-
-    def mark(view: View) -> View:
-        view.admit = admit  # type: ignore[attr-defined]
-        return view
-
-    return mark
+POLICY = (
+    "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
 
 
-def _admit(request: HttpRequest) -> None:
-    with suppress(Resolver404):
-        found = resolve(request.path_info)
-        if own := getattr(found.func, "admit", None):
-            own(request, **found.kwargs)
-            return
-    if not request.user.is_authenticated:
-        authorize(request.headers.get("Authorization", ""), None)
-
-
-def admit_upload(get_response: Handler) -> Handler:
-    """Tells the handler, which asks before it reads a large body, whether the sender has a token or a login."""
+def answer_health(get_response: Handler) -> Handler:
+    """Before the host name is checked, because a monitor may call by any address."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        if UPLOAD not in getattr(request, "scope", ()):
+        return health(request) if request.path == "/health" else get_response(request)
+
+    return middleware
+
+
+def content_security_policy(get_response: Handler) -> Handler:
+    """A second line of defence: markup in an agent's text could neither run nor load anything."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        swagger = "; style-src 'self' 'unsafe-inline'" if request.path == "/api/docs" else ""
+        response.setdefault("Content-Security-Policy", POLICY + swagger)
+        return response
+
+    return middleware
+
+
+def refuse_nul(get_response: Handler) -> Handler:
+    """PostgreSQL raises on a NUL, and Django's own views would pass one on from a URL."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        fields = {"path": [request.path], **dict(request.GET.lists())}
+        if request.path.startswith("/ops"):
+            fields |= request.POST.lists()
+        for name, values in fields.items():
+            if any("\x00" in text for text in (name, *values)):
+                return error_response(400, "invalid", f"{name}: NUL characters are not allowed.")
+        return get_response(request)
+
+    return middleware
+
+
+def choose_language(get_response: Handler) -> Handler:
+    """The API is in English. A page follows the visitor's choice, then AILAB_LANGUAGE=es, then the browser."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if request.path.startswith(("/api/", "/v1", "/mcp")):
+            language = "en"
+        elif settings.LANGUAGE_COOKIE_NAME in request.COOKIES or settings.AILAB.language == "en":
+            language = translation.get_language_from_request(request)
+        else:
+            language = settings.AILAB.language
+        with translation.override(language):
             return get_response(request)
-        try:
-            _admit(request)
-        except AppError as error:
-            return error_for(request.path, error)
-        return HttpResponse(status=204)
 
     return middleware
 

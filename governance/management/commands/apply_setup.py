@@ -8,11 +8,11 @@ from django.conf import settings
 
 from ailab.core.actions import create_first_users
 from ailab.core.config import DEFAULT_PORT, Source
-from ailab.core.database import migrate
 from ailab.core.management.base import AppCommand
 from ailab.core.management.commands.up import EVERYWHERE
 from ailab.core.models import User
 from ailab.core.nodes import LOCAL, names
+from ailab.core.storage.database import migrate
 from governance.actions import allow_reads
 from governance.nodes._setup import grant_wishes
 from governance.queries import triage_user

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ailab.core.account_audit import operator
-from ailab.core.database import migrate
+from ailab.core.accounts.auditing import operator
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
-from ailab.core.text import storable
+from ailab.core.storage.database import migrate
+from ailab.core.text.cleaning import storable
 from governance.mirrors import writing
 from governance.mirrors.trail import TrailMirror
 from governance.verification import verify

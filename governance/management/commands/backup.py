@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ailab.core.management.base import AppCommand
-from ailab.core.serving import require_database
+from ailab.core.process.serving import require_database
 from governance.backup.writing import even_from_a_failed_disk, write_backup
 
 

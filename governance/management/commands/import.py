@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from ailab.core.database import migrate
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
-from ailab.core.records import count_lines
-from ailab.core.text import visible
+from ailab.core.storage.database import migrate
+from ailab.core.text.cleaning import visible
+from ailab.core.text.records import count_lines
 from governance.backfill.importer import FileImport, files_in
 
 

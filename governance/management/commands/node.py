@@ -5,11 +5,11 @@ from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.table import Table
 
-from ailab.core.account_audit import operator
-from ailab.core.database import migrate
+from ailab.core.accounts.auditing import operator
 from ailab.core.management.base import AppCommand
 from ailab.core.management.commands.token import when
-from ailab.core.text import one_line
+from ailab.core.storage.database import migrate
+from ailab.core.text.cleaning import one_line
 from governance.nodes.server import _members
 from governance.nodes.server._overview import members
 from governance.nodes.server._port import port_problem

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ailab.core.account_audit import operator
+from ailab.core.accounts.auditing import operator
 from ailab.core.management.base import AppCommand
 from governance.backup.restoring import restore
 

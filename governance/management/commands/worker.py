@@ -8,8 +8,8 @@ from ailab.core.config import Source, unknown_settings
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, refuse_double
-from ailab.core.serving import alone, release_database, require_database
-from ailab.core.supervisor import Service, become_supervisor
+from ailab.core.process.serving import alone, release_database, require_database
+from ailab.core.process.supervisor import Service, become_supervisor
 from governance.nodes.this_node import prepare
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ailab.core.errors import AppError, Invalid
-from ailab.core.redaction import redact
-from ailab.core.text import shorten, storable
+from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.redaction import redact
 from governance.host import Action, Refused
 from governance.nodes import this_node
 from governance.nodes._messages import About, Answer, Kind, Question

@@ -13,11 +13,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ailab.core._current import use_config
 from ailab.core.config import Config, unknown_settings
+from ailab.core.config._current import use_config
 from ailab.core.errors import AppError, Conflict
-from ailab.core.files import is_locked, locked
-from ailab.core.text import digest, visible
+from ailab.core.storage.files import is_locked, locked
+from ailab.core.text.cleaning import digest, visible
 from governance.nodes._code import Code
 from governance.nodes._messages import Message, Watches
 from governance.nodes.joined._membership import FILE, Membership, join

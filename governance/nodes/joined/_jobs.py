@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ailab.core.errors import AppError, Unavailable
-from ailab.core.text import shorten
+from ailab.core.text.cleaning import shorten
 from governance.nodes import _runner
 from governance.nodes._messages import (
     Decline,

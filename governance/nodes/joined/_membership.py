@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from ailab.core import files
 from ailab.core.errors import Misconfigured, Unavailable
-from ailab.core.text import digest
+from ailab.core.storage import files
+from ailab.core.text.cleaning import digest
 from governance.nodes._code import Code
 from governance.nodes._messages import Joining, Welcome
 from governance.nodes.joined._connection import Connection

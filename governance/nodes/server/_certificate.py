@@ -6,7 +6,7 @@ from pathlib import Path
 from django.conf import settings
 
 from ailab.core.errors import Misconfigured
-from ailab.core.files import create_once
+from ailab.core.storage.files import create_once
 from governance.nodes._code import fingerprint
 
 

@@ -12,7 +12,7 @@ from ailab.core import nodes
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Forbidden, Invalid, NotFound
 from ailab.core.models import JoinedNode, Node, User
-from ailab.core.text import digest
+from ailab.core.text.cleaning import digest
 from governance import repairs, standing
 from governance.lifecycle import advance, record
 from governance.models import WAITING, Invitation, Proposal, Status

@@ -14,13 +14,13 @@ from django.conf import settings
 from django.db import DatabaseError
 from uvicorn.lifespan.off import LifespanOff
 
-from ailab.core.asgi import Application, Message, Receive, Send, send_json
-from ailab.core.database import in_thread
 from ailab.core.errors import AppError
 from ailab.core.models import JoinedNode
 from ailab.core.nodes import LOOPBACK
 from ailab.core.rest.errors import error_body
+from ailab.core.storage.database import in_thread
 from ailab.core.web import LINK
+from ailab.core.web.asgi import Application, Message, Receive, Send, send_json
 from governance.models import Invitation
 from governance.nodes.joined._connection import Connection
 from governance.nodes.server import _waking

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ailab.core import nodes
 from ailab.core.errors import Unavailable
-from ailab.core.text import shorten
+from ailab.core.text.cleaning import shorten
 from governance.host import Action
 from governance.models import Question
 from governance.nodes._messages import LAST_TIME, Answer, Kind

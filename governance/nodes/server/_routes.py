@@ -12,16 +12,16 @@ from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from pydantic import ValidationError
 
-from ailab.core.asgi import Send, send_json
-from ailab.core.database import in_thread
 from ailab.core.errors import AppError, Forbidden, Invalid, NotFound, TooLarge
 from ailab.core.models import JoinedNode
 from ailab.core.rest.auth import joined_node
 from ailab.core.rest.errors import error_for
 from ailab.core.rest.params import parse_json
-from ailab.core.text import storable
+from ailab.core.storage.database import in_thread
+from ailab.core.text.cleaning import storable
 from ailab.core.web import Continued, can_continue
-from ailab.core.web.middleware import admits_uploads
+from ailab.core.web._uploads import admits_uploads
+from ailab.core.web.asgi import Send, send_json
 from governance.nodes import _messages as messages
 from governance.nodes._messages import Message, Work
 from governance.nodes.server import _members, _waking, _watching, _work

@@ -9,10 +9,10 @@ from typing import Any
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, audited
-from ailab.core.doorbell import ring
 from ailab.core.errors import Invalid, Unavailable
 from ailab.core.models import JoinedNode, Node
 from ailab.core.nodes import LOCAL, chores_queue
+from ailab.core.process.queue import enqueue
 from governance.nodes._messages import Watch
 from governance.nodes.server import _questions
 from incidents.actions import report
@@ -47,7 +47,7 @@ def watch_joined_nodes(**kwargs: Any) -> None:
         if node.is_missed:
             _report(node, EventType.RECOVERED, Severity.INFO, f"The node {node} answers again")
         if watchdog.due_on(node.name, checks):
-            ring("governance.tasks.probe", node.name, queue=chores_queue(LOCAL))
+            enqueue("governance.tasks.probe", node.name, queue=chores_queue(LOCAL))
 
 
 def _miss(node: JoinedNode) -> None:

@@ -12,7 +12,7 @@ from ailab.core import nodes
 from ailab.core.audit import audited
 from ailab.core.errors import Conflict, NotFound
 from ailab.core.models import JoinedNode, Node
-from ailab.core.redaction import redact
+from ailab.core.text.redaction import redact
 from governance import _runs
 from governance.models import Proposal, Question, Run, Status
 from governance.nodes import _messages

@@ -6,11 +6,11 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ailab.core.audit import SYSTEM
-from ailab.core.database import migrate
 from ailab.core.errors import Unavailable
-from ailab.core.followers import anyone_leads
 from ailab.core.management.base import AppCommand
-from ailab.core.scratch import in_scratch, repeat_in_scratch
+from ailab.core.process.background import is_background_running
+from ailab.core.process.scratch import in_scratch, repeat_in_scratch
+from ailab.core.storage.database import migrate
 from memory import evaluation
 from memory.actions import remember, request_rebuild
 from memory.models import IndexState
@@ -40,7 +40,7 @@ class Command(AppCommand):
             migrate()
             IndexState.load()
             request_rebuild(embed_again=options["embed"])
-            self.say(f"Indexed {self.index(here=not anyone_leads())} memories and runbooks.")
+            self.say(f"Indexed {self.index(here=not is_background_running())} memories and runbooks.")
         elif in_scratch():
             self.evaluate(options)
         else:

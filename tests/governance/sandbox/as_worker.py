@@ -7,7 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from governance.sandbox import launcher, seccomp
+from governance.kernel import launcher
+from governance.sandbox import seccomp
 from governance.sandbox.execution import Execution
 
 plan, accesses, confinement, uid, folder = pickle.load(sys.stdin.buffer)

@@ -16,14 +16,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from governance.kernel import landlock
 from governance.policy.judge import Access
 from governance.policy.plan import Plan, Script, Stage
 from governance.policy.roots import Roots
 from governance.policy.rules import Grants
-from governance.sandbox import landlock
 from governance.sandbox.confinement import Confinement
 from governance.sandbox.workspace import Account
-from tests.installation import eventually, is_gone
+from testbed.installation import eventually, is_gone
 
 PYTHON = "/usr/bin/python3"
 pytestmark = [pytest.mark.sandbox, pytest.mark.skipif(not Path(PYTHON).exists(), reason=f"no {PYTHON}")]

@@ -12,7 +12,7 @@ from governance.nodes import this_node
 from governance.policy.planner import make_plan
 from governance.sandbox.capture import Capture
 from governance.sandbox.workspace import discard_orphaned_scratch, prepare_workspace
-from tests.installation import eventually
+from testbed.installation import eventually
 
 pytestmark = pytest.mark.sandbox
 

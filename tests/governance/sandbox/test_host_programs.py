@@ -150,7 +150,7 @@ def test_a_kernel_without_landlock_is_told_from_one_where_it_is_off_or_filtered(
     def kernel(*arguments):
         raise OSError(error, "")
 
-    monkeypatch.setattr("governance.sandbox.landlock.call", kernel)
+    monkeypatch.setattr("governance.kernel.landlock.call", kernel)
     monkeypatch.setattr(Path, "read_text", lambda *arguments, **options: symbols)
     assert cause in confinement._why_no_landlock()
 

@@ -3,12 +3,12 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ailab.assistant import runbooks
-from ailab.assistant.items import read_folder, read_item
-from ailab.core.account_audit import operator
-from ailab.core.database import migrate
+from ailab.assistant.content import runbooks
+from ailab.assistant.content.items import read_folder, read_item
+from ailab.core.accounts.auditing import operator
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
+from ailab.core.storage.database import migrate
 
 
 class Command(AppCommand):
@@ -36,6 +36,8 @@ class Command(AppCommand):
                 items.append(item)
         if not (items or skipped):
             raise Invalid(f"{path} holds no .md file.")
-        self.say(f"{runbooks.store(items, actor=operator())} of {len(items)} runbooks were new or changed.")
+        self.say(
+            f"{runbooks.create_or_replace(items, actor=operator())} of {len(items)} runbooks were new or changed."
+        )
         if skipped:
             raise Invalid("\n".join(["These were skipped:", *skipped]))

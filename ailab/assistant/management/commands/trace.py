@@ -6,16 +6,17 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 from django.utils import timezone
 
-from ailab.assistant import recording, runbooks, traces
-from ailab.assistant.backends import targets
-from ailab.assistant.exchange import read_model
+from ailab.assistant.chat.pipeline import read_model
+from ailab.assistant.content import runbooks
+from ailab.assistant.content.personas import DEFAULT, folders
+from ailab.assistant.llm.backends import targets
 from ailab.assistant.models import Profile
-from ailab.assistant.personas import DEFAULT, folders
-from ailab.core.database import migrate
+from ailab.assistant.tracing import scripted, traces
 from ailab.core.errors import Invalid, Unavailable
 from ailab.core.management.base import AppCommand
-from ailab.core.scratch import in_scratch, repeat_in_scratch
-from ailab.core.times import parse_time
+from ailab.core.process.scratch import in_scratch, repeat_in_scratch
+from ailab.core.storage.database import migrate
+from ailab.core.text.times import parse_time
 from memory.runtime import runtime
 
 
@@ -65,7 +66,7 @@ class Command(AppCommand):
         }
 
     def record(self, path: Path, persona: str, out: Path) -> None:
-        script, data, card = recording.read_script(path), out / "trace.jsonl", out / "README.md"
+        script, data, card = scripted.read_script(path), out / "trace.jsonl", out / "README.md"
         if card.exists() and not data.exists():
             raise Invalid(f"{card} is not a trace's card, and would be overwritten. Choose another --out.")
         if read_model(persona)[0].operates:
@@ -73,13 +74,13 @@ class Command(AppCommand):
             with suppress(Unavailable):  # Each trace says that recall was limited, and why.
                 runtime.catch_up()
         turns = []
-        for turn in recording.play(script, persona):
+        for turn in scripted.play(script, persona):
             turns.append(turn)
             self.say(f"{turn.turn}/{len(script)} {turn.intent or 'blocked'}: {turn.user_message}")
         try:
             out.mkdir(parents=True, exist_ok=True)
             data.write_text("".join(traces.export(traces.select())), encoding="utf-8")
-            card.write_text(recording.card(turns, path, data), encoding="utf-8")
+            card.write_text(scripted.card(turns, path, data), encoding="utf-8")
         except OSError as error:
             raise Invalid(f"Cannot write in {out}: {error.strerror}.") from error
         self.say(f"Wrote {len(turns)} turns to {data}, and {card}.")

@@ -3,7 +3,7 @@ from typing import Any
 from ailab.console import _retention
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
-from ailab.core.serving import require_database
+from ailab.core.process.serving import require_database
 
 
 class Command(AppCommand):

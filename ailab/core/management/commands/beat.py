@@ -1,8 +1,8 @@
 from typing import Any
 
 from ailab.core.management.base import AppCommand
-from ailab.core.serving import alone
-from ailab.core.supervisor import Service, become_supervisor
+from ailab.core.process.serving import alone
+from ailab.core.process.supervisor import Service, become_supervisor
 
 
 class Command(AppCommand):

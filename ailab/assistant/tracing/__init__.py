@@ -1,0 +1,3 @@
+"""Each turn's trace: storing it, exporting it, and making some from a script."""
+
+__all__ = ["scripted", "traces", "writer"]

@@ -1,0 +1,7 @@
+from ailab.console import notifier
+from ailab.core.process.background import in_background
+
+
+@in_background(every=1, when_idle=4)
+def send_notifications() -> None:
+    notifier.deliver_due()

@@ -1,0 +1,3 @@
+"""What the admin and the /ops pages share: the site, base classes, forms' drafts and translations."""
+
+__all__ = ["admin_base", "site"]

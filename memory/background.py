@@ -1,0 +1,11 @@
+from ailab.core.process.background import in_background
+from memory.runtime import runtime
+
+
+def keep_up_with_the_indexer() -> bool:
+    return runtime.step(leading=False)
+
+
+@in_background(every=0.5, when_idle=3, otherwise=keep_up_with_the_indexer)
+def index_memories() -> bool:
+    return runtime.step()

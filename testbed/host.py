@@ -1,0 +1,110 @@
+"""The test host: Debian 13 with systemd, nginx and Podman, and a clone of this checkout in it."""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ailab.core.storage.files import locked
+from testbed.installation import eventually
+
+ROOT = Path(__file__).parents[1]
+SCRIPT = ROOT / "scripts/test-host"
+IMAGE = Path(os.environ.get("AILAB_TEST_HOST_IMAGE", "/var/tmp/ailab-test-host"))
+CLONE = "/home/owner/ailab"
+CLONE_NEWNET = 0x40000000
+
+
+def skip_without_a_test_host():
+    if os.geteuid() != 0:
+        pytest.skip("the test host needs root")
+    if not (shutil.which("mmdebstrap") and shutil.which("systemd-nspawn")):
+        pytest.skip("the test host needs the packages mmdebstrap and systemd-container")
+
+
+class Host:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __enter__(self):
+        with locked(IMAGE.with_suffix(".lock")):
+            subprocess.run([SCRIPT, "build", IMAGE], check=True)
+        self.process = subprocess.Popen([SCRIPT, "boot", IMAGE, self.folder], stdin=subprocess.DEVNULL)
+        try:
+            eventually(self.has_booted, 120)
+            left_out = shutil.ignore_patterns(".*", "__pycache__", "tests", "testbed", "docs", "benchmarks")
+            shutil.copytree(ROOT, self.path(CLONE), ignore=left_out)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        # When its first process ends, the kernel ends all the others. An orderly stop would wait for each container.
+        for child in psutil.Process(self.process.pid).children() if self.process.poll() is None else ():
+            child.kill()
+        self.process.wait(60)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def has_booted(self):
+        assert self.process.poll() is None, "the test host did not boot"
+        return self.attempt("systemctl is-system-running").stdout.strip() in ("running", "degraded")
+
+    def path(self, inside):
+        return self.folder / inside.lstrip("/")
+
+    def socket(self):
+        """A new socket on the host's own network. A thread enters that, and ends."""
+
+        def inside():
+            [init] = psutil.Process(self.process.pid).children()
+            with Path(f"/proc/{init.pid}/ns/net").open() as network:
+                assert ctypes.CDLL(None).setns(network.fileno(), CLONE_NEWNET) == 0
+            return socket.socket()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
+
+    def attempt(self, script, given=""):
+        command = [SCRIPT, "enter", str(self.process.pid), "sh", "-ec", script]
+        return subprocess.run(command, input=given, capture_output=True, text=True, timeout=600)
+
+    def run(self, script, given=""):
+        done = self.attempt(script, given)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def install(self, *arguments, given=""):
+        self.printed = self.run(f"cd {CLONE}; ./scripts/install {' '.join(arguments)}", given)
+        return self.printed
+
+    def shown(self, label):
+        return re.search(rf"^  {label} +(.+)$", self.printed, re.MULTILINE)[1]
+
+    def request(self, token, path, body=None):
+        headers = [
+            f"Authorization: Bearer {token}",
+            "Content-Type: application/json",
+            "Accept: application/json, text/event-stream",
+        ]
+        options = " ".join(f"-H '{header}'" for header in headers) + (" -d @-" if body is not None else "")
+        return json.loads(self.run(f"curl -sS {options} 'http://127.0.0.1:8084{path}'", json.dumps(body)))
+
+    def tool(self, token, name, /, **arguments):
+        call = {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "tools/call",
+            "params": {"name": name, "arguments": arguments},
+        }
+        result = self.request(token, "/mcp", call)["result"]
+        assert not result.get("isError"), result
+        return result["structuredContent"]
