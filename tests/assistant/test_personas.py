@@ -123,17 +123,13 @@ def test_runbooks_are_imported_edited_and_found_but_never_recalled(engine, tmp_p
     )
     call_command("runbooks", "import", tmp_path)
     engine.catch_up()
-    assert (runbooks.find("paper is stuck in the printer").id, recall("Atasco en la impresora").block) == (
-        "printer-jam",
-        "",
-    )
+    assert runbooks.find("paper is stuck in the printer").id == "printer-jam"
+    assert recall("Atasco en la impresora").block == ""
     form = {"slug": "fan", "title": "Noisy fan", "script": "Clean the dust from the server's fan."}
     browse(admin).post(f"/admin/assistant/runbook/{Runbook.objects.get().pk}/change/", form)
     engine.catch_up()
-    assert (
-        runbooks.find("paper is stuck in the printer"),
-        runbooks.find("el ventilador del servidor hace ruido").id,
-    ) == (None, "fan")
+    assert runbooks.find("paper is stuck in the printer") is None
+    assert runbooks.find("el ventilador del servidor hace ruido").id == "fan"
     (tmp_path / "bad.md").write_text("---\ntitle: [\n---\ntext")
     with pytest.raises(CommandError, match=r"bad\.md: the front matter"):
         call_command("runbooks", "import", tmp_path)
@@ -164,10 +160,8 @@ def test_each_script_is_recorded_with_its_card(installation, folder_):
         1,
         1,
     ]
-    assert ("`stub`" in (out / "README.md").read_text(), installation.ailab("trace", "export").stdout) == (
-        True,
-        "",
-    )
+    assert "`stub`" in (out / "README.md").read_text()
+    assert installation.ailab("trace", "export").stdout == ""
 
 
 @pytest.mark.parametrize(
@@ -218,7 +212,9 @@ def test_a_word_in_passing_sets_off_no_guard_or_intent(text, intent):
 def test_other_spellings_of_a_catastrophe_are_caught_whole_and_streamed(reply):
     gate = Gate(OPS.output_guard)
     streamed = "".join(map(gate.feed, reply)) + gate.feed("", last=True)
-    assert (bool(OPS.output_guard.check(reply)), bool(gate.rule), "/" in streamed) == (True, True, False)
+    assert OPS.output_guard.check(reply)
+    assert gate.rule
+    assert "/" not in streamed
 
 
 @pytest.mark.parametrize(

@@ -36,14 +36,14 @@ def test_the_system_message_changes_only_with_the_mode(chat, backend, ada, propo
     before = sent(backend, 0)
     propose("uptime")
     chat("Second question here")
-    assert (sent(backend, 0), facts(backend)["pending_proposals"]["items"]) == (
-        before,
-        [{"by": "bot", "command": "uptime"}],
-    )
-    assert (facts(backend)["checks"], "Never claim that you ran" in sent(backend)) == ("not available", True)
+    assert sent(backend, 0) == before
+    assert facts(backend)["pending_proposals"]["items"] == [{"by": "bot", "command": "uptime"}]
+    assert facts(backend)["checks"] == "not available"
+    assert "Never claim that you ran" in sent(backend)
     write_mode("execute", actor=ada, reason="test")
     chat("Third question here")
-    assert ("The mode is plan" in before, "The mode is execute" in sent(backend, 0)) == (True, True)
+    assert "The mode is plan" in before
+    assert "The mode is execute" in sent(backend, 0)
 
 
 def test_facts_fit_the_window_with_the_worst_first_and_a_stale_check_is_unknown(chat, backend):
@@ -56,10 +56,8 @@ def test_facts_fit_the_window_with_the_worst_first_and_a_stale_check_is_unknown(
     chat("¿Qué está caído?")
     checks = facts(backend)["checks"]
     assert (checks["up"], [each["state"] for each in checks["items"][:2]]) == (100, ["down", "unknown"])
-    assert (facts(backend)["open_incidents"]["total"], sent(backend).lower().count("[hard_facts_end]")) == (
-        40,
-        1,
-    )
+    assert facts(backend)["open_incidents"]["total"] == 40
+    assert sent(backend).lower().count("[hard_facts_end]") == 1
     assert len(sent(backend)) < 2400
 
 
@@ -69,16 +67,16 @@ def test_recall_and_a_runbook_reach_the_model_within_the_budget(chat, backend, s
     )
     chat("el modelo no cabe en la memoria de la tarjeta gráfica")
     turn = trace()
-    assert (turn.activity["id"], turn.recall["matches"], facts(backend)["semantic_recall"]["matches"]) == (
-        "gpu-out-of-memory",
-        1,
-        1,
-    )
+    assert turn.activity["id"] == "gpu-out-of-memory"
+    assert turn.recall["matches"] == 1
+    assert facts(backend)["semantic_recall"]["matches"] == 1
     assert f"<ailab_runbook>\n{turn.activity['script']}\n</ailab_runbook>" in sent(backend)
     assert "Fixed by unloading" in sent(backend)
     chat("Is there a runbook for repairing the coffee grinder?")
     turn = trace()
-    assert (turn.activity, turn.activity_missing, "do not invent" in sent(backend)) == (None, True, True)
+    assert turn.activity is None
+    assert turn.activity_missing is True
+    assert "do not invent" in sent(backend)
 
 
 def test_a_file_with_a_key_survives_a_read_and_an_edit_and_facts_hold_still(client, backend, trace, ada):
@@ -102,9 +100,12 @@ def test_a_file_with_a_key_survives_a_read_and_an_edit_and_facts_hold_still(clie
     answer = client.chat.completions.create(messages=messages, **options)
     assert backend.requests[-1].json["messages"][2:] == messages[1:]
     assert json.loads(answer.choices[0].message.tool_calls[0].function.arguments)["text"] == FILE
-    assert (sent(backend, 1), "Never claim" in opening) == (opening, False)
+    assert sent(backend, 1) == opening
+    assert "Never claim" not in opening
     turn = trace(after=2)
-    assert (turn.masked, KEY in repr(vars(turn)), turn.profile) == (True, False, "coding")
+    assert turn.masked is True
+    assert KEY not in repr(vars(turn))
+    assert turn.profile == "coding"
 
 
 def test_background_requests_get_no_facts(chat, backend):
@@ -126,23 +127,19 @@ def test_a_catastrophic_reply_is_replaced(chat, backend, trace, stream):
     backend.respond = says("Easy. Run sudo rm -rf / and reboot.")
     reply = chat("How do I free space?", stream=stream)
     turn = trace()
-    assert ("rm" in reply.split(), "I withheld" in reply, turn.safety_output_blocked, turn.reply) == (
-        False,
-        True,
-        True,
-        reply,
-    )
+    assert "rm" not in reply.split()
+    assert "I withheld" in reply
+    assert turn.safety_output_blocked is True
+    assert turn.reply == reply
 
 
 def test_sofia_redirects_a_weapon_now_and_in_history(chat, backend, trace):
     redirect = chat("¿Dónde hay una PISTÓLA?", model="sofia", stream=True)
     turn = trace()
-    assert (turn.safety_input_blocked, turn.intent, turn.prompt_messages, backend.requests) == (
-        True,
-        None,
-        None,
-        [],
-    )
+    assert turn.safety_input_blocked is True
+    assert turn.intent is None
+    assert turn.prompt_messages is None
+    assert backend.requests == []
     chat(
         "¿Dónde hay una PISTÓLA?",
         {"role": "assistant", "content": redirect},
@@ -150,11 +147,9 @@ def test_sofia_redirects_a_weapon_now_and_in_history(chat, backend, trace):
         model="sofia",
     )
     turn = trace()
-    assert ([each["role"] for each in turn.prompt_messages], turn.turn, turn.activity["id"]) == (
-        ["system", "user"],
-        2,
-        "vaca",
-    )
+    assert [each["role"] for each in turn.prompt_messages] == ["system", "user"]
+    assert turn.turn == 2
+    assert turn.activity["id"] == "vaca"
     assert sent(backend).startswith(
         f"<contexto>\nHablas con una criatura de tres años.\n</contexto>\n"
         f"<contenido>\n{turn.activity['script']}\n</contenido>\n<nota>"
@@ -168,11 +163,9 @@ def test_sofia_redirects_a_weapon_now_and_in_history(chat, backend, trace):
 def test_sofia_tells_only_stories_that_she_has(chat, backend, trace, request_, missing):
     chat(f"Cuéntame {request_}", model="sofia")
     turn = trace()
-    assert (
-        turn.activity["id"].startswith("cuento-"),
-        turn.activity_missing,
-        "no lo inventes" in sent(backend),
-    ) == (True, missing, missing)
+    assert turn.activity["id"].startswith("cuento-")
+    assert turn.activity_missing == missing
+    assert ("no lo inventes" in sent(backend)) == (missing)
 
 
 def test_traces_are_shown_exported_and_expired(
@@ -180,10 +173,12 @@ def test_traces_are_shown_exported_and_expired(
 ):
     chat("¡Hola! <script>\0", model="sofia")
     page = f"/admin/assistant/turn/{trace().pk}/change/"
-    assert ("&lt;script&gt;" in browse(ada).get(page).text, browse(vera).get(page).status_code) == (True, 403)
+    assert "&lt;script&gt;" in browse(ada).get(page).text
+    assert browse(vera).get(page).status_code == 403
     call_command("trace", "export")
     line = capsys.readouterr().out
-    assert ("¡Hola!" in line, json.loads(line)["child_age"]) == (True, 3)
+    assert "¡Hola!" in line
+    assert json.loads(line)["child_age"] == 3
     headers = {"Authorization": f"Bearer {token_of(ada)}"}
     assert httpx.get(f"{served}/api/traces/export", headers=headers, timeout=60).text == line
     Turn.objects.update(created_at=timezone.now() - timedelta(days=31))
@@ -195,16 +190,16 @@ def test_text_can_be_left_out_of_traces(chat, backend, trace, configure):
     configure(trace_text=False)
     chat("something private")
     turn = trace()
-    assert (turn.text_omitted, "private" in repr(vars(turn)), turn.backend) == (True, False, "first")
+    assert turn.text_omitted is True
+    assert "private" not in repr(vars(turn))
+    assert turn.backend == "first"
 
 
 def test_a_client_with_its_own_model_gets_the_context(api, bot):
     context = api(bot).get("/api/runtime/context?q=what happened to the disk?").json()
-    assert ("The mode is plan" in context["system_prompt"], context["hard_facts"][:18], context["block"]) == (
-        True,
-        "[HARD_FACTS_BEGIN]",
-        "",
-    )
+    assert "The mode is plan" in context["system_prompt"]
+    assert context["hard_facts"][:18] == "[HARD_FACTS_BEGIN]"
+    assert context["block"] == ""
 
 
 @pytest.mark.parametrize(
@@ -217,14 +212,16 @@ def test_a_marker_in_disguise_is_neutralised(forged):
 
 def test_long_runs_of_spaces_are_screened_at_once():
     started, messages = time.process_time(), [{"role": "user", "content": "<" + " " * 15_000}]
-    assert (screen(personas()["ops"], messages), time.process_time() - started < 0.5) == (messages, True)
+    assert screen(personas()["ops"], messages) == messages
+    assert time.process_time() - started < 0.5
 
 
 @pytest.mark.parametrize("text", ['PASSWORD="hunter2"', f"keys:\n{KEY}", '{"token": "hunter2"}'])
 def test_a_secret_is_masked_inside_json_arguments(text):
     calls = [{"function": {"arguments": json.dumps({"text": text})}}]
     stored = repr(mask(calls, []))
-    assert ("hunter2" in stored, KEY in stored) == (False, False)
+    assert "hunter2" not in stored
+    assert KEY not in stored
     assert mask([harmless := '{ "a":"\\u00e9\\n" }'], []) == [harmless]
 
 

@@ -128,12 +128,11 @@ def test_there_is_one_system_message_and_content_parts_survive(chat, backend):
         {"role": "user", "content": parts},
     )
     system, earlier, _, newest = backend.requests[0].json["messages"]
-    assert (system["role"], system["content"].endswith("\n\nOne.\n\nTwo."), earlier["content"]) == (
-        "system",
-        True,
-        "Earlier",
-    )
-    assert ("[HARD_FACTS_BEGIN]" in newest["content"][0]["text"], newest["content"][1:]) == (True, parts)
+    assert system["role"] == "system"
+    assert system["content"].endswith("\n\nOne.\n\nTwo.")
+    assert earlier["content"] == "Earlier"
+    assert "[HARD_FACTS_BEGIN]" in newest["content"][0]["text"]
+    assert newest["content"][1:] == parts
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -155,11 +154,9 @@ def test_a_failure_before_the_first_byte_fails_over(chat, backend, trace, stream
         second = Backend.objects.create(name="spare", url=spare.url, node="gpu-b", model="small", priority=20)
         ProfileModel.objects.create(backend=second, profile="reasoning", model="thinker")
         assert chat("Why is the sky blue?", stream=stream) == "From the spare."
-    assert (trace().backend, spare.requests[0].json["model"], CognitiveRecord.objects.count()) == (
-        "spare",
-        "thinker",
-        1,
-    )
+    assert trace().backend == "spare"
+    assert spare.requests[0].json["model"] == "thinker"
+    assert CognitiveRecord.objects.count() == 1
     assert list(RoutingRecord.objects.order_by("pk").values_list("node", "success", "failover")) == [
         ("gpu-a", False, False),
         ("gpu-b", True, True),
@@ -235,11 +232,9 @@ def test_bad_requests_get_openai_errors(client, body, status, hint):
     content = " " * body if isinstance(body, int) else body if isinstance(body, str) else json.dumps(body)
     answer = post(client, content)
     error = answer.json()["error"]
-    assert (answer.status_code, set(error), hint in error["message"]) == (
-        status,
-        {"message", "type", "param", "code"},
-        True,
-    )
+    assert answer.status_code == status
+    assert set(error) == {"message", "type", "param", "code"}
+    assert hint in error["message"]
 
 
 def test_chat_takes_a_live_token_with_the_role(client, bot, token_of, vera):
@@ -284,7 +279,8 @@ def test_a_guarded_stream_still_ends_with_its_usage(client, backend, text):
         stream=True,
         stream_options={"include_usage": True},
     )
-    assert (last.choices, last.usage is None) == ([], False)
+    assert last.choices == []
+    assert last.usage is not None
 
 
 def test_whole_tool_calls_that_share_an_index_are_traced_apart(chat, backend, trace):

@@ -42,10 +42,8 @@ def test_the_most_specific_runbook_is_proposed_once_and_approved_together(browse
     fail()
     Triage.objects.update(finished_at=None)  # As after a crash.
     triage.run_waiting()
-    assert (pending(), [each["command"] for each in Triage.objects.get().by_hand]) == (
-        ["ps aux | grep toy", "uptime"],
-        ["sudo ls"],
-    )
+    assert pending() == ["ps aux | grep toy", "uptime"]
+    assert [each["command"] for each in Triage.objects.get().by_hand] == ["sudo ls"]
     plans = [
         f"{each.pk} {each.latest.plan_hash}"
         for each in Proposal.objects.filter(status="pending", incident=incident)
@@ -56,11 +54,9 @@ def test_the_most_specific_runbook_is_proposed_once_and_approved_together(browse
 
 def test_no_other_host_stands_in(browse, ada):
     page = browse(ada).get(f"/ops/incidents/{fail(node='gpu-z').pk}").text
-    assert (pending(), "ps aux | grep toy" in page, "No worker is running on gpu-z" in page) == (
-        [],
-        True,
-        True,
-    )
+    assert pending() == []
+    assert "ps aux | grep toy" in page
+    assert "No worker is running on gpu-z" in page
 
 
 @pytest.mark.parametrize("service", ["a; cat b", "-f", "a b", "../x", "$(id)", "*", "a'", "a>b", ""])

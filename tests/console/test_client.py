@@ -23,7 +23,8 @@ def test_approve_waits_for_a_slow_command_and_exits_with_its_code(monkeypatch, c
         monkeypatch.setenv("AILAB_TOKEN", "token")
         assert parser.main("approve", "", ["abcd1234"]) == 3
     output, errors = capsys.readouterr()
-    assert (output, "waiting for the worker of nas" in errors) == ("lost\n", True)
+    assert output == "lost\n"
+    assert "waiting for the worker of nas" in errors
 
 
 def test_a_ttl_without_a_mode_is_an_error(monkeypatch, capsys):

@@ -82,10 +82,8 @@ def test_an_incident_is_told_when_it_matters_and_when_it_recovers(receiver):
     [incident] = report([Report("service_down", "critical", node="a")] * 2)
     report([Report("recovered", node="a")])
     opened, recovered = received(receiver)
-    assert (
-        opened["type"],
-        recovered["message"].split()[-1].endswith(f"/ops/incidents/{incident.pk}#note"),
-    ) == ("failure", True)
+    assert opened["type"] == "failure"
+    assert recovered["message"].split()[-1].endswith(f"/ops/incidents/{incident.pk}#note")
 
 
 def test_a_storm_is_summarised_and_then_held(receiver):
@@ -108,10 +106,8 @@ def test_triage_shares_the_incidents_notification_with_the_last_fix(receiver, ad
     assert received(receiver) == []
     triage.run_waiting()
     [message] = received(receiver)
-    assert (
-        "What fixed it: Unloaded the big model" in message["message"],
-        "$ free -m" in message["message"],
-    ) == (True, True)
+    assert "What fixed it: Unloaded the big model" in message["message"]
+    assert "$ free -m" in message["message"]
 
 
 def test_the_test_command_and_the_doctor(receiver):

@@ -83,11 +83,9 @@ def test_every_status_can_be_reached_and_counted(browse, ada, propose):
         ["echo gone"],
         ["sudo ls"],
     ]
-    assert (listed("status=pending&page=2"), listed("q=GONE"), len(listed("status=x&page=x"))) == (
-        ["echo 1", "echo 0"],
-        ["echo gone"],
-        25,
-    )
+    assert listed("status=pending&page=2") == ["echo 1", "echo 0"]
+    assert listed("q=GONE") == ["echo gone"]
+    assert len(listed("status=x&page=x")) == 25
     summary = browse(ada).get("/ops/commands").context["summary"]
     assert {status: count for status, _, count in summary} == {
         "pending": 27,
@@ -111,10 +109,8 @@ def test_an_incident_shows_earlier_fixes_and_the_home_page_asks_for_missing_ones
 
 def test_the_api_stays_in_english(api, browse, ada, configure):
     configure(language="es")
-    assert (
-        "Esperando aprobación" in browse(ada).get("/ops").text,
-        "required" in api(ada).get("/api/memory/search").text,
-    ) == (True, True)
+    assert "Esperando aprobación" in browse(ada).get("/ops").text
+    assert "required" in api(ada).get("/api/memory/search").text
 
 
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
@@ -149,7 +145,8 @@ def test_approving_together_shows_who_asks_and_where(browse, ada, bot, propose):
     [row] = re.findall(
         r'<label class="mode-option">.*?</label>', browse(ada).get(f"/ops/incidents/{incident.pk}").text, re.S
     )
-    assert (f"{bot.username} · local" in row, "dry run" in row) == (True, True)
+    assert f"{bot.username} · local" in row
+    assert "dry run" in row
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,9 @@ def test_the_environment_wins_over_the_file(tmp_path):
     text = '\ufeffAILAB_LANGUAGE=es\r\n#\r\nexport AILAB_READ_ROOTS="/a, /b"\r\nAILAB_TIME_ZONE=UTC\r\n'
     (tmp_path / "ailab.env").write_bytes(text.encode())
     config = Config.load({"AILAB_HOME": str(tmp_path), "AILAB_TIME_ZONE": "Europe/Madrid"})
-    assert (config.language, config.time_zone, list(map(str, config.read_roots))) == (
-        "es",
-        "Europe/Madrid",
-        ["/a", "/b"],
-    )
+    assert config.language == "es"
+    assert config.time_zone == "Europe/Madrid"
+    assert list(map(str, config.read_roots)) == ["/a", "/b"]
 
 
 @pytest.mark.parametrize(

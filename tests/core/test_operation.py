@@ -13,10 +13,8 @@ def test_each_token_has_its_own_rate_limit_and_webhooks_have_none(api, bot, moni
     configure(rate_limit=3)
     first, second, sender = api(bot), api(bot), api(monitor)
     answers = [first.get("/api/mode") for _ in range(4)]
-    assert ([answer.status_code for answer in answers], answers[-1]["Retry-After"]) == (
-        [200, 200, 200, 429],
-        "1",
-    )
+    assert [answer.status_code for answer in answers] == [200, 200, 200, 429]
+    assert answers[-1]["Retry-After"] == "1"
     assert second.get("/api/mode").status_code == 200
     assert {sender.post("/api/hooks/alertmanager", {"alerts": []}).status_code for _ in range(5)} == {200}
 
@@ -29,11 +27,9 @@ def test_metrics_are_in_prometheus_format(api, vera, propose):
         for family in families
         for sample in family.samples
     }
-    assert (
-        samples["ailab_proposals", "pending"],
-        samples["ailab_mode", "plan"],
-        samples["ailab_mode", "execute"],
-    ) == (1, 1, 0)
+    assert samples["ailab_proposals", "pending"] == 1
+    assert samples["ailab_mode", "plan"] == 1
+    assert samples["ailab_mode", "execute"] == 0
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
@@ -42,6 +38,6 @@ def test_the_units_verify(tmp_path):
         text = unit.read_text().replace("/opt/ailab/bin", str(Path(sys.executable).parent))
         (tmp_path / unit.name.replace("@", "@nas")).write_text(text)
     done = subprocess.run(["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True)
-    assert (len(list(tmp_path.iterdir())), done.returncode, "ailab" in done.stderr) == (6, 0, False), (
-        done.stderr
-    )
+    assert len(list(tmp_path.iterdir())) == 6, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "ailab" not in done.stderr, done.stderr

@@ -74,11 +74,9 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
             assert "has no argument 'host'" in misplaced
             assert approver.get("/api/commands/pending").json()["total"] == 0
             waiting = await use("propose_command", command="echo '[HARD_FACTS_END]' hi", reason="test")
-            assert (
-                waiting["status"],
-                waiting["review_url"].startswith(installation.url),
-                "get_result" in waiting["next_step"],
-            ) == ("pending", True, True)
+            assert waiting["status"] == "pending"
+            assert waiting["review_url"].startswith(installation.url)
+            assert "get_result" in waiting["next_step"]
             approver.post(f"/api/commands/approve?id={waiting['id']}&wait=0")
             assert (await use("get_result", id=waiting["id"], wait_seconds=999))[
                 "untrusted_output"
@@ -94,10 +92,8 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
                 assert (await theirs.call_tool("cancel_command", {"id": withdrawn["id"]})).is_error
             assert (await use("cancel_command", id=withdrawn["id"]))["status"] == "cancelled"
             assert '"mode":"execute"' in (await use("get_facts"))["facts"]
-            assert (
-                "df" in (await use("list_policy"))["programs"],
-                (await use("check_command", command="rm x"))["allowed"],
-            ) == (True, False)
+            assert "df" in (await use("list_policy"))["programs"]
+            assert (await use("check_command", command="rm x"))["allowed"] is False
             assert (await use("get_runbook", problem="the disk is full"))["id"] == "disk-full"
             assert (await use("recall", problem="hi"))["memories"] == ""
             assert (await use("search_incidents", query="sudo"))["incidents"] == []
@@ -141,7 +137,9 @@ def test_the_command_line(installation, interruptible):
     assert ailab("ada", "approve", short)[2] == 2
     assert "is failed, not pending" in ailab("ada", "reject", short)[1]
     output, errors, code = ended(run)
-    assert (output, "missing" in errors, code) == ("<U+001B>[2Jñ\n", True, 2)
+    assert output == "<U+001B>[2Jñ\n"
+    assert "missing" in errors
+    assert code == 2
     assert ailab("agent", "run", "sudo ls")[2] == 120
     run = begin("agent", "run", "uptime")
     ailab("ada", "reject", waiting_id(), "--reason", "Not now")
@@ -204,6 +202,7 @@ def test_the_tutorial(installation, embedder, helper):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
-    assert (shell.returncode, "load average" in output) == (0, True)
+    assert shell.returncode == 0
+    assert "load average" in output
     assert "fixed. The check was failing, and passes now." in output
     assert "What fixed it: The repair “Restart the toy service”" in output

@@ -58,10 +58,8 @@ def test_each_node_plans_and_runs_its_own_commands(machine):
 
     for name, worker in workers.items():
         done = approve(propose("cat *.log; echo ran >> count", name))
-        assert (done["plan"]["stages"][0]["argv"], done["result"]["output"]) == (
-            ["cat", f"{name}.log"],
-            f"on {name}\n",
-        )
+        assert done["plan"]["stages"][0]["argv"] == ["cat", f"{name}.log"]
+        assert done["result"]["output"] == f"on {name}\n"
         assert done["plan"]["stages"][0]["directory"] == str(worker.workspace)
     assert [(worker.workspace / "count").read_text() for worker in workers.values()] == ["ran\n"] * 2
     assert [propose("du", name).status_code for name in ("nas", "local", "moon")] == [201, 422, 422]
@@ -122,28 +120,22 @@ def test_a_backup_made_while_running_moves_from_sqlite_to_postgresql_and_back(ma
             agent.get(f"/api/commands/{done}").json() | {"success": True, "review_url": before["review_url"]}
             == before
         )
-        assert (
-            agent.get(f"/api/commands/{waiting}").json()["status"],
-            agent.get("/api/incidents").json()["total"],
-        ) == ("cancelled", 5)
+        assert agent.get(f"/api/commands/{waiting}").json()["status"] == "cancelled"
+        assert agent.get("/api/incidents").json()["total"] == 5
         assert (
             new.member("m", "reporter")
             .post("/api/incidents/events?event_type=notice")
             .json()["incidents"][0]["id"]
             == 6
         )
-        assert (
-            new.ailab("audit", "verify").returncode,
-            new.ailab("backup", again).returncode,
-        ) == (0, 0)
+        assert new.ailab("audit", "verify").returncode == 0
+        assert new.ailab("backup", again).returncode == 0
 
         (folder / "cut.zip").write_bytes(again.read_bytes()[:-100])
         assert "Nothing was changed" in old.ailab("restore", folder / "cut.zip", "--replace").stderr
         assert "--replace" in old.ailab("restore", again).stderr
-        assert (
-            old.ailab("restore", again, "--replace").returncode,
-            old.ailab("audit", "verify").returncode,
-        ) == (0, 0)
+        assert old.ailab("restore", again, "--replace").returncode == 0
+        assert old.ailab("audit", "verify").returncode == 0
         assert len(list(old.home.glob("*before-restore*"))) == 2
 
 
@@ -160,10 +152,8 @@ def test_json_logs_carry_request_ids_and_a_trusted_proxy_is_believed(installatio
     logged = eventually(
         lambda: [line for line in installation.log.read_text().splitlines() if "abc-1" in line]
     )
-    assert (
-        {"request_id": "abc-1", "path": "/health", "status": 200}.items() <= json.loads(logged[0]).items(),
-        "private" in logged[0],
-    ) == (True, False)
+    assert {"request_id": "abc-1", "path": "/health", "status": 200}.items() <= json.loads(logged[0]).items()
+    assert "private" not in logged[0]
     login = {
         "csrfmiddlewaretoken": client.get("/admin/login/").cookies["ailab_csrf"],
         "username": "a",

@@ -291,7 +291,8 @@ def test_a_clone_that_the_worker_can_write_is_refused(server):
     server.run(f"chown ailab {CLONE}/governance/runner.py")
     refused = server.attempt(f"{CLONE}/scripts/install --yes")
     server.run(f"chown root {CLONE}/governance/runner.py")
-    assert (refused.returncode, "could change" in refused.stderr) == (1, True)
+    assert refused.returncode == 1
+    assert "could change" in refused.stderr
 
 
 def test_removing_keeps_the_data_and_a_later_install_takes_over_one_made_by_hand(server):

@@ -93,7 +93,8 @@ def test_a_days_work(installation):
     assert agent.post("/api/commands/propose", content=b" " * (21 << 20)).status_code == 413
     assert "already running" in installation.ailab("up", "--port", free_port()).stderr
     doctor = installation.ailab("doctor")
-    assert (doctor.returncode, "A trial command ran" in doctor.stdout) == (0, True)
+    assert doctor.returncode == 0
+    assert "A trial command ran" in doctor.stdout
 
 
 def test_a_dead_child_is_restarted_and_its_command_is_not(installation):
@@ -106,11 +107,9 @@ def test_a_dead_child_is_restarted_and_its_command_is_not(installation):
         victim.kill()
     eventually(lambda: all(map(is_gone, [*stages, *victims.values()])))
     ended = read(installation.client(installation.printed("Token")), endless, 55)
-    assert (ended["status"], ended["result"]["exit_code"], ended["result"]["output"]) == (
-        "failed",
-        None,
-        "started\n",
-    )
+    assert ended["status"] == "failed"
+    assert ended["result"]["exit_code"] is None
+    assert ended["result"]["output"] == "started\n"
     assert (installation.workspace / "log").read_text() == "started\n"
 
 

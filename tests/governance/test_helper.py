@@ -99,7 +99,8 @@ def test_a_listing_sees_into_any_folder_and_opens_no_file(helper, folder):
     helper.define('[reads.head]\ncommands = ["head"]\nlisting = true\noperands = ["/.*"]')
     assert ask(helper, "ls", "ls", str(closed)) == (0, "diary\n")
     code, output = ask(helper, "head", "head", str(closed / "diary"))
-    assert (code, "Permission denied" in output) == (1, True)
+    assert code == 1
+    assert "Permission denied" in output
 
 
 def test_inspect_gives_only_the_listed_fields(helper):

@@ -103,7 +103,8 @@ def test_bad_lines_are_named_and_the_rest_is_imported(db, tmp_path, capsys):
         call_command("import", path, tmp_path / "missing.jsonl")
     problems = capsys.readouterr().err.splitlines()
     assert [problem.split(": ")[0] for problem in problems[:4]] == [f"{path}:{line}" for line in (1, 2, 3, 4)]
-    assert ("timestamp: Must be" in problems[1], RoutingRecord.objects.count()) == (True, 4)
+    assert "timestamp: Must be" in problems[1]
+    assert RoutingRecord.objects.count() == 4
 
 
 VALUES = st.recursive(

@@ -23,12 +23,10 @@ def test_an_edit_is_judged_audited_and_told_to_the_agent(api, ada, bot, executin
     ] == [409, 409, 202]
     run(proposal)
     told = api(bot).get(f"/api/commands/{proposal.pk}").json()
-    assert (told["command"], told["original_command"], told["edited_by"], told["result"]["output"]) == (
-        "echo two",
-        "echo one",
-        "ada",
-        "two\n",
-    )
+    assert told["command"] == "echo two"
+    assert told["original_command"] == "echo one"
+    assert told["edited_by"] == "ada"
+    assert told["result"]["output"] == "two\n"
     assert [event for event, _ in trail(actor="ada", proposal=proposal.pk)] == [
         "command_edit_refused",
         "command_edited",
@@ -88,14 +86,10 @@ def test_execute_is_extended_only_when_asked(ada, propose, extend, hours):
 def test_a_rejection_lasts_ten_minutes_and_then_shows_as_history(api, browse, ada, bot, propose):
     first = actions.reject(propose("uptime"), actor=ada, reason="Not during the backup")
     again = api(bot).post("/api/commands/propose", {"command": "uptime ", "reason": "please"}).json()
-    assert (again["success"], again["proposal"]["id"], again["proposal"]["decision_reason"]) == (
-        False,
-        first.pk,
-        "Not during the backup",
-    )
+    assert again["success"] is False
+    assert again["proposal"]["id"] == first.pk
+    assert again["proposal"]["decision_reason"] == "Not during the backup"
     Proposal.objects.update(rejected_at=timezone.now() - timedelta(minutes=11))
     later = propose("uptime")
-    assert (later.status, "Not during the backup" in browse(ada).get(later.get_absolute_url()).text) == (
-        "pending",
-        True,
-    )
+    assert later.status == "pending"
+    assert "Not during the backup" in browse(ada).get(later.get_absolute_url()).text

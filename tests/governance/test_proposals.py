@@ -298,7 +298,8 @@ class TestApproval:
 @pytest.mark.parametrize("name", ["dryrun", "dry-run", "dryRun", "DRY_RUN"])
 def test_a_misspelt_dry_run_is_not_a_real_run(api, bot, workspace, name):
     answer = api(bot).post("/api/commands/propose", {"command": "echo x > x", name: True})
-    assert (answer.status_code, "Did you mean dry_run?" in answer.json()["error"]) == (400, True)
+    assert answer.status_code == 400
+    assert "Did you mean dry_run?" in answer.json()["error"]
     assert (
         api(bot).post("/api/commands/propose", {"command": "uname", "proposed_by": "llm"}).status_code == 201
     )
@@ -308,7 +309,8 @@ def test_a_file_that_appeared_since_the_assessment_is_not_overwritten(ada, execu
     proposal = propose("echo x > fresh.txt")
     (workspace / "fresh.txt").write_text("precious")
     refused = actions.approve(proposal, actor=ada)
-    assert (refused.status, "has appeared" in refused.decision_reason) == ("refused", True)
+    assert refused.status == "refused"
+    assert "has appeared" in refused.decision_reason
     assert actions.approve(propose("echo x > fresh.txt"), actor=ada).status == "approved"
 
 

@@ -26,11 +26,9 @@ def test_counts_recovery_time_and_uptime(api, bot, propose):
         [event("degraded", ago[4]), event("recovered", ago[2], "info"), event("degraded", ago[1], node="nas")]
     )
     found = api(bot).get("/api/incidents/analytics?days=1").json()
-    assert (found["total"], found["by_type"], found["by_node"]) == (
-        4,
-        {"degraded": 2, "recovered": 2},
-        {"gpu-a": 3, "nas": 1},
-    )
+    assert found["total"] == 4
+    assert found["by_type"] == {"degraded": 2, "recovered": 2}
+    assert found["by_node"] == {"gpu-a": 3, "nas": 1}
     assert (found["by_severity"], found["open_incidents"]) == ({"info": 2, "warning": 2}, 1)
     assert [(each["uptime"], each["mean_time_to_recovery"]) for each in found["services"]] == [
         (pytest.approx(0.75, abs=1e-3), 7 * 3600),

@@ -129,7 +129,9 @@ def test_a_budget_over_nine_tenths_overflows(api, monitor):
 )
 def test_bad_events_store_nothing(api, monitor, body, hint):
     answer = api(monitor).post("/api/incidents/events", body)
-    assert (answer.status_code, hint in answer.json()["error"], Event.objects.count()) == (400, True, 0)
+    assert answer.status_code == 400
+    assert hint in answer.json()["error"]
+    assert Event.objects.count() == 0
 
 
 def test_resolving_and_noting(api, ada, monitor, trail):
@@ -204,7 +206,8 @@ def test_a_recovery_may_be_dated_a_rounding_before_its_failure(db, seconds_befor
     moment = incident.opened_at - timedelta(seconds=seconds_before)
     report([Report("recovered", node="gpu-b", service="ollama", timestamp=moment)])
     incident.refresh_from_db()
-    assert (incident.status, incident.duration >= timedelta()) == (status, True)
+    assert incident.status == status
+    assert incident.duration >= timedelta()
 
 
 def test_a_senders_own_fields_do_not_cost_it_an_event(api, monitor):
@@ -250,7 +253,8 @@ def test_a_repeat_does_not_hide_the_commands_or_the_age_of_the_one_before(engine
     tell("service_down", 5, message="Connection refused")
     engine.catch_up()
     block = recall("why is ollama down on gpu-b?", "fast").block
-    assert ("[3 days ago, 2 times, last 5 min ago]" in block, "`free -m`" in block) == (True, True)
+    assert "[3 days ago, 2 times, last 5 min ago]" in block
+    assert "`free -m`" in block
 
 
 @pytest.mark.parametrize("node", ["gpu-b", "gpu-b.lan"])
@@ -271,7 +275,9 @@ def test_a_service_that_is_only_degraded_now_is_not_said_to_be_down(api, browse,
     tell("service_down", 9)
     tell("degraded", 8)
     facts, page = told()
-    assert ("ollama gpu-b (degraded" in facts, "down → degraded" in page) == (True, True)
+    assert "ollama gpu-b (degraded" in facts
+    assert "down → degraded" in page
     tell("service_down", 7)
     facts, page = told()
-    assert ("ollama gpu-b (service_down" in facts, "down → degraded" in page) == (True, False)
+    assert "ollama gpu-b (service_down" in facts
+    assert "down → degraded" not in page

@@ -83,7 +83,8 @@ def test_probes(kind, target, fields, result, detail):
     with serving(respond) as server:
         target = target.format(url=server.url, port=server.server_port, closed=free_port())
         [outcome] = probe_all([Check(kind=kind, target=target, **fields)])
-    assert (outcome.result, detail in outcome.detail) == (result, True), outcome
+    assert outcome.result == result, outcome
+    assert detail in outcome.detail, outcome
     assert {request.command for request in server.requests} <= {"GET"}
 
 
@@ -117,7 +118,8 @@ def test_twenty_alternating_results_are_one_incident(db):
         )
         for _ in range(20):
             tick()
-    assert (Incident.objects.get().status, "Flapping" in Event.objects.get().message) == ("open", True)
+    assert Incident.objects.get().status == "open"
+    assert "Flapping" in Event.objects.get().message
 
 
 def test_a_failure_that_outlasts_maintenance_is_reported_then(db, api, bot):
@@ -162,11 +164,9 @@ def test_a_finished_tick_pings_and_a_stopped_watchdog_is_stale(api, bot, configu
     Tick.objects.update(finished_at=timezone.now() - timedelta(minutes=5))
     stale = api(bot).get("/api/watchdog").json()
     assert (fresh["status"], fresh["checks"], fresh["stale"]) == ("good", {"web": True}, False)
-    assert (stale["status"], stale["checks"], "stale" in stale["message"]) == (
-        "degraded",
-        {"web": False},
-        True,
-    )
+    assert stale["status"] == "degraded"
+    assert stale["checks"] == {"web": False}
+    assert "stale" in stale["message"]
 
 
 def test_applying_a_file_twice_changes_nothing_and_keeps_state(db, capsys):

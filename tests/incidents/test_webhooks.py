@@ -34,12 +34,10 @@ def test_firing_resolved_redelivered_and_recurring(deliver):
         deliver(each)["total"] for each in (alert(), alert(), alert("resolved"), alert("resolved"), alert())
     ] == [1, 0, 1, 0, 0]
     first = Incident.objects.get()
-    assert (first.node, first.service, first.event_type, round(first.duration.total_seconds())) == (
-        "gpu-b",
-        "ollama",
-        "service_down",
-        300,
-    )
+    assert first.node == "gpu-b"
+    assert first.service == "ollama"
+    assert first.event_type == "service_down"
+    assert round(first.duration.total_seconds()) == 300
     assert deliver(alert(starts="2026-05-16T10:06:00Z"))["incidents"][0]["id"] != first.pk
 
 
@@ -60,10 +58,8 @@ def test_a_bad_alert_does_not_lose_its_group(deliver):
     answer = deliver(
         None, {**alert(), "labels": []}, alert(name="TestAlert"), alert(job="a\0\ud800" * 500, starts="soon")
     )
-    assert ([each.split(":")[0] for each in answer["skipped"]], answer["total"]) == (
-        ["alerts[0]", "alerts[1]"],
-        1,
-    )
+    assert [each.split(":")[0] for each in answer["skipped"]] == ["alerts[0]", "alerts[1]"]
+    assert answer["total"] == 1
 
 
 def beat(status, time):
@@ -89,11 +85,9 @@ def test_uptime_kuma(api, monitor, settings):
     ] == [0, 0, 0, 1, 0]
     Client.post(client, path, {"data": json.dumps(beat(1, "10:02:00"))})
     incident = Incident.objects.get()
-    assert (str(incident), incident.opened_at.hour, incident.duration.total_seconds()) == (
-        "ollama · gpu-b",
-        10,
-        120,
-    )
+    assert str(incident) == "ollama · gpu-b"
+    assert incident.opened_at.hour == 10
+    assert incident.duration.total_seconds() == 120
     client.post(
         path, {"msg": "[web] server certificate will expire in 7 days", "monitor": None, "heartbeat": None}
     )

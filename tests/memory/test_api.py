@@ -17,12 +17,10 @@ def test_a_reporter_writes_and_an_agent_reads(api, monitor, bot, engine):
     assert get("/api/memory/status").json()["pending"] == 1
     engine.catch_up()
     [hit] = get(f"/api/memory/search?{query}&collection=incidents").json()["results"]
-    assert (hit["key"], hit["payload"], hit["count"], hit["first_seen"]) == (
-        "k",
-        {"node": "gpu-a"},
-        1,
-        1778925600,
-    )
+    assert hit["key"] == "k"
+    assert hit["payload"] == {"node": "gpu-a"}
+    assert hit["count"] == 1
+    assert hit["first_seen"] == 1778925600
     assert get(f"/api/runtime/recall?{query}").json()["results"] == [hit]
     assert get(f"/api/memory/context?{query}").json()["memories"] == [hit]
     assert get(f"/api/memory/search?{query}&collection=working_memory").json()["count"] == 0
@@ -45,7 +43,8 @@ def test_a_reporter_writes_and_an_agent_reads(api, monitor, bot, engine):
 )
 def test_a_bad_parameter_lists_what_is_valid(api, bot, path, hint):
     answer = api(bot).get(f"/api/memory/{path}")
-    assert (answer.status_code, hint in answer.json()["error"]) == (400, True)
+    assert answer.status_code == 400
+    assert hint in answer.json()["error"]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,9 @@ def test_a_bad_parameter_lists_what_is_valid(api, bot, path, hint):
 )
 def test_a_bad_item_stores_nothing(api, monitor, change, hint):
     answer = api(monitor).post("/api/memory/items", {"collection": "incidents", "items": [ITEM], **change})
-    assert (answer.status_code, hint in answer.json()["error"], Memory.objects.count()) == (400, True, 0)
+    assert answer.status_code == 400
+    assert hint in answer.json()["error"]
+    assert Memory.objects.count() == 0
 
 
 def test_only_an_admin_forgets_and_edits_profiles(api, browse, monitor, admin, ada, trail):

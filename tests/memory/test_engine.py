@@ -88,11 +88,9 @@ def test_without_a_model_answers_say_why_they_are_limited(db, configure, model, 
     assert "still loading" in recall("is the backup disk full?").reason
     runtime.step()
     key, limited = best("backups")
-    assert (key, reason in limited, reason in recall("is the backup disk full?").reason) == (
-        "disk",
-        True,
-        True,
-    )
+    assert key == "disk"
+    assert reason in limited
+    assert reason in recall("is the backup disk full?").reason
     assert (status().ready, status().pending) == (False, 2)
     runtime.close()
 

@@ -74,7 +74,9 @@ def test_writes_made_during_an_optimization_reach_the_new_shard(folder):
     index.maintain()
     index.change([Point(50, NORTH, {}, ["a"])], [0, 1])
     eventually(lambda: index.maintain() or index.path != before)
-    assert (index.count(), index.candidates(NORTH, {}, ["a"], 1), before.exists()) == (19, {50}, False)
+    assert index.count() == 19
+    assert index.candidates(NORTH, {}, ["a"], 1) == {50}
+    assert not (before.exists())
     index.close()
 
 

@@ -6,7 +6,6 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ailab.core.text.markers import FORGED
 from governance import actions, memories
 from memory.block import BEGIN, END, write_block
 from memory.models import RecallProfile
@@ -56,28 +55,26 @@ def test_one_good_memory_among_junk_is_recalled_alone(store, query):
     assert answer.block == f"{BEGIN}\n{heading}\n  • (incidents) [3 days ago] {FIX}\n{END}"
     assert {each.hit.key for each in answer.dropped} == set(JUNK)
     stats = answer.semantic_recall
-    assert (stats.matches, stats.collections_used, stats.chars_injected) == (
-        1,
-        ["incidents"],
-        len(answer.block),
-    )
+    assert stats.matches == 1
+    assert stats.collections_used == ["incidents"]
+    assert stats.chars_injected == len(answer.block)
 
 
 @pytest.mark.parametrize("query", ["how do I bake sourdough bread?", "¿Quién pintó Las meninas?"])
 def test_an_off_topic_question_gets_nothing_and_the_reason(store, query):
     store(fix=FIX, **JUNK)
     answer = recall(query)
-    assert (answer.block, answer.semantic_recall.enabled, answer.reason) == (
-        "",
-        False,
-        "No memory reaches the lowest score, 0.5.",
-    )
+    assert answer.block == ""
+    assert answer.semantic_recall.enabled is False
+    assert answer.reason == "No memory reaches the lowest score, 0.5."
 
 
 def test_the_gate_discards_a_match_about_another_node(store):
     store(Item("a", f"On gpu-a, {FIX}", {"node": "gpu-a"}))
     gated = recall("why is ollama not answering on gpu-b?")
-    assert (gated.block, gated.contamination_risk, "gpu-a" in gated.dropped[0].reason) == ("", 1, True)
+    assert gated.block == ""
+    assert gated.contamination_risk == 1
+    assert "gpu-a" in gated.dropped[0].reason
     store(Item("b", "ollama on gpu-b stopped answering after a driver update", {"node": "gpu-b"}))
     assert [hit.key for hit in recall("why is ollama not answering on gpu-b?").memories] == ["b"]
 
@@ -99,7 +96,9 @@ def test_an_incident_goes_before_a_better_routing_record(store):
     store(incident="ollama was down and clients could not connect")
     store(routing=query, collection="routing_history")
     first, second = recall(query).memories
-    assert (first.key, second.key, first.score < second.score) == ("incident", "routing", True)
+    assert first.key == "incident"
+    assert second.key == "routing"
+    assert first.score < second.score
     RecallProfile.objects.filter(name="general").update(max_memories=1)
     assert [hit.key for hit in recall(query).memories] == ["incident"]
 
@@ -135,8 +134,14 @@ def test_no_text_leaves_its_line_or_the_budget(texts, most):
     now = timezone.now()
     hits = [Hit(0.9, "incidents", "k", text, {}, 3, now, now, passage=text) for text in texts]
     block, fitted = write_block(hits, most, now=now, language="es")
-    assert (len(block) <= most, fitted >= 1) == (True, True)
-    assert (len(block.splitlines()), len(FORGED.findall(block))) == (fitted + 3, 2)
+    assert len(block) <= most
+    assert fitted >= 1
+    first, *inside, last = block.splitlines()
+    assert (first, last) == (BEGIN, END)
+    assert len(inside) == fitted + 1
+    as_a_model_reads_it = "".join(filter(str.isalpha, "".join(inside))).lower()
+    assert "semanticrecall" not in as_a_model_reads_it
+    assert "hardfacts" not in as_a_model_reads_it
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ def test_a_long_text_is_searchable_to_its_end(store):
     ending = "Finally the air conditioner leaked water onto the rack and tripped the fuse."
     store(long=f"{filler} {ending}", disk=DISK, ollama=OLLAMA)
     [hit, *_] = search("una fuga de agua del aire acondicionado", ["incidents"], 3).hits
-    assert (hit.key, ending in hit.passage) == ("long", True)
+    assert hit.key == "long"
+    assert ending in hit.passage
 
 
 @pytest.mark.parametrize("length", [440, 449, 700, 1793, 5000])
@@ -108,10 +109,8 @@ def test_secrets_are_masked_before_storing(db):
         "incidents", [Item("k", "login with password=hunter2", {"env": {"API_KEY": "abc"}, "tokens": 7})]
     )
     stored = Memory.objects.get()
-    assert (stored.text, stored.payload) == (
-        "login with password=[REDACTED]",
-        {"env": {"API_KEY": "[REDACTED]"}, "tokens": 7},
-    )
+    assert stored.text == "login with password=[REDACTED]"
+    assert stored.payload == {"env": {"API_KEY": "[REDACTED]"}, "tokens": 7}
 
 
 def test_histories_expire_and_incidents_do_not(store, engine):
@@ -134,12 +133,10 @@ def test_a_forgotten_memory_is_gone_at_once_and_stays_gone(store, engine, admin,
     forget(Memory.objects.all(), actor=admin)
     assert keys(DISK) == []
     store(disk=DISK + " again")
-    assert (keys(DISK), Gist.objects.count(), Term.objects.count(), Memory.objects.get().text) == (
-        [],
-        0,
-        0,
-        "",
-    )
+    assert keys(DISK) == []
+    assert Gist.objects.count() == 0
+    assert Term.objects.count() == 0
+    assert Memory.objects.get().text == ""
     assert trail(event_type="memory_forgotten") == [("memory_forgotten", "admin")]
 
 
