@@ -235,8 +235,10 @@ def run(stack_name: str) -> bool:
                 for step in each["repair"]["steps"][::2]
             ),
             "chain": verified.returncode,
-            "mirrors": ({each["id"]: each for each in lines["command_proposals.jsonl"]} != stored)
-            + ([each["hash"] for each in lines["governance_audit.jsonl"]] != chain),
+            "proposals' mirror": int(
+                {each["id"]: each for each in lines["command_proposals.jsonl"]} != stored
+            ),
+            "trail's mirror": int([each["hash"] for each in lines["governance_audit.jsonl"]] != chain),
         }
     outcomes = dict(Counter(each["status"] for each in stored.values()))
     outcomes["repairs"] = dict(Counter(each["outcome"] or each["status"] for each in repairs.values()))

@@ -70,7 +70,8 @@ def approvals(installation: Installation, count: int, node: str = "local") -> Ca
     approver.post("/api/mode/switch?mode=execute&reason=benchmark&ttl=3600")
     # The timeout keeps them apart, since an identical pending proposal would be the same one.
     asked = [
-        {"command": f"uname {'-s' * (n % 2)}", "timeout": 10 + n // 2, "node": node} for n in range(count)
+        {"command": "uname -s" if n % 2 else "uname", "timeout": 10 + n // 2, "node": node}
+        for n in range(count)
     ]
     waiting = [agent.post("/api/commands/propose", json=each).json()["proposal"]["id"] for each in asked]
 

@@ -103,7 +103,10 @@ class Lab:
             [
                 report(f"worst approval during {name} / quiet median", max(times) / quiet, 10, detail),
                 report(
-                    "  refused requests and ended commands", refused + (not lives), 0, f"of {len(statuses)}"
+                    "  refused requests and ended commands",
+                    refused if lives else refused + 1,
+                    0,
+                    f"of {len(statuses)}",
                 ),
             ]
         )

@@ -99,7 +99,8 @@ def describe_routing(record: RoutingRecord) -> str:
     if not record.success:
         return f"{call} failed: {record.error or 'no cause was given'}"
     took = f" in {record.latency_ms / 1000:.1f} s" if record.latency_ms is not None else ""
-    return f"{call} {'was slow' if is_slow(record) else 'succeeded'}{took}{', after a failover' * record.failover}"
+    after = ", after a failover" if record.failover else ""
+    return f"{call} {'was slow' if is_slow(record) else 'succeeded'}{took}{after}"
 
 
 def describe_cognitive(record: CognitiveRecord) -> str:

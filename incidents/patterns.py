@@ -155,7 +155,9 @@ def trend(model: str, node: str, latencies: Sequence[float]) -> Trend:
     """The Mann-Kendall test, which reads only ranks, and a drift between medians. An outlier moves neither."""
     size = math.ceil(len(latencies) / MOST_POINTS)
     points = [median(latencies[start : start + size]) for start in range(0, len(latencies), size)]
-    rises = sum((later > earlier) - (later < earlier) for earlier, later in combinations(points, 2))
+    rises = sum(
+        1 if later > earlier else -1 for earlier, later in combinations(points, 2) if later != earlier
+    )
     spread = math.sqrt(len(points) * (len(points) - 1) * (2 * len(points) + 5) / 18) or 1
     by_chance = 2 * NormalDist().cdf(-max(abs(rises) - 1, 0) / spread)
     third = max(len(latencies) // 3, 3)

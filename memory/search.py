@@ -190,7 +190,7 @@ def _by_cause(
         fault = faults[match.gist]
         if is_named := _faults.is_about(fault, query.services):
             if is_vague:
-                lead = FIXES_LEAD * fault.has_fix
+                lead = FIXES_LEAD if fault.has_fix else 0
                 return Match(LEAST_CANDIDATE + lead + CANDIDATES_SPAN * match.score, match.gist, 0, True)
         elif is_open:
             return Match(match.score, match.gist, 0, True)

@@ -7,12 +7,11 @@ from typing import Any
 from ailab.assistant.chat.pipeline import Exchange, prepare
 from ailab.assistant.llm._wire import Chunk, post
 from ailab.assistant.llm.backends import Target
-from ailab.core._retired import header
 from ailab.core.accounts.permissions import Permission
 from ailab.core.rest.auth import authorize
 from ailab.core.rest.errors import _OPENAI_TYPES
 from ailab.core.rest.params import parse_json
-from ailab.core.web.asgi import Message, Receive, Send
+from ailab.core.web.asgi import Message, Receive, Send, header
 
 ERROR_TYPES = _OPENAI_TYPES
 logger = logging.getLogger("ailab.assistant.chat.openai")

@@ -78,10 +78,11 @@ def connect(server: Server, options: Namespace) -> int:
         f"{parts.scheme}://host.docker.internal{port}" if through_gateway else server.url
     )
     print(config, flush=True)
-    notes = [
-        TOKEN.format(client=options.client),
-        advice * ("--docker" not in advice or not options.docker),
-        FROM_DOCKER * through_gateway,
-    ]
-    print("\n" + "\n".join(filter(None, notes)), file=sys.stderr)
+    notes = [TOKEN.format(client=options.client)]
+    is_already_followed = options.docker and "--docker" in advice
+    if advice and not is_already_followed:
+        notes.append(advice)
+    if through_gateway:
+        notes.append(FROM_DOCKER)
+    print("\n" + "\n".join(notes), file=sys.stderr)
     return 0

@@ -1,20 +1,17 @@
 from collections.abc import Iterator
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from django.conf import settings
 
 from ailab.console.models import Notification
 from ailab.console.notifier import service_at
+from ailab.core import http
 from ailab.core.doctor import Finding, checkup, ok, warning
 
 
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
-    try:
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
+    return http.is_loopback(host) or host in http.EVERYWHERE or host.endswith(".localhost")
 
 
 @checkup

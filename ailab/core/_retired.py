@@ -1,10 +1,8 @@
 """Released names that AI-LAB no longer uses."""
 
 import codecs
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import ClassVar, TypeVar
-
-from ailab.core.web.asgi import Application, Message, Receive, Send
 
 SERVESTATIC_USE_FINDERS, SERVESTATIC_USE_MANIFEST = True, False
 
@@ -54,23 +52,3 @@ class Settled:
 
     def get(self, name: str, read: Callable[[], Value]) -> Value:
         return read()
-
-
-def header(scope: Message, name: str) -> str:
-    return next((value.decode("latin-1") for key, value in scope["headers"] if key == name.encode()), "")
-
-
-async def read_body(receive: Receive) -> bytes:
-    parts = [await receive()]
-    while parts[-1].get("more_body"):
-        parts.append(await receive())
-    return b"".join(part.get("body", b"") for part in parts)
-
-
-def by_prefix(mounted: Mapping[str, Application], default: Application) -> Application:
-    """Chooses an application by the first segment of the path."""
-
-    async def dispatch(scope: Message, receive: Receive, send: Send) -> None:
-        await mounted.get(scope["path"][1:].partition("/")[0], default)(scope, receive, send)
-
-    return dispatch

@@ -5,7 +5,11 @@ import os
 import socket
 import ssl
 from functools import cache
+from ipaddress import ip_address
 from typing import Any
+
+# The addresses that a server listens on for every interface, each with one that reaches it from its own machine.
+EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
 
 @cache
@@ -54,6 +58,13 @@ def error_text(content: bytes) -> str:
     for name in ("error", "message"):
         error = error.get(name, error) if isinstance(error, dict) else error
     return str(error)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def untagged(model: str) -> str:

@@ -90,9 +90,8 @@ def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
     reloads = ask("systemctl", "show", "--property=CanReload", "--value", "--", unit).strip() == "yes"
     verbs = ["start", "restart", *(["reload"] if reloads else [])]
     # Only a page shows that a web server can no longer read its files.
-    pages = [
-        Watch("http", each.url, name) for each in found if each.service == name in WEB_SERVERS and each.url
-    ]
+    urls = [each.url for each in found if each.service == name and each.url] if name in WEB_SERVERS else []
+    pages = [Watch("http", url, name) for url in urls]
     checks = [watch, *pages[:1]]
 
     def doing(verb: str) -> list[list[str]]:
@@ -129,12 +128,9 @@ def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
             f"files-{name}", f"keep earlier versions of {', '.join(files)}, and restore one", tables, checks
         )
 
-    places = [
-        f"/var/lib/{name}",
-        f"/var/log/{name}",
-        f"/srv/{name}",
-        *(["/var/www/html"] * (name in WEB_SERVERS)),
-    ]
+    places = [f"/var/lib/{name}", f"/var/log/{name}", f"/srv/{name}"]
+    if name in WEB_SERVERS:
+        places.append("/var/www/html")
     if folders := [each for each in places if _is_there(each)]:
         restore = {
             "title": f"Give a folder of {name} its earlier owner and mode",
@@ -178,7 +174,9 @@ def _holds(disk: Watch, path: str) -> bool:
 def _of_logs(disk: Watch) -> Kit | None:
     """Those in /var/log, and on another disk those at its top or in a folder called log or logs."""
     find = ["-xdev", "-maxdepth", "3", "-type", "f", "-name", "*.log", "-printf", r"%s %p\0"]
-    roots = [*(["/var/log"] * _holds(disk, "/var/log")), *([disk.target] * (disk.target != "/"))]
+    roots = ["/var/log"] if _holds(disk, "/var/log") else []
+    if disk.target != "/":
+        roots.append(disk.target)
     sizes = {path: int(size) for root in roots for size, _, path in _found(ask("find", root, *find))}
     logs = [
         path

@@ -100,12 +100,17 @@ def numbered(items: Sequence[Item]) -> Iterator[tuple[int, Item]]:
     number = 1
     for item in items:
         yield number, item
-        number += not item.keyword
+        if not item.keyword:
+            number += 1
 
 
 def outline(items: Sequence[Item]) -> Iterator[tuple[int, int, Item]]:
     """Each item with its depth and its number, for showing it."""
     depth = 0
     for number, item in numbered(items):
-        yield depth - (item.keyword not in ("", *OPENERS)), number, item
-        depth += (item.keyword in OPENERS) - (item.keyword in CLOSERS)
+        is_inside = not item.keyword or item.keyword in OPENERS
+        yield depth if is_inside else depth - 1, number, item
+        if item.keyword in OPENERS:
+            depth += 1
+        elif item.keyword in CLOSERS:
+            depth -= 1

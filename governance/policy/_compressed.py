@@ -21,7 +21,7 @@ def as_pipelines(command: Command, arguments: list[str], policy: Policy) -> list
     named = len(call.reads) > 1 and {"-h", "--no-filename"}.isdisjoint(call.options)
     commands = [replace(command, keyword="any", words=[], assignments=[], assigned=[])]
     for name in call.reads or ["-"]:
-        grep = ["grep", *["-H"] * named, f"--label={name}", *reversed(options)]
+        grep = ["grep", *(["-H"] if named else []), f"--label={name}", *reversed(options)]
         commands.append(Command(Link.THEN, words=list(map(literal, ["gzip", "-cdfq", "--", name]))))
         commands.append(Command(Link.PIPE, command.assignments, list(map(literal, grep))))
     return [*commands, Command(Link.THEN, keyword="}")]

@@ -24,7 +24,7 @@ def skip(tokens: Tokens, opener: str, closer: str) -> None:
     """Pass over all up to the closer of an opener that has just been read."""
     depth = 1
     for token in tokens:
-        depth += (_typed(token) == opener) - (_typed(token) == closer)
+        depth += {opener: 1, closer: -1}.get(_typed(token), 0)
         if not depth:
             return
 

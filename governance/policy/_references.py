@@ -45,7 +45,10 @@ def end_of_expansion(line: str, start: int) -> int:
         return start + 2
     depth = 0
     for piece in _PIECE.finditer(line, start + 1):
-        depth += (piece[0] in ("(", "{", "[")) - (piece[0] in (")", "}", "]"))
+        if piece[0] in ("(", "{", "["):
+            depth += 1
+        elif piece[0] in (")", "}", "]"):
+            depth -= 1
         if not depth:
             return piece.end()
     return len(line)

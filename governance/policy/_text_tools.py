@@ -36,7 +36,7 @@ def awk_only_prints(program: str) -> bool:
     code = _AWK_LITERAL.sub('""', re.sub(r'>\s*"/dev/std(?:out|err)"', "", program))
     depth, printing_at = 0, None
     for piece in _AWK_PIECE.findall(code):
-        depth += (piece == "(") - (piece == ")")
+        depth += {"(": 1, ")": -1}.get(piece, 0)
         if piece == ">" and depth == printing_at:
             return False
         if piece not in "()>":

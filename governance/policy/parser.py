@@ -271,7 +271,8 @@ class Parser:
             block = self._open.pop()
             block.redirections, block.fault = command.redirections, block.fault or command.fault
             command = Command(Link.THEN, keyword=command.keyword)
-        self._stages += not command.keyword
+        else:
+            self._stages += 1
         self.done.append(command)
         self.current = Command(LINKS[operator])
 

@@ -24,7 +24,7 @@ class Kind(StrEnum):
 
 def kind(text: str) -> str:
     name = text.removesuffix("...")
-    if len(name) > 2 and name[0] == name[-1] == "/":
+    if len(name) > 2 and name.startswith("/") and name.endswith("/"):
         regular_expression(name[1:-1])
     elif name not in list(Kind):
         raise ValueError(f"must be {', '.join(Kind)} or a /regular expression/")

@@ -31,8 +31,11 @@ class Capture:
             head, tail, size = bytes(self.head), bytes(self.tail), self.size
         if size == len(head) + len(tail):
             return clean(head + tail), 0
-        head = head[: head.rfind(b"\n", -LONGEST_PARTIAL_LINE) + 1 or -LONGEST_PARTIAL_LINE]
-        tail = tail[tail.find(b"\n", 0, LONGEST_PARTIAL_LINE) + 1 or LONGEST_PARTIAL_LINE :]
+        # Each is cut at a line's end if one is near, and otherwise loses its longest partial line.
+        head_end = head.rfind(b"\n", -LONGEST_PARTIAL_LINE)
+        tail_start = tail.find(b"\n", 0, LONGEST_PARTIAL_LINE)
+        head = head[: head_end + 1] if head_end >= 0 else head[:-LONGEST_PARTIAL_LINE]
+        tail = tail[tail_start + 1 :] if tail_start >= 0 else tail[LONGEST_PARTIAL_LINE:]
         dropped = size - len(head) - len(tail)
         parts = [clean(head).removesuffix("\n"), f"[... {dropped} bytes dropped ...]", clean(tail)]
         return "\n".join(parts), dropped

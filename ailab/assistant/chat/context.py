@@ -83,7 +83,8 @@ def build_context(
         items, facts = runbooks.items(), Facts.gather(closed_since=since)
         limits = profile_named(profile)
         limits = replace(limits, max_chars=min(limits.max_chars, int(window * RECALL_SHARE)))
-        recall, hits = recall_and_search(text, limits, [runbooks.COLLECTION] * (intent.content != "none"))
+        also = [] if intent.content == "none" else [runbooks.COLLECTION]
+        recall, hits = recall_and_search(text, limits, also)
     item, missing = curate(intent, items, hits, question)
     stated = (
         facts.block(recall.semantic_recall, int(window * FACTS_SHARE), settings.AILAB.language)
@@ -91,30 +92,40 @@ def build_context(
         else ""
     )
     # Curated text is given whole or not at all.
-    fits = item is not None and (not persona.operates or len(item.script) <= window * CONTENT_SHARE)
-    notes = [intent.note, persona.notes.missing * missing, persona.notes.content * fits]
-    if item and not fits:
+    is_too_long = item is not None and persona.operates and len(item.script) > window * CONTENT_SHARE
+    notes = [intent.note, persona.notes.missing if missing else ""]
+    if item and is_too_long:
         notes.append(f"The runbook “{item.title}” applies, but is too long to show. Refer the user to it.")
-    if missing and not item and items:
+    elif item:
+        notes.append(persona.notes.content)
+    elif missing:
         notes.append("; ".join(each.title for each in items[:MOST_TITLES]))
     if persona.operates and not question.has_tools:
         notes.append(WITHOUT_TOOLS)
     blocks = [
         tagged(persona.tags.context, persona.context, stated, recall.block if recall else ""),
-        tagged(persona.tags.content, item.script if item and fits else ""),
+        tagged(persona.tags.content, item.script if item and not is_too_long else ""),
         tagged(persona.tags.note, *notes),
     ]
-    asks_for_facts = intent.answered_by_facts or persona.state_guard.check(text)
-    answers = [
-        facts.summary(question.language) if facts and asks_for_facts else "",
-        in_language(persona.replies.missing, question.language) * missing,
-        *(hit.text[:LONGEST_QUERY] for hit in (recall.memories if recall else ()) if hit.payload.get("note")),
-        item.script if item else "",
-    ]
-    preface = in_language(persona.replies.offline, question.language) * any(answers)
-    offline = "\n\n".join(filter(None, [preface, *answers]))
+
     whole, mode = "\n".join(filter(None, blocks)), facts.mode.mode if facts else None
-    return TurnContext(intent.name, profile, whole, item, missing, recall, stated, offline, mode)
+    context = TurnContext(intent.name, profile, whole, item, missing, recall, stated, mode=mode)
+    asks_for_facts = intent.answered_by_facts or persona.state_guard.check(text)
+    summary = facts.summary(question.language) if facts and asks_for_facts else ""
+    return replace(context, offline_reply=_offline_reply(persona, context, summary, question.language))
+
+
+def _offline_reply(persona: Persona, context: TurnContext, summary: str, language: str) -> str:
+    memories = context.recall.memories if context.recall else ()
+    answers = [
+        summary,
+        in_language(persona.replies.missing, language) if context.missing else "",
+        *(hit.text[:LONGEST_QUERY] for hit in memories if hit.payload.get("note")),
+        context.item.script if context.item else "",
+    ]
+    if not any(answers):
+        return ""
+    return "\n\n".join(filter(None, [in_language(persona.replies.offline, language), *answers]))
 
 
 def curate(

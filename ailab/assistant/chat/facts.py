@@ -118,7 +118,8 @@ class Facts:
 
     def summary(self, language: str, listed: int = MOST_LISTED) -> str:
         def some(names: list[str], total: int) -> str:
-            return ", ".join(names[:listed] + [f"+{total - listed}"] * (total > listed))
+            rest = [f"+{total - listed}"] if total > listed else []
+            return ", ".join(names[:listed] + rest)
 
         with translation.override(language):
             lines = [_("Mode: %s.") % self.mode.mode]

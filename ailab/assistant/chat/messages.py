@@ -82,5 +82,9 @@ def estimate_tokens(messages: Sequence[Message], tools: object) -> int:
 
 def language_of(text: str, default: str) -> str:
     folded = fold(text[:500])
-    lead = len(SPANISH.findall(folded)) + 2 * ("¿" in text) - len(ENGLISH.findall(folded))
-    return "es" if lead > 0 else "en" if lead < 0 else default
+    spanish, english = len(SPANISH.findall(folded)), len(ENGLISH.findall(folded))
+    if "¿" in text:
+        spanish += 2
+    if spanish == english:
+        return default
+    return "es" if spanish > english else "en"

@@ -64,7 +64,7 @@ class Exchange:
     @property
     def investigates(self) -> bool:
         """A persona of the same name comes first."""
-        return self.body["model"].removeprefix(PREFIX) == _INVESTIGATE != self.persona.name
+        return self.body["model"].removeprefix(PREFIX) == _INVESTIGATE and self.persona.name != _INVESTIGATE
 
     @property
     def fallback(self) -> str:
@@ -130,7 +130,7 @@ def prepare(body: Any, *, user: str, settled: object = None, background: bool = 
     ours = "" if background else build_system_context(context.mode or current_mode().mode, persona)
     theirs = [chat.text_of(message) for message in messages if message["role"] in chat.SYSTEM_ROLES]
     system = "\n\n".join(filter(None, [ours, *map(remove_markers, theirs)]))
-    exchange.prompt = [{"role": "system", "content": system}] * bool(system) + history
+    exchange.prompt = [{"role": "system", "content": system}, *history] if system else history
     exchange.offline_reply = context.offline_reply if history[-1]["role"] == "user" else ""
     return exchange
 

@@ -32,7 +32,7 @@ NEXT_STEPS = {
     "still_failing": "It ran, and the service is NOT fixed. Look for another cause. Do not propose it again.",
     "undone": "It did NOT fix the service, and was undone. Look for another cause. Do not propose it again.",
     "relapsed": "It helped, but the service failed again within 15 minutes. Look for the cause.",
-    "unverified": "It ran, and no check could show whether it helped. Do not say that it is fixed: look.",
+    "unverified": "No check could show whether it helped. Read its steps, and do not say that it is fixed: look.",
 }
 
 

@@ -8,8 +8,8 @@ from django.conf import settings
 
 from ailab.core.actions import create_first_users
 from ailab.core.config import DEFAULT_PORT, Source
+from ailab.core.http import EVERYWHERE
 from ailab.core.management.base import AppCommand
-from ailab.core.management.commands.up import EVERYWHERE
 from ailab.core.models import User
 from ailab.core.nodes import LOCAL, names
 from ailab.core.storage.database import migrate

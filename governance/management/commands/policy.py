@@ -38,7 +38,8 @@ class Command(AppCommand):
             self.say(f"{number:>3}. {shlex.join(step)}")
         for depth, number, stage in outline(verdict.plan.stages):
             words = shlex.join([stage.program or stage.argv[0], *stage.argv[1:]])
-            lead = f"{'  ' * depth}{f'{stage.link} ' if stage.link is not Link.THEN else ''}{'! ' * stage.negated}"
+            link = "" if stage.link is Link.THEN else f"{stage.link} "
+            lead = "  " * depth + link + ("! " if stage.negated else "")
             self.say(f"     {lead}{' '.join(stage.argv)}" if stage.keyword else f"{number:>3}. {lead}{words}")
             facts = {
                 "through the helper, as": [stage.host_read.name] if stage.host_read else [],

@@ -6,13 +6,13 @@ import socket
 import ssl
 from contextlib import closing, suppress
 from functools import cached_property
-from ipaddress import ip_address
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from ailab.core.errors import AppError, Invalid, Misconfigured, Unavailable
+from ailab.core.http import is_loopback
 from governance.nodes._code import fingerprint
 from governance.nodes._messages import ROOT, Message
 
@@ -20,12 +20,6 @@ Reply = TypeVar("Reply", bound=Message)
 
 PATIENCE = 10
 _MOST_BYTES = 64 * 1024 * 1024
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class Connection:
@@ -46,7 +40,7 @@ class Connection:
             is_valid = False
         if not is_valid:
             raise Invalid(f"{url!r} is not the server's address, such as https://192.168.1.20:8085.")
-        if not self._is_secure and not _is_loopback(self._host):
+        if not self._is_secure and not is_loopback(self._host):
             raise Invalid(
                 "Plain HTTP works only on loopback, since others on the network could read this node's credential. "
                 "Use the https address that `ailab node invite` printed."

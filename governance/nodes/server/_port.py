@@ -15,6 +15,7 @@ from django.db import DatabaseError
 from uvicorn.lifespan.off import LifespanOff
 
 from ailab.core.errors import AppError
+from ailab.core.http import EVERYWHERE
 from ailab.core.models import JoinedNode
 from ailab.core.nodes import LOOPBACK
 from ailab.core.rest.errors import error_body
@@ -29,7 +30,6 @@ from governance.nodes.server._work import nodes_with_work
 
 logger = logging.getLogger(__name__)
 
-_EVERYWHERE = ("", "0.0.0.0", "::")
 # Seconds. On another machine, whoever invites or asks cannot wake this process.
 _LOOK_AGAIN, _LOOK_FOR_WORK = 10, 0.25
 
@@ -39,7 +39,7 @@ def link_url() -> str:
     config = settings.AILAB
     if config.link.url or not config.link.port:
         return str(config.link.url or config.base_url)
-    if config.link.host not in _EVERYWHERE:
+    if config.link.host not in EVERYWHERE:
         return _https(config.link.host)
     public = urlsplit(config.base_url).hostname or "localhost"
     return _https(_own_address() if public in LOOPBACK else public)
@@ -62,7 +62,7 @@ def port_problem() -> str:
     link = settings.AILAB.link
     try:
         if link.port:
-            Connection(_https("localhost" if link.host in _EVERYWHERE else link.host), pin()).knock()
+            Connection(_https("localhost" if link.host in EVERYWHERE else link.host), pin()).knock()
     except AppError as error:
         return f"{error} Start AI-LAB, or choose another AILAB_LINK_PORT if this one is taken."
     return ""

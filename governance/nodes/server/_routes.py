@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import wraps
-from ipaddress import ip_address
 from typing import Any, TypeVar
 
 from django.db import DatabaseError
@@ -13,6 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from pydantic import ValidationError
 
 from ailab.core.errors import AppError, Forbidden, Invalid, NotFound, TooLarge
+from ailab.core.http import is_loopback
 from ailab.core.models import JoinedNode
 from ailab.core.rest.auth import joined_node
 from ailab.core.rest.errors import error_for
@@ -38,7 +38,7 @@ def _route(view: Callable[..., Message | HttpResponse | None]) -> Callable[..., 
         try:
             if request.method != "POST":
                 raise NotFound("The link's routes take only POST.")
-            if not request.is_secure() and not _is_loopback(request.META.get("REMOTE_ADDR", "")):
+            if not request.is_secure() and not is_loopback(request.META.get("REMOTE_ADDR", "")):
                 fix = "Use the https address. Behind a proxy, add the proxy to AILAB_TRUSTED_PROXIES."
                 raise Forbidden(f"A node may use plain HTTP only on loopback. {fix}")
             answer = view(request, **arguments) or Message()
@@ -49,13 +49,6 @@ def _route(view: Callable[..., Message | HttpResponse | None]) -> Callable[..., 
         return HttpResponse(answer.model_dump_json(), content_type="application/json")
 
     return respond
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        return ip_address(address.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return False
 
 
 def _sender(request: HttpRequest) -> JoinedNode:

@@ -26,9 +26,10 @@ class Command(AppCommand):
             )
         failures = 0
         for url in urls:
-            failures += not (arrived := send(url, notice))
-            self.say(
-                f"{describe(url)}: {'sent' if arrived else 'FAILED. Check its address and credentials.'}"
-            )
+            if send(url, notice):
+                self.say(f"{describe(url)}: sent")
+            else:
+                self.say(f"{describe(url)}: FAILED. Check its address and credentials.")
+                failures += 1
         if failures:
             raise CommandError(f"{failures} of {len(urls)} failed.")

@@ -13,6 +13,7 @@ class Command(AppCommand):
         errors = 0
         for subject, finding in examine():
             self.say(f"{finding.level:<9}{subject:<14}{finding.message}")
-            errors += finding.level is Level.ERROR
+            if finding.level is Level.ERROR:
+                errors += 1
         if errors:
             raise CommandError(f"{errors} of the checks failed.")

@@ -7,14 +7,13 @@ from django.core.management.base import CommandParser
 
 from ailab.core.actions import FirstCredentials, create_first_users
 from ailab.core.config import DEFAULT_PORT, LAST_PORT, Source, unknown_settings
+from ailab.core.http import EVERYWHERE
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, LOOPBACK, refuse_double
 from ailab.core.process.scratch import restart_as_demo
 from ailab.core.process.serving import alone, furnishing, listen, release_database, starting
 from ailab.core.process.supervisor import Service, become_supervisor
 from ailab.core.storage.database import migrate
-
-EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
 WELCOME = """
   Admin      {credentials.username}
