@@ -29,7 +29,7 @@ def _failure(line: str, policy: Policy) -> str:
     if (code := trial.run()) == 0:
         return ""
     said = trial.errors.read()[0] or trial.output.read()[0] or f"exit code {code}"
-    return f"`{line}` fails: {shorten(one_line(said), 240).rstrip('.')}."
+    return f"`{line}` fails: {shorten(one_line(said), 240).rstrip('.?!')}."
 
 
 def _user() -> pwd.struct_passwd:

@@ -23,13 +23,13 @@ from incidents._forms import CheckForm
 from incidents.models import Check, Event
 from incidents.queries import watchdog
 from incidents.watchdog import _editing
-from incidents.watchdog.probes import probe_all
+from incidents.watchdog.probes import PROBES, probe_all
 from incidents.watchdog.states import Result, State
 
 _MOST_EVENTS = 20
 _STATES = {Result.UP: State.UP, Result.DEGRADED: State.DEGRADED, Result.DOWN: State.DOWN}
 # The kinds that a field is shown for. The rest are for every kind.
-_PROBED = "http tcp disk model unit container"
+_PROBED = " ".join(PROBES)
 _KINDS_OF = {
     **dict.fromkeys(["schedule", "time_zone", "grace"], "push"),
     "contains": "http",
