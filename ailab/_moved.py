@@ -37,12 +37,13 @@ class _WithOldNames(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
         vars(module)["__getattr__"] = partial(_look_up, module)
+        # `import *` brought the old names too.
+        public = [name for name in vars(module) if not name.startswith("_")]
+        vars(module)["__all__"] = [*vars(module).get("__all__", public), *NAMES[module.__name__]]
 
 
 def _look_up(module: ModuleType, name: str) -> Any:
     moved = NAMES[module.__name__]
-    if name == "__all__":  # For `import *`.
-        return [*(each for each in vars(module) if not each.startswith("_")), *moved]
     if name not in moved:
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
     path, _, today = moved[name].partition(":")

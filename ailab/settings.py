@@ -196,7 +196,7 @@ SPECTACULAR_SETTINGS = {
     'requestInterceptor: (request) => (request.loadSpec ? request : {...request, credentials: "omit"})}',
 }
 
-# The broker is only a doorbell: rows hold the work, and a sweep rings again for what was missed.
+# Rows hold the work, and a sweep queues again whatever the broker has missed.
 # So publishing gives up within a second, and nothing is retried or stored.
 CELERY_BROKER_URL = AILAB.redis_url or "memory://localhost"
 CELERY_BROKER_TRANSPORT = None if AILAB.redis_url else "ailab.core.process.broker:Transport"

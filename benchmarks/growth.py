@@ -70,7 +70,7 @@ def live_a_day(day: int, chance: random.Random) -> None:
     RoutingRecord.objects.bulk_create(
         RoutingRecord(timestamp=timezone.now(), success=True) for _ in range(50)
     )
-    memories.follow()
+    memories.catch_up()
     write_mirrors()
 
 

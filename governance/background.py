@@ -20,7 +20,7 @@ def write_mirrors() -> None:
 
 @in_background(every=0.6, when_idle=60)
 def remember_commands() -> bool:
-    return memories.follow()
+    return memories.catch_up()
 
 
 in_background(every=1, when_idle=5)(repairs.cancel_needless)

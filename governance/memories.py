@@ -91,7 +91,7 @@ def unlink_forgotten(memories: Sequence[Memory], **kwargs: Any) -> None:
             link_commands(proposal.incident_id, {proposal.pk: ""})
 
 
-def follow() -> bool:
+def catch_up() -> bool:
     """Remember the proposals that the audit trail has touched since last time, and say if more wait."""
     head = AuditHead.objects.get().seq
     start = MirrorState.objects.filter(name=CURSOR).values_list("seq", flat=True).first() or 0

@@ -111,7 +111,12 @@ def run(proposal_id: str) -> None:
 def resume(proposal_id: str) -> None:
     """Take up a repair that its worker has left. This starts nothing but the undo that was approved with it."""
     left = Proposal.objects.whole().filter(pk=proposal_id, repair_run__in=repairs.to_resume()).first()
-    if left is None or not is_here(_runs_on(left.node)) or shutting_down.is_set() or proposal_id in _in_hand:
+    if (
+        left is None
+        or not is_here(_worker_for(left.node))
+        or shutting_down.is_set()
+        or proposal_id in _in_hand
+    ):
         return
     _in_hand.add(proposal_id)
     try:
@@ -121,7 +126,7 @@ def resume(proposal_id: str) -> None:
         _in_hand.discard(proposal_id)
 
 
-def _runs_on(node: str) -> str:
+def _worker_for(node: str) -> str:
     """The worker that sees that node's repairs through."""
     return LOCAL if is_joined(node) else node
 
@@ -130,7 +135,7 @@ def claim(proposal_id: str) -> tuple[Proposal, _AnyExecution] | None:
     """Check everything again, and mark the proposal as running before anything starts."""
     if (proposal := _runs.approved(proposal_id)) is None:
         return None
-    if not is_here(_runs_on(proposal.node) if proposal.repair else proposal.node):
+    if not is_here(_worker_for(proposal.node) if proposal.repair else proposal.node):
         return None
     link = _DatabaseLink(proposal)
     try:
@@ -159,7 +164,7 @@ def sweep() -> None:
     if Proposal.objects.filter(status__in=UNFINISHED).exists():
         _sweep_unfinished(now, away)
     for repair in repairs.to_resume().exclude(node__in=away):
-        enqueue("governance.tasks.resume", repair.pk, queue=commands_queue(_runs_on(repair.node)))
+        enqueue("governance.tasks.resume", repair.pk, queue=commands_queue(_worker_for(repair.node)))
 
 
 def _sweep_unfinished(now: datetime, away: QuerySet[Node, Any]) -> None:

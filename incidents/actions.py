@@ -132,7 +132,7 @@ def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incid
     if incident:
         incident.count += 1
         incident.save()
-        outages.follow(incident, each, moment)
+        outages.update(incident, each, moment)
     event = Event.objects.create(
         incident=incident,
         event_type=each.event_type,

@@ -7,7 +7,7 @@ from incidents.models import Incident, Outage
 from incidents.reports import LASTING, OUTAGES, Report
 
 
-def follow(incident: Incident, report: Report, moment: datetime) -> None:
+def update(incident: Incident, report: Report, moment: datetime) -> None:
     if incident.count == 1:  # It has no outage yet, to continue or to end.
         if report.event_type in OUTAGES:
             incident.outages.create(signal=report.signal, started_at=moment)

@@ -119,7 +119,6 @@ def score(
 ) -> float:
     # Any question shares a word with something. Keywords count fully only if its meaning matches too.
     trust = min(max(best_meaning / 3, 1 / 3), 1)
-    evidence = (
-        meaning - everyday + trust * (KEYWORDS_WORTH * keywords + NAME_WORTH * named + NOTE_WORTH * noted)
-    )
+    bonus = KEYWORDS_WORTH * keywords + (NAME_WORTH if named else 0) + (NOTE_WORTH if noted else 0)
+    evidence = meaning - everyday + trust * bonus
     return (1 + math.tanh((evidence - HALF_SCORE_AT) / SPREAD / 2)) / 2

@@ -65,7 +65,8 @@ class UserAdmin(_NamesPermissions, auth_admin.UserAdmin[User]):
     def save_model(self, request: HttpRequest, user: User, form: Any, change: bool) -> None:
         if "groups" in form.changed_data:
             names = {group.name for group in form.cleaned_data["groups"]}
-            user.is_staff |= bool(names - {role for role in Role if not role.uses_admin})
+            if names - {role for role in Role if not role.uses_admin}:
+                user.is_staff = True
         super().save_model(request, user, form, change)
 
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:

@@ -141,7 +141,8 @@ class Reader:
         match kind:
             case Kind.READ:
                 self.call.reads.append(value)
-                self.call.names_start |= not option
+                if not option:
+                    self.call.names_start = True
             case Kind.WRITE:
                 self.call.writes.append(value)
             case Kind.NUMBER if not NUMBER.fullmatch(value):
@@ -181,7 +182,8 @@ class Reader:
         while self.rest:
             argument = self.rest.popleft()
             # Until the expression begins, `,` and `)` are the names of files.
-            leading &= not FIND_EXPRESSION.fullmatch(argument)
+            if FIND_EXPRESSION.fullmatch(argument):
+                leading = False
             if argument.startswith("-") and argument not in ("-", "--", "--help", "--version"):
                 self.option(argument, None)
             elif argument != "--" and (

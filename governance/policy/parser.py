@@ -278,8 +278,10 @@ class Parser:
 
     def redirections(self, operator: Operator) -> Iterator[Redirection]:
         text = operator.text
-        descriptor = int(">" in text) if operator.descriptor is None else operator.descriptor
-        if text in (";;", "<>", "<&") or (descriptor == 0) != ("<" in text):
+        usual = 1 if ">" in text else 0
+        descriptor = usual if operator.descriptor is None else operator.descriptor
+        goes_the_right_way = descriptor == 0 if "<" in text else descriptor != 0
+        if text in (";;", "<>", "<&") or not goes_the_right_way:
             raise Refusal(text, "is not supported here", "Use <, >, >>, 2>, 2>&1 or a here-document.")
         if text in ("<<", "<<-"):
             yield Redirection(0, Flow.TEXT, operator.body)

@@ -101,7 +101,8 @@ class Shell:
                 continue
             is_tested = tested or first.negated or following is not Link.THEN
             code = self._pipeline(steps, streams, tested=is_tested)
-            self.status = int(not code) if first.negated else code
+            opposite = 0 if code else 1
+            self.status = opposite if first.negated else code
             # These blocks fail by a command inside, which has had its own turn.
             is_group = len(steps) == 1 and first.keyword in ("if", "for", "{")
             if code and self.errexit and not (is_tested or is_group):

@@ -72,7 +72,8 @@ class Execution:
         """
         body = [steps for steps in nest(self.plan.stages) if steps[0].position in positions]
         first = body[0][0].item
-        shell = Shell(self, first.directory, status=int(not first.link.runs_after(succeeded=True)))
+        # The status that lets the first stage run, even if it follows `||`.
+        shell = Shell(self, first.directory, status=0 if first.link.runs_after(succeeded=True) else 1)
         with ExitStack() as stack, selectors.DefaultSelector() as selector:
             with ExitStack() as ends:
                 output, errors = (

@@ -31,7 +31,9 @@ def advance(
 ) -> tuple[State, str]:
     history = (history + result)[-REMEMBERED:]
     latest, good_run = history[-failures:], len(history) - len(history.rstrip(Result.UP))
-    unstable = sum((one == Result.UP) != (other == Result.UP) for one, other in pairwise(history)) >= FLAPS
+    passed = [each == Result.UP for each in history]
+    flips = sum(1 for before, after in pairwise(passed) if before != after)
+    unstable = flips >= FLAPS
     if len(latest) == failures and Result.UP not in latest:
         if set(latest) == {Result.DOWN} or (state is State.DOWN and Result.DOWN in latest):
             return State.DOWN, history

@@ -165,7 +165,7 @@ def test_sofia_tells_only_stories_that_she_has(chat, backend, trace, request_, m
     turn = trace()
     assert turn.activity["id"].startswith("cuento-")
     assert turn.activity_missing == missing
-    assert ("no lo inventes" in sent(backend)) == (missing)
+    assert ("no lo inventes" in sent(backend)) == missing
 
 
 def test_traces_are_shown_exported_and_expired(

@@ -106,7 +106,7 @@ def test_the_demo_is_apart_labelled_and_runs_a_real_command(installation, page):
     page.goto(f"{installation.url}/ops/incidents")
     expect(page.get_by_text("Failures cluster at 03:00")).to_be_visible()
     assert "in use" in installation.ailab("up", "--demo").stderr
-    assert not ((installation.home / "ailab.sqlite3").exists())
+    assert not (installation.home / "ailab.sqlite3").exists()
 
 
 def test_a_notification_arrives_once_though_the_receiver_was_down(installation):

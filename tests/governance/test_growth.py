@@ -75,7 +75,7 @@ def test_pruning_keeps_audit_entries_notes_and_fixes(
     fail([], service="mail", event_type="recovered")
     still_open = fail(["ERROR: ongoing"], service="dns")
     RoutingRecord.objects.create(timestamp=timezone.now(), success=True)
-    memories.follow()
+    memories.catch_up()
     later(days=40)
     entries = AuditEntry.objects.count()
     tasks.keep_house()

@@ -162,7 +162,7 @@ def test_resolving_and_noting(api, ada, monitor, trail):
 def test_the_next_outage_recalls_what_fixed_the_last(api, engine, ada, executing, propose, run, question):
     [outage] = tell("service_down", 600, message="Connection refused")
     run(commands.approve(propose("free -m", incident=outage.pk), actor=ada))
-    memories.follow()
+    memories.catch_up()
     tell("recovered", 590)
     api(ada).post(f"/api/incidents/{outage.pk}/note", {"note": NOTE})
     for minutes, message in enumerate(
@@ -236,19 +236,19 @@ def test_an_incident_tells_no_command_that_was_withdrawn_or_forgotten(ada, admin
     kept, withdrawn, secret = (
         commands.approve(propose(line, incident=incident.pk), actor=ada) for line in ("id", "date", "uname")
     )
-    memories.follow()
+    memories.catch_up()
     commands.cancel(withdrawn, actor=ada)
     forget(Memory.objects.filter(key=f"command:{secret.pk}"), actor=admin)
     assert "uname" not in Memory.objects.get(key=f"incident:{incident.pk}").text
     MirrorState.objects.all().delete()  # So that it reads the whole trail again.
-    memories.follow()
+    memories.catch_up()
     assert Incident.objects.get().commands == {kept.pk: "`id` (approved)"}
 
 
 def test_a_repeat_does_not_hide_the_commands_or_the_age_of_the_one_before(engine, ada, executing, propose):
     [before] = tell("service_down", 3 * 24 * 60, message="Connection refused")
     commands.approve(propose("free -m", incident=before.pk), actor=ada)
-    memories.follow()
+    memories.catch_up()
     tell("recovered", 3 * 24 * 60 - 10)
     tell("service_down", 5, message="Connection refused")
     engine.catch_up()

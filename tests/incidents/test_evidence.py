@@ -138,6 +138,6 @@ def test_a_commands_new_alarming_lines_are_evidence(fixed, fail, workspace, prop
     (workspace / "wiki.log").write_text(f"{old}\nstarted\n2026-04-01 10:00:00 ERROR no space left\n")
     incident = fail("")
     done = run(actions.approve(propose("cat wiki.log missing.log", incident=incident.pk), actor=ada))
-    memories.follow()
+    memories.catch_up()
     [line] = compare(Incident.objects.get(pk=incident.pk)).telling
     assert (line.essence, line.proposal) == ("no space left", done.pk)

@@ -89,7 +89,7 @@ def test_a_command_that_ran_takes_no_fixes_place(past, engine, propose, run, ada
             propose("ps aux | grep wiki", reason="wiki is down, its database is locked"), actor=ada
         )
     )
-    memories.follow()
+    memories.catch_up()
     engine.catch_up()
     assert notes("wiki is down, its database is locked") == [LOCK]
 

@@ -76,7 +76,7 @@ def test_writes_made_during_an_optimization_reach_the_new_shard(folder):
     eventually(lambda: index.maintain() or index.path != before)
     assert index.count() == 19
     assert index.candidates(NORTH, {}, ["a"], 1) == {50}
-    assert not (before.exists())
+    assert not before.exists()
     index.close()
 
 

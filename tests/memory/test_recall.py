@@ -158,7 +158,7 @@ def test_only_decided_commands_are_recalled_and_never_their_output(engine, execu
     actions.reject(propose("tail app.log", reason="read the application log"), actor=ada, reason="not now")
     propose("head app.log", reason="read the application log")
     propose("rm app.log", reason="read the application log")
-    memories.follow()
+    memories.catch_up()
     engine.catch_up()
     hits = search("application log", ["incidents"], 10, source="command_pipeline").hits
     assert {hit.payload["status"] for hit in hits} == {"executed", "rejected", "pending", "refused"}

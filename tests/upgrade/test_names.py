@@ -101,9 +101,10 @@ def test_an_old_path_gives_the_very_module(old, new):
     assert import_module(old) is import_module(new)
 
 
-def test_a_star_import_brings_the_old_names():
-    exec("from ailab.core.doorbell import *", names := {})
-    assert names["ring"] is names["enqueue"]
+@pytest.mark.parametrize("path", NAMES)
+def test_a_star_import_brings_the_old_names(path):
+    exec(f"from {path} import *", imported := {})
+    assert set(NAMES[path]) - set(imported) == set()
 
 
 @pytest.mark.parametrize("package", sorted({path.partition(".")[0] for path in [*MODULES, *NAMES]}))

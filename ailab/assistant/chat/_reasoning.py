@@ -48,11 +48,13 @@ class ReplyGate:
         if self.rule or (self._hold_all and not last):
             return ""
         free, self._free = self._free.getvalue(), io.StringIO()
-        self.has_released |= bool(free)
+        if free:
+            self.has_released = True
         return free
 
     def _pass(self, text: str, *, last: bool) -> None:
-        self._answer_has_begun |= not self._is_reasoning and bool(text.strip())
+        if text.strip() and not self._is_reasoning:
+            self._answer_has_begun = True
         self._free.write(self._gate.feed(text, last=last))
 
     def _cross(self, before: str, tag: str) -> None:

@@ -189,5 +189,5 @@ def test_scratch_of_a_dead_worker_is_discarded(folder, monkeypatch):
     for scratch in (orphan, live):
         (scratch / "inner").mkdir(parents=True)
     discard_orphaned_scratch(None)
-    assert not (orphan.exists())
+    assert not orphan.exists()
     assert live.exists()
