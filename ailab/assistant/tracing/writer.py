@@ -109,7 +109,8 @@ def masked(turn: Turn, targets: Sequence[Target]) -> Turn:
     keys = [target.key for target in targets if target.key.lower() not in PLACEHOLDER_KEYS]
     for name in (*TEXT, "activity"):
         safe = mask(getattr(turn, name), keys)
-        turn.masked |= safe != getattr(turn, name)
+        if safe != getattr(turn, name):
+            turn.masked = True
         setattr(turn, name, safe)
     return turn
 
