@@ -81,7 +81,8 @@ def repairs(server: Server, options: Namespace) -> int:
     answer = server.call("GET", "/api/repairs", node=options.node)
     for node, problem in answer["problems"].items():
         terminal.say(f"ailab: {node}: {problem}", sys.stderr)
-    return listing(options, answer, "repairs", ["NAME", "NODE", "FIXED", "WHAT IT DOES"], row)
+    listing(options, answer, "repairs", ["NAME", "NODE", "FIXED", "WHAT IT DOES"], row)
+    return 1 if answer["problems"] and not answer["repairs"] else 0
 
 
 def whole_id(server: Server, start: str) -> str:

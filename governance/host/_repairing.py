@@ -103,6 +103,8 @@ class Repairer:
                     *(given.get(key, "") for key in RESTORE_ARGUMENTS)
                 )
         parts: dict[str, Any] = {part: _filled(getattr(repair, part), given) for part in PARTS}
+        if request.dry_run:
+            _require_programs([step for steps in parts.values() for step in steps])
         order = Order(
             repair.name,
             repair.title_with(given),
@@ -194,6 +196,15 @@ class Repairer:
 
 def _filled(steps: Sequence[Sequence[str]], arguments: Mapping[str, str]) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(fill(word, arguments) for word in step) for step in steps)
+
+
+def _require_programs(steps: Sequence[Sequence[str]]) -> None:
+    """A dry run skips the steps, so nothing else would show a misspelt program."""
+    for program, *_ in steps:
+        if not program.startswith("@") and not Path(find_program(program)).is_file():
+            raise Refused(
+                f"The program `{program}` is not installed. Correct the definition, or give its full path."
+            )
 
 
 def changed_since(name: str) -> str:

@@ -103,6 +103,10 @@ def test_an_agent_repairs_over_mcp_and_the_released_clients_still_work(lab, fold
     assert refused.returncode
     assert "one of: toy, alpha, beta" in refused.stderr
 
+    lab.helper.define("[repairs.half-written]")
+    assert lab.ailab("repairs").returncode == 1
+    lab.helper.define(lab.toy.definitions(HELD))
+
     lab.environment["PYTHONPATH"] = released_code(folder)
     assert "Unknown command" in lab.ailab("repairs").stderr
     agent = lab.client(lab.printed("Token"))

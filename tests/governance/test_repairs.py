@@ -161,6 +161,11 @@ def test_a_dry_run_runs_only_the_precondition(toy, repair):
     assert f"these steps did not run:\n  {toy.folder}/toyctl hold first" in done.result.output
 
 
+def test_a_dry_run_names_a_misspelt_program(toy, helper, propose):
+    helper.define(toy.definitions('[repairs.typo]\ntitle = "Typo"\nsteps = [["true"], ["tuoch", "x"]]\n'))
+    assert "`tuoch` is not installed" in propose("ailab repair typo", dry_run=True).decision_reason
+
+
 def test_a_profile_needs_allow_write(toy, propose):
     ExecutionProfile.objects.update(allow_write=False)
     assert "allows no writes" in propose("ailab repair restart-toy").decision_reason

@@ -74,7 +74,7 @@ def check(request: HttpRequest, pk: int | None = None) -> HttpResponse:
         split = [field.name for field, _kinds in fields].index("service")
         has_more_errors = any(field.errors for field, _kinds in fields[split:])
         context |= {"form": form, "fields": fields[:split], "more": fields[split:], "open": has_more_errors}
-    return render_page(request, "check", context)
+    return render_page(request, "check", context | {"probed_kinds": _PROBED})
 
 
 def _about(check: Check, *, with_key: bool) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Command(AppCommand):
         parser.add_argument(
             "--demo",
             action="store_true",
-            help="use a separate state folder, with sample history and a toy service to repair",
+            help="use a separate state folder, erased at each start, with sample history and a toy service to repair",
         )
 
     def handle(self, *, host: str, port: int, demo: bool, **options: Any) -> None:
