@@ -25,9 +25,8 @@ from ailab.core.templatetags.ailab import revealed
 from ailab.core.text.cleaning import shorten
 from governance import actions, repairs
 from governance.editing import edit
-from governance.models import RISKS, Proposal, Status
+from governance.models import LONGEST_REASON, RISKS, Proposal, Status
 from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
-from governance.serializers import LONGEST_REASON
 from governance.standing import only_reads
 from governance.templatetags.governance import as_lines
 from modes.queries import read_mode

@@ -18,6 +18,7 @@ from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 
 RISKS = [(Risk.LOW.value, _("low")), (Risk.MEDIUM.value, _("medium")), (Risk.HIGH.value, _("high"))]
+LONGEST_REASON = 4000
 _EFFECTS = TypeAdapter(Effects)
 
 

@@ -10,13 +10,12 @@ from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
 from ailab.core.text.cleaning import digest
 from governance.host import PARTS
-from governance.models import Outcome, Proposal, StandingApproval, Status
+from governance.models import LONGEST_REASON, Outcome, Proposal, StandingApproval, Status
 from governance.policy.plan import Plan
 from governance.policy.verdict import Risk
 from governance.repairs import steps_of
 from governance.standing import LONGEST_HOURS, LONGEST_READS_MINUTES
 
-LONGEST_REASON = 4000
 LONGEST_WAIT = 55
 
 

@@ -12,8 +12,8 @@ from ailab.core.text.cleaning import digest, storable
 from ailab.core.text.redaction import redact
 from incidents.actions import write_note
 from incidents.models import Incident, Note
+from incidents.models.episodes import LONGEST_NOTE
 from incidents.reports import Aliases
-from incidents.serializers import LONGEST_NOTE
 from memory.actions import discard, remember
 from memory.models import Memory
 from memory.values import Collection, Item

@@ -10,11 +10,10 @@ from ailab.core.rest.fields import Choice, Form, Lenient, Number, Page, Text, Ti
 from incidents._evidence import Excerpt
 from incidents.analytics import LABELS
 from incidents.models import Note, Severity
-from incidents.models.episodes import LONGEST_NAME
+from incidents.models.episodes import LONGEST_NAME, LONGEST_NOTE
 from incidents.reports import OUTAGES, EventType
 from memory.serializers import CollectionResults, FeedbackForm, QueryText, limit_field
 
-LONGEST_NOTE = 4000
 MOST_EVENTS = 1000
 # Gatus cannot choose its words.
 SYNONYMS = {"triggered": EventType.SERVICE_DOWN, "resolved": EventType.RECOVERED}

@@ -12,8 +12,9 @@ from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
 from governance.admission import Draft
 from governance.api import CommandView
+from governance.models import LONGEST_REASON
 from governance.repairs import catalogue, line_of
-from governance.serializers import LONGEST_REASON, Proposed
+from governance.serializers import Proposed
 
 
 class RepairsForm(Form):

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from memory.words import tokens
 
 LONGEST_NAME = 200
+LONGEST_NOTE = 4000
 # Every time zone is a whole number of quarter hours from UTC.
 SLOT = 900
 
