@@ -1,6 +1,7 @@
 """Lists the public Python names of a source tree, one a line, with the arguments of what can be called."""
 
 import ast
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,18 @@ def public_names(root: Path) -> Iterator[str]:
         parts = [part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"]
         if "migrations" not in parts and not any(part.startswith("_") for part in parts):
             yield (module := ".".join(parts))
-            yield from (f"{module}:{name}" for name in _defined_in(ast.parse(path.read_bytes()).body))
+            body = ast.parse(path.read_bytes()).body
+            yield from (f"{module}:{name}" for name in (*_defined_in(body), *_offered_by(body, root)))
+
+
+def _offered_by(body: list[ast.stmt], root: Path) -> Iterator[str]:
+    """What a package imports from its own modules, and lists in `__all__`."""
+    listed = next((node.value for node in body if ast.unparse(node).startswith("__all__ =")), None)
+    offered = ast.literal_eval(listed) if listed else []
+    for node in body:
+        if isinstance(node, ast.ImportFrom) and (names := {each.name for each in node.names} & set(offered)):
+            source = ast.parse((root / f"{node.module.replace('.', '/')}.py").read_bytes())
+            yield from (each for each in _defined_in(source.body) if re.split(r"[.(]", each)[0] in names)
 
 
 def _defined_in(body: list[ast.stmt]) -> Iterator[str]:
@@ -23,8 +35,6 @@ def _defined_in(body: list[ast.stmt]) -> Iterator[str]:
             case ast.ClassDef(name) if name[0] != "_" and name != "Meta":  # Django consumes a Meta.
                 yield name
                 yield from (f"{name}.{member}" for member in _defined_in(node.body))
-            case ast.Assign([ast.Name("__all__")], ast.List(offered)):
-                yield from map(ast.literal_eval, offered)
             case ast.Assign(targets):
                 yield from _assigned(targets)
             case ast.AnnAssign(target):

@@ -1,8 +1,9 @@
-"""A real installation, driven from outside as its users would. The benchmarks use it too."""
+"""A real installation, driven from outside as its users would."""
 
 import os
 import re
 import secrets
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -15,6 +16,8 @@ import psutil
 import psycopg
 
 from testbed.services import free_port, redis_server
+
+DATABASE = "ailab.sqlite3"
 
 
 def eventually(probe, seconds=40):
@@ -36,8 +39,9 @@ def is_gone(process):
 class Installation:
     """With AILAB_TEST_DATABASE_URL set, and unless `embedded`, it has a database there and a Redis of its own."""
 
-    def __init__(self, folder, *, embedded=False, python=sys.executable):
-        self.python, self.servers = python, ExitStack()
+    def __init__(self, folder, *, embedded=False, python=sys.executable, migrated=None):
+        """`migrated` returns an empty SQLite database to start from, which saves the seconds of migrating."""
+        self.python, self.migrated, self.servers = python, migrated, ExitStack()
         self.shared_database = None if embedded else os.environ.get("AILAB_TEST_DATABASE_URL")
         self.folder = folder
         self.home = folder / "installed"
@@ -93,6 +97,10 @@ class Installation:
         assert self.process.poll() is None, self.log.read_text()
 
     def start(self, *arguments, command="up"):
+        is_new = not (self.home / DATABASE).exists() and "AILAB_DATABASE_URL" not in self.environment
+        if self.migrated and is_new and "--demo" not in arguments:
+            self.home.mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(self.migrated(), self.home / DATABASE)
         self.launch(command, "--port", str(self.port), *arguments)
         assert self.client().get("/health").json() == {"status": "ok"}
         return self
@@ -113,9 +121,7 @@ class Installation:
 
     def sql(self, query):
         url = self.environment.get("AILAB_DATABASE_URL")
-        with closing(
-            psycopg.connect(url) if url else sqlite3.connect(self.home / "ailab.sqlite3")
-        ) as database:
+        with closing(psycopg.connect(url) if url else sqlite3.connect(self.home / DATABASE)) as database:
             rows = database.execute(query).fetchall()
             database.commit()
         return rows

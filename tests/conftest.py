@@ -5,6 +5,7 @@ import tempfile
 import threading
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ from memory.runtime import runtime
 from memory.values import Item
 from modes.actions import write_mode
 from testbed.helper import RunningHelper
-from testbed.installation import Installation, eventually
+from testbed.installation import DATABASE, Installation, eventually
 from testbed.stubs import serving
 from testbed.toy import Toy
 
@@ -167,9 +168,21 @@ def trail(db):
     return entries
 
 
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    @cache
+    def make():
+        with Installation(tmp_path_factory.mktemp("migrated"), embedded=True) as empty:
+            assert empty.ailab("migrate").returncode == 0
+            empty.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        return empty.home / DATABASE
+
+    return make
+
+
 @pytest.fixture
-def installation(folder):
-    with Installation(folder) as installed:
+def installation(folder, migrated):
+    with Installation(folder, migrated=migrated) as installed:
         yield installed
 
 

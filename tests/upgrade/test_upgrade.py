@@ -30,7 +30,7 @@ def test_a_releases_data_opens_whole(folder, release, source):
             assert installation.ailab("restore", HERE / release / source).returncode == 0
         else:
             with tarfile.open(HERE / release / source) as archive:
-                archive.extractall(installation.home, filter="data")
+                archive.extractall(installation.home)
         recorded = json.loads((HERE / release / "answers.json").read_text(encoding="utf-8"))
         client = installation.start(command="web").client(recorded["token"])
         for path, answer in recorded["answers"].items():

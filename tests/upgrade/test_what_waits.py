@@ -33,7 +33,7 @@ def upgraded(folder):
     (workspace / "a.txt").chmod(0o666)
     with Installation(folder, embedded=True) as installation:
         with tarfile.open(FIXTURE / "state.tar.gz") as archive:
-            archive.extractall(installation.home, filter="data")
+            archive.extractall(installation.home)
         for table in ("governance_proposal", "governance_standingapproval"):
             installation.sql(f"UPDATE {table} SET expires_at = datetime('now', '+1 hour')")
         installation.sql("DELETE FROM core_node")
