@@ -12,7 +12,7 @@ REFERENCE = re.compile(
     re.ASCII | re.VERBOSE,
 )
 _BACKTICKS = re.compile(r"`(?:\\.|[^`\\])*`?", re.DOTALL)
-_PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|[^(){}\[\]'"\\]+|.""", re.DOTALL)
+_PIECE = re.compile(r"""\\.|'[^']*'|"(?>(?:\\.|[^"\\])*)"|[^(){}\[\]'"\\]+|.""", re.DOTALL)
 
 
 @dataclass(frozen=True)

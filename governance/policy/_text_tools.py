@@ -5,19 +5,20 @@ This gives an early, clear refusal. It is the kernel that keeps them to the file
 
 import re
 
-_REGEX = r"(?:\[\^?\]?(?:\[:\w+:\]|[^\]\n])*+\]|\\.|(?!(?P={0}))[^\\\n])*+"
-_TEXT = r"(?:\\.|(?!(?P={0}))[^\\])*+"
+# Groups are atomic, `(?>…*)`, and not possessive, `…*+`, which `re` gets wrong before Python 3.11.5.
+_REGEX = r"(?>(?:\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]|\\.|(?!(?P={0}))[^\\\n])*)"
+_TEXT = r"(?>(?:\\.|(?!(?P={0}))[^\\])*)"
 _ADDRESS = re.compile(
     rf"[\s;]*+(?:[+~]?\d+(?:~\d+)?|\$|(?:\\|(?=/))(?P<d>[^\\\n]){_REGEX.format('d')}(?P=d)[IM]*+)[ \t]*+,?",
     re.DOTALL,
 )
 _COMMAND = re.compile(
-    r"[\s;!]*+(?:[{}pPdDnNgGhHxzF=]|[lqQ][ \t]*+\d*+|[:btT][ \t]*+\w*+|[aic#](?:\\\n|[^\n])*+|\Z"
+    r"[\s;!]*+(?:[{}pPdDnNgGhHxzF=]|[lqQ][ \t]*+\d*+|[:btT][ \t]*+\w*+|[aic#](?>(?:\\\n|[^\n])*)|\Z"
     rf"|[sy](?P<d>[^\\\n]){_REGEX.format('d')}(?P=d){_TEXT.format('d')}(?P=d)[gpiImM\d]*+)",
     re.DOTALL,
 )
 _AWK_LITERAL = re.compile(
-    r'"(?:\\.|[^"\\\n])*+"|(?:^|(?<=[(,~!{};&|\n=]))[ \t]*+/(?:\\.|[^/\\\n])++/|#[^\n]*'
+    r'"(?>(?:\\.|[^"\\\n])*)"|(?:^|(?<=[(,~!{};&|\n=]))[ \t]*+/(?>(?:\\.|[^/\\\n])+)/|#[^\n]*'
 )
 _AWK_REACHES_OUT = re.compile(r"\bsystem\b|\bARGV\b|@|(?<!\|)\|(?!\|)|\bgetline\b[^;{}\n<)]{0,200}<")
 _AWK_PIECE = re.compile(r"\bprintf?\b|>(?!=)|[(){};\n]")

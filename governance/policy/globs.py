@@ -16,7 +16,7 @@ MOST_ENTRIES = 50_000
 MOST_STEPS = 100_000
 LONGEST_PATTERN = 1024
 
-PIECE = re.compile(r"[*?]|\[[!^]?+\]?+(?:\[:[a-z]+:\]|[^\]/])*+\]|.", re.DOTALL)
+PIECE = re.compile(r"[*?]|\[[!^]?+\]?+(?>(?:\[:[a-z]+:\]|[^\]/])*)\]|.", re.DOTALL)
 CLASSES = {
     "[:digit:]": "0-9",
     "[:xdigit:]": "0-9A-Fa-f",
