@@ -13,6 +13,11 @@ from testbed.installation import Installation
 from testbed.services import Postgres, free_port, redis_server
 
 CLIENTS = 50
+CATCH_UP = """
+from governance.background import write_mirrors
+MirrorState.objects.create(name="memory", seq={})
+write_mirrors()
+"""
 # Rows of the usual size, with every index. Their hashes do not chain, which an approval never reads.
 PAD_TRAIL = """
     WITH RECURSIVE numbers(n) AS (SELECT seq + 1 FROM core_audithead UNION ALL SELECT n + 1 FROM numbers WHERE n < {0})
@@ -80,10 +85,7 @@ def long_trail() -> bool:
             installation.ailab("token", "list")
             installation.sql(PAD_TRAIL.format(size))
             installation.sql(f"UPDATE core_audithead SET seq = {size}")
-            installation.sql(f"INSERT INTO governance_mirrorstate VALUES ('memory', {size}, '', '')")
-            installation.ailab(
-                "shell", "-c", "from governance.background import write_mirrors; write_mirrors()"
-            )
+            assert installation.ailab("shell", "-c", CATCH_UP.format(size)).returncode == 0
             steps[str(size)] = approvals(installation.start(), 65)
         short, long = medians(steps, rounds=60).values()
     return report(

@@ -39,7 +39,7 @@ SAVE_ATTEMPTS = 24 * 3600
 PRESUMED_DEAD = timedelta(seconds=10)
 # After a database outage every run looks dead, and a live one needs this many seconds to show that it is not.
 _SECOND_LOOK = 2 * HEARTBEAT
-RING_AGAIN_AFTER = timedelta(seconds=2)
+QUEUE_AGAIN_AFTER = timedelta(seconds=2)
 
 # Each silent run with its last heartbeat, and when a sweep first found it so.
 suspects: dict[tuple[str, datetime], float] = {}
@@ -171,7 +171,7 @@ def _sweep_unfinished(now: datetime, away: QuerySet[Node, Any]) -> None:
     for proposal in Proposal.objects.filter(overdue()):
         expire(proposal)
     _give_up_the_silent()
-    unclaimed = Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - RING_AGAIN_AFTER)
+    unclaimed = Proposal.objects.filter(status=Status.APPROVED, approved_at__lt=now - QUEUE_AGAIN_AFTER)
     for proposal in unclaimed.exclude(node__in=away):
         dispatch(proposal)
 

@@ -3,13 +3,16 @@ import shutil
 import socket
 import tempfile
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import uvicorn
+from django.db import connection
 from django.db.models import F
 from django.test import Client
 from hypothesis import HealthCheck
@@ -151,10 +154,16 @@ def propose(bot, workspace):
     )[0]
 
 
+def run_in_this_thread(proposal_id):
+    """The thread that watches a run cannot see into a test's transaction, and would stop a slow command."""
+    with patch.object(runner._DatabaseLink, "glance", 3600) if connection.in_atomic_block else nullcontext():
+        runner.run(proposal_id)
+
+
 @pytest.fixture
 def run():
     def as_the_worker_would(proposal):
-        runner.run(proposal.pk)
+        run_in_this_thread(proposal.pk)
         return Proposal.objects.whole().get(pk=proposal.pk)
 
     return as_the_worker_would

@@ -14,7 +14,7 @@ from governance.nodes.server import _questions
 from governance.nodes.this_node import plan_here
 from governance.policy.verdict import Verdict
 
-PATIENCE, RING_AGAIN_AFTER = 5, 2
+PATIENCE, QUEUE_AGAIN_AFTER = 5, 2
 VERDICT = TypeAdapter(Verdict)
 
 
@@ -27,11 +27,11 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     if nodes.is_joined(name):
         return _questions.plan(name, line, dry_run=dry_run, timeout=timeout)
     request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
-    row, deadline, ring_at = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE, 0.0
+    row, deadline, queue_at = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE, 0.0
     while time.monotonic() < deadline and not (request.verdict or request.error):
-        if time.monotonic() > ring_at:
+        if time.monotonic() > queue_at:
             enqueue("governance.tasks.plan", str(request.pk), queue=nodes.chores_queue(name))
-            ring_at = time.monotonic() + RING_AGAIN_AFTER
+            queue_at = time.monotonic() + QUEUE_AGAIN_AFTER
         time.sleep(0.02)
         request = row.get()
     row.delete()

@@ -245,8 +245,9 @@ class Shell:
             case ["command" | "type" as name, _, *programs]:
                 found = list(filter(None, (_find(each, as_file=name == "type") for each in programs)))
                 _write(streams[1], "".join(f"{each}\n" for each in found).encode())
-                return int(len(found) < (len(programs) if name == "type" else 1))
-        return int(stage.argv[0] == "false")
+                needed = len(programs) if name == "type" else 1
+                return 0 if len(found) >= needed else 1
+        return 1 if stage.argv[0] == "false" else 0
 
     def _ask_helper(self, stage: Stage, streams: Streams) -> int:
         helper, read = self.execution.confinement.helper, stage.host_read

@@ -16,11 +16,11 @@ from ailab.assistant.diagnosis._sorting import _largest_file, _without_outlived
 from ailab.assistant.diagnosis._trial import try_out
 from ailab.assistant.models import Backend, Diagnosis, Turn
 from ailab.console.notices import about_opening
-from governance import runner
 from governance.models import Proposal
 from incidents.actions import resolve
 from incidents.models import Incident
 from testbed.stubs import says
+from tests.conftest import run_in_this_thread
 
 ODD = ["opening the store", "FATAL: shard 7 of the index is ahead of the store"]
 # Model-labelled lines, with the rule that each must meet.
@@ -51,7 +51,7 @@ def settle():
     for _ in range(60):
         diagnosis.advance_all()
         for pk in Proposal.objects.filter(status="approved").values_list("pk", flat=True):
-            runner.run(pk)
+            run_in_this_thread(pk)
         for pk in Diagnosis.objects.filter(state="thinking").values_list("pk", flat=True):
             diagnosis.think(pk)
         if not Diagnosis.objects.filter(state__in=["queued", "reading", "thinking"]).exists():

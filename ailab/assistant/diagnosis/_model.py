@@ -38,13 +38,13 @@ THINKING_TIME = timedelta(minutes=10)
 # Of the diagnoses that no approver asked for.
 IN_AN_HOUR = 12
 _LEASE, _LEASE_TERM = "diagnosis", timedelta(seconds=10)
-_RING_AGAIN_AFTER = 2
+_QUEUE_AGAIN_AFTER = 2
 _MOST_LINES, _MOST_REPAIRS = 20, 8
 _LANGUAGE_NAMES = {"en": "English", "es": "Spanish"}
 _NO_ANSWER = "No model has answered. The trace has the cause."
 _OF_MODEL_CALLS = ("routing", "cognitive")
 
-_rung_at = 0.0
+_queued_at = 0.0
 
 
 def may_help(diagnosis: Diagnosis, examination: Examination) -> bool:
@@ -59,14 +59,14 @@ def may_help(diagnosis: Diagnosis, examination: Examination) -> bool:
 
 
 def call_the_next(thinking: QuerySet[Diagnosis]) -> None:
-    global _rung_at
+    global _queued_at
     for diagnosis in thinking.filter(thinking_since__lt=timezone.now() - THINKING_TIME):
         _end(diagnosis, remark="The model ran out of time.")
     for diagnosis in thinking.filter(incident__closed_at__isnull=False):
         _end(diagnosis)
     is_busy = Lease.objects.filter(name=_LEASE, expires_at__gt=timezone.now()).exists()
-    if not is_busy and time.monotonic() > _rung_at + _RING_AGAIN_AFTER and (first := thinking.first()):
-        _rung_at = time.monotonic()
+    if not is_busy and time.monotonic() > _queued_at + _QUEUE_AGAIN_AFTER and (first := thinking.first()):
+        _queued_at = time.monotonic()
         enqueue("ailab.assistant.tasks.think", str(first.pk), queue=QUEUE)
 
 
