@@ -14,7 +14,7 @@ from ailab.core.rest.params import parse_json
 from ailab.core.web.asgi import Message, Receive, Send, header
 
 ERROR_TYPES = _OPENAI_TYPES
-logger = logging.getLogger("ailab.assistant.chat.openai")
+logger = logging.getLogger("ailab.assistant.openai")
 
 
 async def application(scope: Message, receive: Receive, send: Send) -> None:
