@@ -11,6 +11,4 @@ from ailab.core.web import Handler
 from ailab.core.web.asgi import limit_body, with_background
 from governance.nodes.server._port import with_link_port
 
-django_application = Handler()
-mounted = dict.fromkeys(["v1", "mcp"], django_application)  # A released name. Django serves both.
-application = with_link_port(with_background(identified(limit_body(django_application))))
+application = with_link_port(with_background(identified(limit_body(Handler()))))

@@ -115,7 +115,7 @@ if AILAB.database_url:
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "core.User"
-# Every session stores the second path, so it keeps the name that it was released with.
+# Every session stores the second path, so moving that class would log everyone out.
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "ailab.core.roles.RoleBackend"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},

@@ -41,9 +41,7 @@ failed = Signal()
 recovered = Signal()
 
 
-def report(
-    reports: Iterable[Report], *, actor: User | str | None = None, imported: bool = False
-) -> list[Incident]:
+def report(reports: Iterable[Report], *, actor: User | str, imported: bool = False) -> list[Incident]:
     """Record events, as a user or as `SYSTEM`, and return the incidents that they changed."""
     require_unless_system(actor, Permission.REPORT)
     waiting = iter(reports)

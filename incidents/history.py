@@ -32,7 +32,7 @@ CLIENTS_FAULT = {400, 413, 422}
 
 @serialized(LOCK)
 def add_routing(
-    records: Sequence[RoutingRecord], *, actor: User | str | None = None, imported: bool = False
+    records: Sequence[RoutingRecord], *, actor: User | str, imported: bool = False
 ) -> list[Incident]:
     aliases = Aliases()
     for record in records:
@@ -54,7 +54,7 @@ def add_routing(
 
 @serialized(LOCK)
 def add_cognitive(
-    records: Sequence[CognitiveRecord], *, actor: User | str | None = None, imported: bool = False
+    records: Sequence[CognitiveRecord], *, actor: User | str, imported: bool = False
 ) -> list[Incident]:
     stored = _insert(CognitiveRecord, records, actor)
     remember(
@@ -76,7 +76,7 @@ def add_cognitive(
     return report(overflows, imported=imported, actor=SYSTEM)
 
 
-def _insert(model: type[Record], records: Sequence[Record], actor: User | str | None) -> list[Record]:
+def _insert(model: type[Record], records: Sequence[Record], actor: User | str) -> list[Record]:
     require_unless_system(actor, Permission.REPORT)
     now = timezone.now()
     for record in records:

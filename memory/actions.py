@@ -40,7 +40,7 @@ def tags_of(memory: Memory) -> list[str]:
     return [tag("collection", memory.collection), tag("recallable", memory.recallable), *facets]
 
 
-def remember(collection: str, items: Iterable[Item], *, actor: User | str | None = None) -> int:
+def remember(collection: str, items: Iterable[Item], *, actor: User | str) -> int:
     """Store items as a user or as `SYSTEM`, in short batches, and return how many were new or changed."""
     require_unless_system(actor, Permission.REPORT)
     writer, count = str(actor or SYSTEM), 0

@@ -1,1 +1,0 @@
-import ailab._moved  # noqa: F401

@@ -1,4 +1,4 @@
-"""Writes tests/upgrade/VERSION: a small state folder, its backup, its answers, the OpenAPI schema and the Python names.
+"""Writes tests/upgrade/VERSION: a small state folder, its backup, its answers and the OpenAPI schema.
 
 Run `python -m scripts.freeze_release` once for each release.
 """
@@ -10,7 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from scripts.released_names import public_names
 from testbed.installation import Installation
 
 ROOT = Path(__file__).parents[1]
@@ -72,7 +71,6 @@ def use(installation: Installation) -> dict[str, Any]:
 
 if __name__ == "__main__":
     (out := ROOT / "tests/upgrade" / version("ailab")).mkdir()
-    (out / "names.txt").write_text("".join(f"{name}\n" for name in public_names(ROOT)))
     with tempfile.TemporaryDirectory() as name, Installation(Path(name), embedded=True) as installation:
         Path(name).chmod(0o755)
         installation.environment |= {"AILAB_WORKSPACE": "", "AILAB_READ_ROOTS": ""}

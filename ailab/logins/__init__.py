@@ -1,3 +1,1 @@
 """How a person gets in: a password, a second factor or OpenID Connect, with django-allauth."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """The calls that confine a process. The sandbox, the helper and the policy all build on them."""
-
-__all__ = ["landlock", "launcher"]

@@ -7,5 +7,3 @@
 | `_messages`, `_code` | What the two ends of the link say, and the join code |
 | `server`, `joined` | The link's two ends |
 """
-
-__all__: list[str] = []

@@ -16,8 +16,6 @@ from incidents.watchdog.probes import Outcome, probe_all
 from incidents.watchdog.states import Result
 from incidents.watchdog.tick import STATE_FIELDS, judge
 
-__all__ = ["count_passes", "probe_at_once"]
-
 _PATIENCE, _GLANCE = 5, 0.5
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from incidents.watchdog.states import Result
 
-__all__ = ["container_state", "inspectors", "unit_state"]
-
 # The last is called with a container's name and a timeout. It answers with its State, None if it does not
 # exist, or why nobody can say. This is no Django signal, because a joined node probes too.
 inspectors: list[Callable[[str, float], dict[str, Any] | str | None]] = []

@@ -88,9 +88,9 @@ def answer_the_next() -> bool:
     body = {"model": PREFIX + AUTO, "messages": _messages_for(question), "max_tokens": ANSWER_TOKENS}
     text, by_model = "", False
     try:
-        exchange = prepare(body, user=question.conversation.user.username)
-        wait_for(replies.complete(exchange), lambda: timezone.now() < question.asked_at + ANSWER_TIME)
-        text, by_model = exchange.turn.reply.rpartition("</think>")[2].strip(), bool(exchange.turn.backend)
+        request = prepare(body, user=question.conversation.user.username)
+        wait_for(replies.complete(request), lambda: timezone.now() < question.asked_at + ANSWER_TIME)
+        text, by_model = request.turn.reply.rpartition("</think>")[2].strip(), bool(request.turn.backend)
     except AppError:
         pass  # Its trace has the cause.
     except Exception:  # It is the oldest, and so would hold up everyone's.

@@ -14,7 +14,7 @@ from ailab.assistant.asking._conversations import have_diagnosed
 from ailab.assistant.asking._records import Answer, from_records
 from ailab.assistant.asking._transcript import Transcript, as_code, transcript_of
 from ailab.assistant.chat import replies
-from ailab.assistant.chat.pipeline import BACKGROUND, Exchange
+from ailab.assistant.chat.pipeline import BACKGROUND, ChatRequest
 from ailab.assistant.llm import PING, Chunk, as_chunk
 from ailab.core.models import User
 from ailab.core.storage.database import in_thread
@@ -26,39 +26,39 @@ _GLANCE = 0.5
 
 @dataclass(frozen=True)
 class Investigation:
-    exchange: Exchange
+    request: ChatRequest
     reader: User
     answer: Answer
 
     @classmethod
-    def of(cls, exchange: Exchange, reader: User) -> Self | None:
+    def of(cls, request: ChatRequest, reader: User) -> Self | None:
         """None for any other question, which is then an ordinary turn."""
-        if exchange.fixed_reply or exchange.turn.intent == BACKGROUND:
+        if request.fixed_reply or request.turn.intent == BACKGROUND:
             return None
-        with translation.override(exchange.question.language):
-            answer = from_records(exchange.question.text)
+        with translation.override(request.question.language):
+            answer = from_records(request.question.text)
         if answer is None:
             return None
         have_diagnosed(answer.incidents, actor=reader)
-        return cls(exchange, reader, answer)
+        return cls(request, reader, answer)
 
     async def complete(self) -> Chunk:
-        with replies.traced(self.exchange):
-            return replies.own_answer(self.exchange, "".join([text async for text in self._texts()]))
+        with replies.traced(self.request):
+            return replies.own_answer(self.request, "".join([text async for text in self._texts()]))
 
     async def stream(self) -> AsyncGenerator[Chunk, None]:
-        with replies.traced(self.exchange):
-            last = as_chunk(replies.own_answer(self.exchange, ""))
+        with replies.traced(self.request):
+            last = as_chunk(replies.own_answer(self.request, ""))
             async with aclosing(self._texts()) as texts:
                 async for text in texts:
-                    self.exchange.turn.reply += text
+                    self.request.turn.reply += text
                     choice = {
                         "index": 0,
                         "delta": {"role": "assistant", "content": text},
                         "finish_reason": None,
                     }
                     yield last | {"choices": [choice], "usage": None} if text else PING
-            for chunk in replies.ending(self.exchange, last):
+            for chunk in replies.ending(self.request, last):
                 yield chunk
 
     async def _texts(self) -> AsyncGenerator[str, None]:
@@ -75,7 +75,7 @@ class Investigation:
             await asyncio.sleep(_GLANCE)
 
     def _look(self, is_late: bool) -> Transcript:
-        with translation.override(self.exchange.question.language):
+        with translation.override(self.request.question.language):
             now = transcript_of(self.answer.incidents, self.reader)
             if is_late and not now.is_done:
                 return Transcript([*now.paragraphs, _("It goes on. Ask again in a few minutes.")], True)

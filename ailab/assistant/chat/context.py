@@ -71,9 +71,7 @@ class Question:
         return language_of(self.text, settings.AILAB.language)
 
 
-def build_context(
-    persona: Persona, question: Question, profile: str, window: int, settled: object = None
-) -> TurnContext:
+def build_context(persona: Persona, question: Question, profile: str, window: int) -> TurnContext:
     text = question.text[:LONGEST_QUERY]
     intent = persona.intent_of(text)
     items = [item for item in persona.items if item.intent in ("", intent.name)]

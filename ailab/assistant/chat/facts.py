@@ -33,7 +33,7 @@ def quote(text: str, most: int = 40) -> str:
     return shorten(neutralise(one_line(redact(text[: most * 5]))), most)
 
 
-def current_mode(settled: object = None) -> ModeState:
+def current_mode() -> ModeState:
     return read_mode()
 
 
@@ -69,7 +69,7 @@ class Facts:
     closed: tuple[int, Rows] | None = None
 
     @classmethod
-    def gather(cls, settled: object = None, *, closed_since: datetime | None = None) -> Self:
+    def gather(cls, *, closed_since: datetime | None = None) -> Self:
         now, seen = timezone.now(), watchdog()
         states = seen.states
         checks = [

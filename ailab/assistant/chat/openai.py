@@ -15,7 +15,7 @@ from rest_framework.views import APIView
 
 from ailab.assistant.asking import Investigation
 from ailab.assistant.chat import replies
-from ailab.assistant.chat.pipeline import Exchange, model_names, prepare
+from ailab.assistant.chat.pipeline import ChatRequest, model_names, prepare
 from ailab.assistant.llm import PING, Chunk
 from ailab.assistant.tracing import writer
 from ailab.core.accounts.permissions import Permission
@@ -67,14 +67,14 @@ class Completions(_View):
         # Open WebUI can name a background task in a header of the connection, and leaves it empty for a chat.
         background = request.headers.get("X-AILAB-Task", "") not in ("", "{{TASK}}")
         try:
-            exchange = prepare(body(request), user=caller(request).username, background=background)
+            chat = prepare(body(request), user=caller(request).username, background=background)
         except RecursionError:
             raise Invalid("body: nested too deeply.") from None
-        investigation = Investigation.of(exchange, caller(request)) if exchange.investigates else None
-        if exchange.investigates and caller(request).may(Permission.READ_COMMANDS):
+        investigation = Investigation.of(chat, caller(request)) if chat.investigates else None
+        if chat.investigates and caller(request).may(Permission.READ_COMMANDS):
             # The client sends earlier answers back, and those quote evidence.
-            exchange.targets = [target for target in exchange.targets if target.reads_evidence]
-        return Continued(partial(_answer_or_fail, exchange, investigation))
+            chat.targets = [target for target in chat.targets if target.reads_evidence]
+        return Continued(partial(_answer_or_fail, chat, investigation))
 
 
 def describe_models(wanted: str) -> dict[str, Any]:
@@ -86,20 +86,20 @@ def describe_models(wanted: str) -> dict[str, Any]:
     return listed[wanted] if wanted else {"object": "list", "data": list(listed.values())}
 
 
-async def _answer_or_fail(exchange: Exchange, investigation: Investigation | None, send: Send) -> None:
+async def _answer_or_fail(chat: ChatRequest, investigation: Investigation | None, send: Send) -> None:
     try:
-        await answer(exchange, send, investigation)
+        await answer(chat, send, investigation)
     except AppError as error:
         await send_json(send, error.status, error_body(error))
 
 
-async def answer(exchange: Exchange, send: Send, investigation: Investigation | None = None) -> None:
-    if not exchange.body.get("stream"):
+async def answer(chat: ChatRequest, send: Send, investigation: Investigation | None = None) -> None:
+    if not chat.body.get("stream"):
         await send_json(
-            send, 200, await (investigation.complete() if investigation else replies.complete(exchange))
+            send, 200, await (investigation.complete() if investigation else replies.complete(chat))
         )
         return
-    async with aclosing(investigation.stream() if investigation else replies.stream(exchange)) as chunks:
+    async with aclosing(investigation.stream() if investigation else replies.stream(chat)) as chunks:
         first = await anext(chunks)  # Until here, a failure can still have its own status.
         await send({"type": "http.response.start", "status": 200, "headers": EVENT_STREAM})
         await send({"type": "http.response.body", "body": event(first), "more_body": True})

@@ -37,15 +37,14 @@ def model_names() -> list[str]:
 
 
 @dataclass
-class Exchange:
+class ChatRequest:
     """One request on its way through the pipeline. `turn` is its trace, filled in at each stage."""
 
     body: dict[str, Any]
     persona: Persona
     question: Question
     turn: Turn
-    # The turn's context, under the name that it was released with.
-    briefing: TurnContext | None = None
+    context: TurnContext | None = None
     prompt: list[Message] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     calls: list[RoutingRecord] = field(default_factory=list)
@@ -78,9 +77,9 @@ class ContextCache:
         self.lock = threading.Lock()
         self.kept: OrderedDict[str, TurnContext] = OrderedDict()
 
-    def keep(self, key: str, briefing: TurnContext) -> None:
+    def keep(self, key: str, context: TurnContext) -> None:
         with self.lock:
-            self.kept[key] = briefing
+            self.kept[key] = context
             self.kept.move_to_end(key)
             if len(self.kept) > REMEMBERED_TURNS:
                 self.kept.popitem(last=False)
@@ -89,7 +88,7 @@ class ContextCache:
 recent_contexts = ContextCache()
 
 
-def prepare(body: Any, *, user: str, settled: object = None, background: bool = False) -> Exchange:
+def prepare(body: Any, *, user: str, background: bool = False) -> ChatRequest:
     if not isinstance(body, dict):
         raise Invalid("body: must be a JSON object.")
     if not isinstance(body.get("stream") or False, bool):
@@ -103,26 +102,26 @@ def prepare(body: Any, *, user: str, settled: object = None, background: bool = 
         user=user, persona=persona.name, turn=number, user_message=question.text, persona_fields=persona.trace
     )
     turn.tools = body.get("tools") or body.get("functions") or []
-    exchange = Exchange(body, persona, question, turn)
+    request = ChatRequest(body, persona, question, turn)
 
     turn.guard_rule = persona.input_guard.check(question.text)
     if turn.guard_rule:
         turn.safety_input_blocked = True
         # None is called, but the trace must mask their keys.
-        exchange.targets = targets(Profile.GENERAL)
-        exchange.fixed_reply = in_language(persona.replies.redirect, question.language)
-        exchange.lap("input_guard")
-        return exchange
+        request.targets = targets(Profile.GENERAL)
+        request.fixed_reply = in_language(persona.replies.redirect, question.language)
+        request.lap("input_guard")
+        return request
     history = screen(persona, [message for message in messages if message["role"] not in chat.SYSTEM_ROLES])
-    exchange.lap("input_guard")
+    request.lap("input_guard")
 
     background = background or bool(BACKGROUND_PROMPT.match(question.text))
     if profile == AUTO:
         profile = Profile.FAST if background else choose_profile(question.text, has_tools=has_tools)
-    exchange.targets = targets(profile)
-    context = TurnContext(BACKGROUND, profile) if background else context_for(exchange, history, profile)
-    exchange.briefing, turn.intent, turn.profile = context, context.intent, profile
-    exchange.lap("context")
+    request.targets = targets(profile)
+    context = TurnContext(BACKGROUND, profile) if background else context_for(request, history, profile)
+    request.context, turn.intent, turn.profile = context, context.intent, profile
+    request.lap("context")
 
     if context.text:
         newest = chat.newest_user(history)
@@ -130,9 +129,9 @@ def prepare(body: Any, *, user: str, settled: object = None, background: bool = 
     ours = "" if background else build_system_context(context.mode or current_mode().mode, persona)
     theirs = [chat.text_of(message) for message in messages if message["role"] in chat.SYSTEM_ROLES]
     system = "\n\n".join(filter(None, [ours, *map(remove_markers, theirs)]))
-    exchange.prompt = [{"role": "system", "content": system}, *history] if system else history
-    exchange.offline_reply = context.offline_reply if history[-1]["role"] == "user" else ""
-    return exchange
+    request.prompt = [{"role": "system", "content": system}, *history] if system else history
+    request.offline_reply = context.offline_reply if history[-1]["role"] == "user" else ""
+    return request
 
 
 def read_model(model: Any) -> tuple[Persona, str]:
@@ -158,16 +157,14 @@ def screen(persona: Persona, history: list[Message]) -> list[Message]:
     ]
 
 
-def context_for(
-    exchange: Exchange, history: list[Message], profile: str, settled: object = None
-) -> TurnContext:
-    turn, opening = exchange.turn, history[: chat.newest_user(history) + 1]
+def context_for(request: ChatRequest, history: list[Message], profile: str) -> TurnContext:
+    turn, opening = request.turn, history[: chat.newest_user(history) + 1]
     key = digest(
         json.dumps([turn.user, turn.persona, profile, [chat.text_of(message) for message in opening]])
     )
     if len(history) > len(opening) and (kept := recent_contexts.kept.get(key)):
         return replace(kept, mode=None)  # The system message follows the mode as it is now.
-    window = min((target.window for target in exchange.targets), default=SMALLEST_WINDOW)
-    context = build_context(exchange.persona, exchange.question, profile, window)
+    window = min((target.window for target in request.targets), default=SMALLEST_WINDOW)
+    context = build_context(request.persona, request.question, profile, window)
     recent_contexts.keep(key, context)
     return context

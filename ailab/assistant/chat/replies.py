@@ -11,7 +11,7 @@ from typing import Any
 
 from ailab.assistant.chat._reasoning import ReplyGate, opens_reasoning
 from ailab.assistant.chat.messages import is_part, text_of
-from ailab.assistant.chat.pipeline import Exchange
+from ailab.assistant.chat.pipeline import ChatRequest
 from ailab.assistant.chat.upstream import ask
 from ailab.assistant.llm import PING, Chunk, as_chunk
 from ailab.assistant.tracing import writer
@@ -22,44 +22,44 @@ NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
 @contextmanager
-def traced(exchange: Exchange) -> Iterator[None]:
+def traced(request: ChatRequest) -> Iterator[None]:
     try:
         yield
     except AppError as error:
-        exchange.turn.error = str(error)
+        request.turn.error = str(error)
         raise
     except (asyncio.CancelledError, GeneratorExit):
-        exchange.turn.error = "The client left."
+        request.turn.error = "The client left."
         raise
     finally:
-        if exchange.turn.attempts:
-            exchange.lap("model")
-        writer.submit(exchange)
+        if request.turn.attempts:
+            request.lap("model")
+        writer.submit(request)
 
 
-def own_answer(exchange: Exchange, text: str) -> Chunk:
-    exchange.turn.reply = text
+def own_answer(request: ChatRequest, text: str) -> Chunk:
+    request.turn.reply = text
     return {
         "id": f"chatcmpl-{secrets.token_hex(12)}",
         "object": "chat.completion",
         "created": int(time.time()),
-        "model": exchange.body["model"],
+        "model": request.body["model"],
         "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
         "usage": NO_USAGE,
     }
 
 
-def without_a_model(exchange: Exchange, error: Unavailable) -> Chunk:
-    if not exchange.offline_reply:
+def without_a_model(request: ChatRequest, error: Unavailable) -> Chunk:
+    if not request.offline_reply:
         raise error
-    exchange.turn.error = str(error)
-    return own_answer(exchange, exchange.offline_reply)
+    request.turn.error = str(error)
+    return own_answer(request, request.offline_reply)
 
 
-def note_usage(exchange: Exchange, chunk: Chunk) -> None:
+def note_usage(request: ChatRequest, chunk: Chunk) -> None:
     usage = chunk.get("usage")
     if isinstance(usage, dict) and isinstance(tokens := usage.get("prompt_tokens"), int):
-        exchange.prompt_tokens = min(tokens, 10**9)
+        request.prompt_tokens = min(tokens, 10**9)
 
 
 def content_of(message: dict[str, Any]) -> str:
@@ -68,30 +68,30 @@ def content_of(message: dict[str, Any]) -> str:
     return text_of(message) if readable else ""
 
 
-def _gate_for(exchange: Exchange, *, reasoning: bool = False) -> ReplyGate:
-    persona = exchange.persona
+def _gate_for(request: ChatRequest, *, reasoning: bool = False) -> ReplyGate:
+    persona = request.persona
     return ReplyGate(persona.output_guard, hold_all=persona.guards.hold_replies, reasoning=reasoning)
 
 
-async def complete(exchange: Exchange) -> Chunk:
-    turn = exchange.turn
-    with traced(exchange):
-        if exchange.fixed_reply:
-            return own_answer(exchange, exchange.fixed_reply)
+async def complete(request: ChatRequest) -> Chunk:
+    turn = request.turn
+    with traced(request):
+        if request.fixed_reply:
+            return own_answer(request, request.fixed_reply)
         try:
-            [answer] = [chunk async for chunk in ask(exchange)]
+            [answer] = [chunk async for chunk in ask(request)]
         except Unavailable as error:
-            return without_a_model(exchange, error)
-        note_usage(exchange, answer)
+            return without_a_model(request, error)
+        note_usage(request, answer)
         for choice in answer["choices"]:
             text = content_of(choice.get("message") or {})
-            gate = _gate_for(exchange, reasoning=opens_reasoning(text))
+            gate = _gate_for(request, reasoning=opens_reasoning(text))
             guard = partial(gate.feed, text, last=True)
             free = await asyncio.to_thread(guard) if is_long(text) else guard()
             if gate.rule:
                 turn.safety_output_blocked, turn.guard_rule = True, gate.rule
                 choice.update(
-                    message={"role": "assistant", "content": exchange.fallback},
+                    message={"role": "assistant", "content": request.fallback},
                     finish_reason="stop",
                     logprobs=None,
                 )
@@ -102,32 +102,32 @@ async def complete(exchange: Exchange) -> Chunk:
         return answer
 
 
-async def stream(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
-    with traced(exchange):
-        if exchange.fixed_reply:
-            for chunk in ending(exchange, as_chunk(own_answer(exchange, exchange.fixed_reply))):
+async def stream(request: ChatRequest) -> AsyncGenerator[Chunk, None]:
+    with traced(request):
+        if request.fixed_reply:
+            for chunk in ending(request, as_chunk(own_answer(request, request.fixed_reply))):
                 yield chunk
             return
-        relay = Relay(exchange)
+        relay = Relay(request)
         try:
-            async with aclosing(ask(exchange)) as chunks:
+            async with aclosing(ask(request)) as chunks:
                 async for chunk in chunks:
                     passed = chunk if chunk is PING else await relay.pass_on(chunk)
-                    if exchange.turn.safety_output_blocked:
-                        last = ending(exchange, passed)
+                    if request.turn.safety_output_blocked:
+                        last = ending(request, passed)
                         break
                     yield passed
                 else:
                     last = [rest] if (rest := await asyncio.to_thread(relay.rest)) else []
         except Unavailable as error:
-            last = ending(exchange, as_chunk(without_a_model(exchange, error)))
+            last = ending(request, as_chunk(without_a_model(request, error)))
         for chunk in last:
             yield chunk
 
 
-def ending(exchange: Exchange, chunk: Chunk) -> list[Chunk]:
+def ending(request: ChatRequest, chunk: Chunk) -> list[Chunk]:
     """A stream that AI-LAB ends itself. Usage, if it was asked for, is a last chunk without choices."""
-    options = exchange.body.get("stream_options")
+    options = request.body.get("stream_options")
     if not (isinstance(options, dict) and options.get("include_usage")):
         return [chunk]
     return [chunk | {"usage": None}, chunk | {"choices": [], "usage": chunk.get("usage") or NO_USAGE}]
@@ -136,9 +136,9 @@ def ending(exchange: Exchange, chunk: Chunk) -> list[Chunk]:
 class Relay:
     """Passes chunks on, changing nothing but how much of the content is let through so far."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self.exchange = exchange
-        self.gates = defaultdict[int, ReplyGate](partial(_gate_for, exchange))
+    def __init__(self, request: ChatRequest) -> None:
+        self.request = request
+        self.gates = defaultdict[int, ReplyGate](partial(_gate_for, request))
         self.scores = defaultdict[int, list[Any]](list)
         self.calls: dict[str, dict[str, Any]] = {}
         self.envelope: Chunk = {}
@@ -150,15 +150,15 @@ class Relay:
         return await asyncio.to_thread(self.guard, chunk) if size > LONG else self.guard(chunk)
 
     def guard(self, chunk: Chunk, *, last: bool = False) -> Chunk:
-        turn, self.envelope = self.exchange.turn, chunk
-        note_usage(self.exchange, chunk)
+        turn, self.envelope = self.request.turn, chunk
+        note_usage(self.request, chunk)
         for choice in chunk.get("choices") or []:
             delta, gate = choice.get("delta") or {}, self.gates[choice.get("index", 0)]
             text = content_of(delta)
             free = gate.feed(text, last=last or bool(choice.get("finish_reason")))
             if gate.rule:
                 turn.safety_output_blocked, turn.guard_rule = True, gate.rule
-                free = f"\n\n{self.exchange.fallback}" if gate.has_released else self.exchange.fallback
+                free = f"\n\n{self.request.fallback}" if gate.has_released else self.request.fallback
                 choice.update(
                     delta={"role": "assistant", "content": free}, finish_reason="stop", logprobs=None
                 )
@@ -196,7 +196,7 @@ class Relay:
                 # Some servers give every call the same index, or none. A new id and name begin a new call.
                 if not call or (function.get("name") and fragment.get("id") not in (None, "", call["id"])):
                     call = self.calls[index] = blank
-                    self.exchange.turn.tool_calls.append(call)
+                    self.request.turn.tool_calls.append(call)
                 for part in ("name", "arguments"):
                     call["function"][part] += str(function.get(part) or "")
 

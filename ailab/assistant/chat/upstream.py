@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from django.utils import timezone
 
-from ailab.assistant.chat.pipeline import Exchange
+from ailab.assistant.chat.pipeline import ChatRequest
 from ailab.assistant.llm import Attempt, Call, Chunk
 from ailab.assistant.llm.backends import Target
 from incidents.models import RoutingRecord
@@ -14,42 +14,42 @@ from incidents.models import RoutingRecord
 SUSPECTS_TIMEOUT = 10
 
 
-async def ask(exchange: Exchange) -> AsyncGenerator[Chunk, None]:
+async def ask(request: ChatRequest) -> AsyncGenerator[Chunk, None]:
     """The chunks of a stream, or the one whole answer. Closing this closes the backend's connection."""
-    hurry = SUSPECTS_TIMEOUT if exchange.offline_reply else None
-    asking = Call(exchange.body | {"messages": exchange.prompt}, exchange.targets, hurry)
+    hurry = SUSPECTS_TIMEOUT if request.offline_reply else None
+    asking = Call(request.body | {"messages": request.prompt}, request.targets, hurry)
     try:
         async with aclosing(asking.chunks()) as chunks:
             async for chunk in chunks:
-                if not exchange.turn.backend:
-                    exchange.turn.backend = asking.attempts[-1].target.name
-                    exchange.lap("first_byte")
+                if not request.turn.backend:
+                    request.turn.backend = asking.attempts[-1].target.name
+                    request.lap("first_byte")
                 yield chunk
     finally:
         for attempt in asking.attempts:
-            _note(exchange, attempt)
+            _note(request, attempt)
 
 
-def _note(exchange: Exchange, attempt: Attempt) -> None:
-    turn, target = exchange.turn, attempt.target
+def _note(request: ChatRequest, attempt: Attempt) -> None:
+    turn, target = request.turn, attempt.target
     turn.attempts.append(attempt.trace)
     if attempt.sent:
-        turn.prompt_messages = exchange.prompt
+        turn.prompt_messages = request.prompt
     if not attempt.unsuited:
-        record = begin_call(exchange, target)
+        record = begin_call(request, target)
         record.timestamp, record.latency_ms = attempt.started_at, attempt.latency_ms
         record.success, record.status, record.error = not str(attempt), attempt.status, str(attempt)
 
 
-def begin_call(exchange: Exchange, target: Target) -> RoutingRecord:
+def begin_call(request: ChatRequest, target: Target) -> RoutingRecord:
     record = RoutingRecord(
         timestamp=timezone.now(),
-        task_type=exchange.turn.profile,
+        task_type=request.turn.profile,
         **{name: getattr(target, name)[:200] for name in ("model", "node", "host", "service")},
         success=True,
-        stream=bool(exchange.body.get("stream")),
-        failover=bool(exchange.calls),
+        stream=bool(request.body.get("stream")),
+        failover=bool(request.calls),
     )
-    exchange.calls.append(record)
-    exchange.last_target = target
+    request.calls.append(record)
+    request.last_target = target
     return record

@@ -15,7 +15,7 @@ from rest_framework.views import APIView
 
 from ailab.client.rest import Server
 from ailab.core.rest.auth import BearerAuthentication, bearer
-from ailab.core.web import Continued
+from ailab.core.web import Continued, Handler
 from ailab.core.web.asgi import Application, Message, Receive, Send
 
 
@@ -39,9 +39,7 @@ class Tools(APIView):
 
 @cache
 def _endpoint() -> "Endpoint":
-    from ailab.asgi import django_application
-
-    return Endpoint(django_application)
+    return Endpoint(Handler())
 
 
 class Endpoint:
@@ -51,9 +49,6 @@ class Endpoint:
         self.rest = rest
         self.started: asyncio.Future[Any] | None = None
         self.manager: asyncio.Task[None] | None = None
-
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        await self.rest(scope | {"path": "/mcp"}, receive, send)
 
     async def serve(self, scope: Message, receive: Receive, send: Send) -> None:
         """For a request whose host and token Django has checked."""

@@ -1,3 +1,1 @@
 """Each turn's trace: storing it, exporting it, and making some from a script."""
-
-__all__ = ["scripted", "traces", "writer"]

@@ -58,15 +58,15 @@ def play(script: list[str], persona: str) -> Iterator[Turn]:
                 "temperature": 0,
                 "max_tokens": LONGEST_REPLY,
             }
-            exchange = prepare(body, user="script")
-            answer = runner.run(replies.complete(exchange))
-            if exchange.turn.error:
-                raise Unavailable(exchange.turn.error)
+            request = prepare(body, user="script")
+            answer = runner.run(replies.complete(request))
+            if request.turn.error:
+                raise Unavailable(request.turn.error)
             messages.append(
                 {"role": "assistant", "content": answer["choices"][0]["message"].get("content") or ""}
             )
             writer.flush()
-            yield exchange.turn
+            yield request.turn
 
 
 def card(turns: list[Turn], script: Path, data: Path) -> str:

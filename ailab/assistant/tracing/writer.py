@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
 from ailab.assistant.chat.messages import estimate_tokens
-from ailab.assistant.chat.pipeline import Exchange
+from ailab.assistant.chat.pipeline import ChatRequest
 from ailab.assistant.llm.backends import Target
 from ailab.assistant.models import Turn
 from ailab.core.audit import SYSTEM
@@ -33,7 +33,7 @@ TEXT: dict[str, Any] = {
 # What people type where a client insists on a key. Masking these would garble every trace.
 PLACEHOLDER_KEYS = {"", "ollama", "lm-studio", "lmstudio", "vllm", "empty", "none", "dummy"}
 _MOST_WAITING = 2000
-waiting: deque[Exchange] = deque()
+waiting: deque[ChatRequest] = deque()
 
 
 def require_room() -> None:
@@ -43,11 +43,11 @@ def require_room() -> None:
         raise Unavailable(f"{cause} `ailab doctor` says why.", code="traces_waiting")
 
 
-def submit(exchange: Exchange) -> None:
-    waiting.append(exchange)
+def submit(request: ChatRequest) -> None:
+    waiting.append(request)
 
 
-def take() -> Iterator[Exchange]:
+def take() -> Iterator[ChatRequest]:
     for _ in range(CHUNK):
         try:
             yield waiting.popleft()
@@ -60,7 +60,7 @@ def flush() -> None:
         _save_or_requeue(batch)
 
 
-def _save_or_requeue(batch: list[Exchange]) -> None:
+def _save_or_requeue(batch: list[ChatRequest]) -> None:
     """Only a turn that is itself at fault is lost. Whatever else is not stored waits for the next flush."""
     try:
         _save(batch)
@@ -71,23 +71,23 @@ def _save_or_requeue(batch: list[Exchange]) -> None:
         if len(batch) == 1:
             raise
         waiting.extendleft(reversed(batch))
-        for _, exchange in zip(batch, take(), strict=False):
-            _save_or_requeue([exchange])
+        for _, request in zip(batch, take(), strict=False):
+            _save_or_requeue([request])
 
 
-def _save(batch: Sequence[Exchange]) -> None:
-    for row in (row for exchange in batch for row in (exchange.turn, *exchange.calls)):
+def _save(batch: Sequence[ChatRequest]) -> None:
+    for row in (row for request in batch for row in (request.turn, *request.calls)):
         row.pk = None  # An attempt that was rolled back may have numbered it.
-    turns = [trace_of(exchange) for exchange in batch]
-    budgets = [budget_of(exchange) for exchange in batch if exchange.calls]
+    turns = [trace_of(request) for request in batch]
+    budgets = [budget_of(request) for request in batch if request.calls]
     with giving_way(), serialized(LOCK):
         Turn.objects.bulk_create(turns)
-        history.add_routing([call for exchange in batch for call in exchange.calls], actor=SYSTEM)
+        history.add_routing([call for request in batch for call in request.calls], actor=SYSTEM)
         history.add_cognitive(budgets, actor=SYSTEM)
 
 
-def trace_of(exchange: Exchange) -> Turn:
-    turn, context = exchange.turn, exchange.briefing
+def trace_of(request: ChatRequest) -> Turn:
+    turn, context = request.turn, request.context
     if context:
         turn.activity, turn.activity_missing = context.item and context.item.activity, context.missing
     if context and (recall := context.recall):
@@ -99,7 +99,7 @@ def trace_of(exchange: Exchange) -> Turn:
                 for each in recall.dropped
             ],
         }
-    return masked(turn, exchange.targets)
+    return masked(turn, request.targets)
 
 
 def masked(turn: Turn, targets: Sequence[Target]) -> Turn:
@@ -140,20 +140,20 @@ def mask(value: Any, keys: Sequence[str]) -> Any:
         return [MASK]
 
 
-def budget_of(exchange: Exchange) -> CognitiveRecord:
+def budget_of(request: ChatRequest) -> CognitiveRecord:
     """Ollama counts a prompt after cutting it to fit, so its count is trusted only when it is the higher."""
-    assert exchange.last_target
-    tokens = max(exchange.prompt_tokens, estimate_tokens(exchange.prompt, exchange.body.get("tools")))
-    for call in exchange.calls:
+    assert request.last_target
+    tokens = max(request.prompt_tokens, estimate_tokens(request.prompt, request.body.get("tools")))
+    for call in request.calls:
         call.context_size = call.tokens_estimated = tokens
-    used = [exchange.briefing.item.id] if exchange.briefing and exchange.briefing.item else []
+    used = [request.context.item.id] if request.context and request.context.item else []
     return CognitiveRecord(
-        timestamp=exchange.turn.created_at,
-        task_type=exchange.turn.profile,
-        model=exchange.calls[-1].model,
+        timestamp=request.turn.created_at,
+        task_type=request.turn.profile,
+        model=request.calls[-1].model,
         context_size=tokens,
-        budget_used=round(tokens / exchange.last_target.window, 4),
-        shaping_latency_ms=exchange.turn.timings.get("context"),
+        budget_used=round(tokens / request.last_target.window, 4),
+        shaping_latency_ms=request.turn.timings.get("context"),
         files_used=len(used),
         files_used_names=used,
     )

@@ -1,3 +1,1 @@
 """Who may do what: permissions, roles, and the audit of every change to them."""
-
-__all__ = ["auditing", "permissions", "roles"]

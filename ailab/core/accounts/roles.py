@@ -1,6 +1,5 @@
 """The four roles, as Django groups, and the check that every action makes."""
 
-import warnings
 from enum import StrEnum
 from typing import Any
 
@@ -82,12 +81,10 @@ def audit_denial(error: Exception, route: str) -> None:
         audit(Event.ACCESS_DENIED, actor=error.actor, route=route, needed=error.permission.codename)
 
 
-def require_unless_system(actor: User | str | None, permission: Permission) -> None:
-    """For what AI-LAB also does by itself, as `SYSTEM`. Released callers may leave the actor out for that."""
+def require_unless_system(actor: User | str, permission: Permission) -> None:
+    """For what AI-LAB also does by itself, as `SYSTEM`."""
     if isinstance(actor, User):
         require(actor, permission)
-    elif actor is None:
-        warnings.warn("Pass `actor`: a user, or SYSTEM for AI-LAB itself.", DeprecationWarning, stacklevel=2)
     elif actor != SYSTEM:
         raise Forbidden(f"{actor} is not a user, and may not {permission}.")
 

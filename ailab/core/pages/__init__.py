@@ -1,3 +1,1 @@
 """What the admin and the /ops pages share: the site, base classes, forms' drafts and translations."""
-
-__all__ = ["admin_base", "site"]

@@ -84,7 +84,7 @@ class BackgroundThreads:
     """
 
     def __init__(self) -> None:
-        autodiscover_modules("background", "followers")  # The second is the released name.
+        autodiscover_modules("background")
         self.stopping = threading.Event()
         self.folder_lock: ExitStack | None = None
         self.leads_until = timezone.now()

@@ -41,7 +41,7 @@ def accept(token: Token) -> User:
     return token.user
 
 
-def authorize(header: str, permission: Permission | None, settled: object = None) -> User:
+def authorize(header: str, permission: Permission | None) -> User:
     """The checks of a REST view, for a request that has not reached one."""
     if not (secret := bearer(header)):
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.", code="not_authenticated")

@@ -1,3 +1,1 @@
 """The database and the state folder: transactions, locks, safe writes, and what to say when they fail."""
-
-__all__ = ["database", "files"]

@@ -15,17 +15,6 @@ from django.db import InterfaceError, OperationalError
 from ailab.core.errors import Unavailable
 from ailab.core.storage.files import replace
 
-__all__ = [
-    "DISK_FULL",
-    "WithoutDiskTracebacks",
-    "disk_fault",
-    "explain",
-    "is_full",
-    "keep_reserve",
-    "release_reserve",
-    "require_answering",
-]
-
 logger = logging.getLogger(__name__)
 
 DISK_FULL = "disk_full"

@@ -1,3 +1,1 @@
 """Text from people, agents and files: reading it, cleaning it, and masking its secrets."""
-
-__all__ = ["cleaning", "markers", "records", "redaction", "times"]

@@ -1,3 +1,1 @@
 """The server's end of the link: invitations, the routes, the TLS port, and questions to joined nodes."""
-
-__all__: list[str] = []
