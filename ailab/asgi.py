@@ -9,6 +9,6 @@ django.setup(set_prefix=False)
 from ailab.core.process.logs import identified
 from ailab.core.web import Handler
 from ailab.core.web.asgi import limit_body, with_background
-from governance.nodes.server._port import with_link_port
+from governance.link.port import with_link_port
 
 application = with_link_port(with_background(identified(limit_body(Handler()))))

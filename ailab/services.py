@@ -79,6 +79,7 @@ def worker(kind: str) -> None:
 
     from ailab.celery import app
     from ailab.core import nodes
+    from ailab.core.config import SLOTS
 
     queue = (nodes.commands_queue if kind == "worker" else nodes.chores_queue)(settings.AILAB.node)
     queues = [queue]
@@ -96,7 +97,7 @@ def worker(kind: str) -> None:
         queues=queues,
         hostname=f"{queue}@{socket.gethostname()}",
         pool="threads",
-        concurrency=nodes.SLOTS if kind == "worker" else WORKER_THREADS,
+        concurrency=SLOTS if kind == "worker" else WORKER_THREADS,
         quiet=True,
         without_gossip=True,
         without_mingle=True,
@@ -106,16 +107,16 @@ def worker(kind: str) -> None:
 
 def helper() -> None:
     """The demo's own, as this user."""
-    from governance import host
+    from machine.helper import main as serve
 
     home = os.environ["AILAB_HOME"]
-    sys.exit(host.main(["--definitions", f"{home}/host.d", "--socket", f"{home}/helper.sock"]))
+    sys.exit(serve(["--definitions", f"{home}/host.d", "--socket", f"{home}/helper.sock"]))
 
 
 def toy() -> None:
-    from ailab.console import _toy
+    from ailab.console.toy import serve
 
-    _toy.serve(Path(os.environ["AILAB_HOME"]))
+    serve(Path(os.environ["AILAB_HOME"]))
 
 
 def main(name: str, *arguments: str) -> None:

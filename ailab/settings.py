@@ -34,6 +34,7 @@ INSTALLED_APPS = [
     "ailab.assistant",
     "ailab.logins",
     "ailab.console",
+    "ailab.operation",
     "ailab.core.pages.site.SiteConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -65,8 +66,8 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "ailab.logins._second_factor.require_second_factor",
-    "ailab.core.web._uploads.admit_upload",
+    "ailab.logins.second_factor.require_second_factor",
+    "ailab.core.web.uploads.admit_upload",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -132,7 +133,7 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
 AXES_ENABLE_ADMIN = False
 # AI-LAB sends no mail, and nobody signs up.
-ACCOUNT_ADAPTER = "ailab.logins._adapters.Accounts"
+ACCOUNT_ADAPTER = "ailab.logins.adapters.Accounts"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 MFA_ALLOW_UNVERIFIED_EMAIL = True
@@ -140,7 +141,7 @@ MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
 MFA_PASSKEY_LOGIN_ENABLED = True
 MFA_TOTP_ISSUER = "AI-LAB"
 MFA_TOTP_TOLERANCE = 1
-SOCIALACCOUNT_ADAPTER = "ailab.logins._adapters.Provider"
+SOCIALACCOUNT_ADAPTER = "ailab.logins.adapters.Provider"
 # The content security policy lets no form lead to another site, so this login begins with a link.
 SOCIALACCOUNT_LOGIN_ON_GET = True
 SOCIALACCOUNT_PROVIDERS = {
@@ -236,7 +237,7 @@ LOGGING = {
         "text": {"()": "ailab.core.process.logs.TextFormatter"},
         "json": {"()": "ailab.core.process.logs.JSONFormatter"},
     },
-    "filters": {"disk": {"()": "ailab.core.storage._faults.WithoutDiskTracebacks"}},
+    "filters": {"disk": {"()": "ailab.core.storage.faults.WithoutDiskTracebacks"}},
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": AILAB.log_format, "filters": ["disk"]}
     },

@@ -6,11 +6,11 @@ from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
 
-from ailab.assistant.chat import openai
-from ailab.assistant.mcp.http import Tools
-from ailab.console import monitoring
+from ailab.assistant.api import openai
+from ailab.assistant.api.mcp import Tools
 from ailab.core import api
 from ailab.logins import urls as logins
+from ailab.operation import monitoring
 
 admin.autodiscover()
 logins.hide_allauth_from_the_admin()
@@ -36,7 +36,7 @@ urlpatterns = [
     path("api/ready", monitoring.Ready.as_view()),
     path("api/nodes", api.Nodes.as_view()),
     path("api/audit", api.Audit.as_view()),
-    path("api/link/", include("governance.nodes.server._routes")),
+    path("api/link/", include("governance.link.routes")),
     path("api/", include("modes.urls")),
     path("api/", include("memory.urls")),
     path("api/", include("incidents.urls")),

@@ -14,7 +14,7 @@ from testbed.services import Postgres, free_port, redis_server
 
 CLIENTS = 50
 CATCH_UP = """
-from governance.background import write_mirrors
+from ailab.operation.background import write_mirrors
 MirrorState.objects.create(name="memory", seq={})
 write_mirrors()
 """

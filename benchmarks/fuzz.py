@@ -14,7 +14,7 @@ import atheris
 
 from benchmarks.harness import scratch, set_up_django
 
-TESTS = Path(__file__).parents[1] / "tests/governance"
+TESTS = Path(__file__).parents[1] / "tests"
 
 
 def main(target: str, *flags: str) -> None:
@@ -25,12 +25,12 @@ def main(target: str, *flags: str) -> None:
             from django.db import transaction
 
             from ailab.core.storage.database import migrate
-            from governance.backfill.importer import FileImport
-            from governance.host import SHIPPED, Refused, choose, load_reads
-            from governance.host._protocol import parse_request
-            from governance.nodes import this_node
-            from governance.policy.plan import Plan
-            from governance.policy.planner import make_plan
+            from ailab.operation.importing.importer import FileImport
+            from machine.helper import SHIPPED, Refused, choose, load_reads
+            from machine.helper.protocol import parse_request
+            from machine.node import this_node
+            from machine.policy.plan import Plan
+            from machine.policy.planner import make_plan
         migrate()
         this_node.prepare()
         default = this_node.policy()
@@ -58,7 +58,7 @@ def main(target: str, *flags: str) -> None:
         lines = [
             json.loads(line)["command"]
             for name in ("cases", "host")
-            for line in (TESTS / f"policy/{name}.jsonl").read_text().splitlines()
+            for line in (TESTS / f"machine/policy/{name}.jsonl").read_text().splitlines()
         ]
         asked = [
             shlex.split(f"{command} {read.trial}") for read in reads.values() for command in read.commands
@@ -66,7 +66,7 @@ def main(target: str, *flags: str) -> None:
         seeds = {
             "plans": [line.encode(errors="replace") for line in lines],
             "requests": [json.dumps({"key": "k", "read": "r", "argv": argv}).encode() for argv in asked],
-            "imports": [path.read_bytes() for path in (TESTS / "predecessor").iterdir()],
+            "imports": [path.read_bytes() for path in (TESTS / "operation/predecessor").iterdir()],
         }
         (corpus := folder / "corpus").mkdir()
         for number, seed in enumerate(seeds[target]):

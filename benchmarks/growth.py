@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
+from ailab.core.audit import SYSTEM
 from benchmarks.harness import approvals, report, scratch, set_up_django
 from testbed.installation import Installation
 
@@ -41,15 +42,16 @@ def sizes(home: Path) -> Counter[str]:
 def live_a_day(day: int, chance: random.Random) -> None:
     from django.utils import timezone
 
-    from ailab.core.accounts.roles import Role
     from ailab.core.actions import ensure_user
-    from ailab.core.audit import SYSTEM
-    from governance import _runs, actions, memories
+    from ailab.core.roles import Role
+    from ailab.operation.background import write_mirrors
+    from governance import actions
     from governance.admission import Draft
-    from governance.background import write_mirrors
-    from incidents._evidence import Excerpt
+    from governance.proposals import memories
+    from governance.runs import recording
     from incidents.actions import report as tell
     from incidents.actions import write_note
+    from incidents.evidence.excerpts import Excerpt
     from incidents.models import RoutingRecord
     from incidents.reports import Report
     from modes.actions import write_mode
@@ -59,8 +61,8 @@ def live_a_day(day: int, chance: random.Random) -> None:
         write_mode("execute", actor=ada, reason="A benchmark")
     for number in range(COMMANDS):
         proposal = actions.approve(actions.propose(Draft(f"echo {day:04} {number}"), actor=bot)[0], actor=ada)
-        _runs.start(proposal.pk, proposal.latest.plan_hash, host="here", confinement="none")
-        _runs.finish(proposal, exit_code=0, output=chance.randbytes(2000).hex(), errors="")
+        recording.start(proposal.pk, proposal.latest.plan_hash, host="here", confinement="none")
+        recording.finish(proposal, exit_code=0, output=chance.randbytes(2000).hex(), errors="")
     actions.propose(Draft(f"sudo ls {day:04}"), actor=bot)
     log = Excerpt.of("\n".join(f"ERROR: step {line} of day {day} failed" for line in range(20)))
     [incident] = tell([Report("service_down", node="nas", service="wiki", evidence=log)], actor=SYSTEM)
@@ -75,10 +77,10 @@ def live_a_day(day: int, chance: random.Random) -> None:
 
 
 def three_years(home: Path) -> list[bool]:
-    from ailab.console import _retention
     from ailab.console.models import Notification
     from ailab.core.storage.database import migrate
-    from governance.verification import verify
+    from ailab.operation import retention
+    from ailab.operation.verification import verify
     from incidents.models import Incident
 
     migrate()
@@ -89,7 +91,7 @@ def three_years(home: Path) -> list[bool]:
             live_a_day(day, chance)
             Notification.objects.update(due_at=None)  # As the notifier would.
             if (day + EVERY) % 30 == 0:
-                _retention.prune()
+                retention.prune()
         if (day + EVERY) % 360 == 0:
             years.append(sizes(home))
             mirrors.append(sum(path.stat().st_size for path in (home / "state").iterdir()))
@@ -107,6 +109,7 @@ def three_years(home: Path) -> list[bool]:
             added.total() / (added[AUDIT] + fixes),
             1.01,
             detail,
+            actor=SYSTEM,
         )
     ]
 
@@ -135,7 +138,13 @@ def while_pruning(folder: Path) -> list[bool]:
         detail = f"{len(times)} approvals, median {statistics.median(times):.0f} / {quiet:.0f} ms. "
         detail += pruning.result().stdout
     return [
-        report("the worst approval while pruning / the quiet median", max(times) / quiet, 10, detail.strip())
+        report(
+            "the worst approval while pruning / the quiet median",
+            max(times) / quiet,
+            10,
+            detail.strip(),
+            actor=SYSTEM,
+        )
     ]
 
 

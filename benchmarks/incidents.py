@@ -80,7 +80,7 @@ def add_history(count: int, *, first_day: float, last_day: float) -> None:
 
 
 def analytics_time() -> bool:
-    from incidents.analytics import Window, analytics
+    from incidents.analytics.counts import Window, analytics
 
     add_history(2000, first_day=7, last_day=0)
     times = []

@@ -13,9 +13,9 @@ import psutil
 
 from ailab.core.errors import AppError
 from benchmarks.harness import approvals, medians, report, scratch, set_up_django
-from governance.nodes._code import Code
-from governance.nodes._messages import LONGEST_WAIT, About, Joining, Poll, Welcome, Work
-from governance.nodes.joined._connection import Connection
+from machine.node.join_code import Code
+from machine.node.joined.connection import Connection
+from machine.node.messages import LONGEST_WAIT, About, Joining, Poll, Welcome, Work
 from testbed.helper import RunningHelper
 from testbed.installation import Installation, JoinedNode, eventually
 
@@ -49,7 +49,7 @@ def idle(processes: dict[str, psutil.Process]) -> dict[str, tuple[float, float]]
 
 
 def simulate(name: str, url: str, done: threading.Event) -> None:
-    from governance.nodes.server._members import invite
+    from governance.link.membership import invite
 
     code, credential = Code.read(invite(name, actor="benchmark").code), secrets.token_urlsafe(32)
     server = Connection(url, code.pin, credential)

@@ -51,9 +51,9 @@ def main() -> bool:
         from django.db import connection
         from django.test import Client
 
-        from ailab.core.accounts.roles import Role
         from ailab.core.actions import ensure_user
         from ailab.core.audit import SYSTEM
+        from ailab.core.roles import Role
         from ailab.core.storage.database import migrate
         from memory.actions import remember
         from memory.models import Gist

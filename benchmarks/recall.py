@@ -45,8 +45,8 @@ def fill(size: int) -> None:
     from ailab.core.audit import SYSTEM
     from ailab.core.storage.database import migrate
     from memory.actions import remember
+    from memory.indexing.runtime import runtime
     from memory.models import Memory
-    from memory.runtime import runtime
     from memory.values import Collection, Item
 
     migrate()
@@ -76,9 +76,9 @@ def mem0_search(folder: Path) -> Callable[[int], object]:
     import mem0
     from django.conf import settings
 
-    from memory.engine import unpack
+    from memory.indexing.engine import unpack
+    from memory.indexing.runtime import runtime
     from memory.models import Gist
-    from memory.runtime import runtime
 
     engine = runtime.ready()
     vector_store = {"path": str(folder / "qdrant"), "embedding_model_dims": engine.dimension}
@@ -109,8 +109,8 @@ def mem0_search(folder: Path) -> Callable[[int], object]:
 def time_recall(folder: Path, size: int) -> dict[str, float]:
     set_up_django(folder)
     fill(size)
+    from memory.indexing.runtime import runtime
     from memory.queries import recall
-    from memory.runtime import runtime
 
     def ours(number: int) -> None:
         recalled = recall(QUESTIONS[number])

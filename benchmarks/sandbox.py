@@ -20,10 +20,10 @@ def main() -> bool:
     codex = parser.parse_args().codex
     with scratch() as folder:
         set_up_django(folder)
-        from governance.nodes import this_node
-        from governance.policy.judge import recheck
-        from governance.policy.planner import make_plan
-        from governance.sandbox.execution import Execution
+        from machine.node import this_node
+        from machine.policy.judge import recheck
+        from machine.policy.planner import make_plan
+        from machine.sandbox.execution import Execution
 
         this_node.prepare()
         (folder / "workspace/app.log").write_text("ok\nERROR\n" * 20)

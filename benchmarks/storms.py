@@ -269,7 +269,7 @@ def stalled_uploads() -> list[bool]:
 def guard_time() -> list[bool]:
     with scratch() as folder:
         set_up_django(folder)
-        from ailab.assistant.chat._reasoning import ReplyGate
+        from ailab.assistant.chat.reasoning import ReplyGate
         from ailab.assistant.content.personas import DEFAULT, personas
 
         def looping(chunks: int) -> Callable[[int], object]:

@@ -15,8 +15,8 @@ def main() -> None:
     lines = options.file.read_text().splitlines()
     with scratch() as folder:
         set_up_django(folder)
-        from governance.nodes import this_node
-        from governance.policy.planner import make_plan
+        from machine.node import this_node
+        from machine.policy.planner import make_plan
 
         this_node.prepare()
         start = time.perf_counter()

@@ -11,17 +11,17 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import nodes
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audited, canonical
 from ailab.core.errors import Conflict, TooLarge, TooMany, Unavailable
 from ailab.core.models import User
+from ailab.core.permissions import Permission
 from ailab.core.process.queue import enqueue
-from ailab.core.storage._faults import release_reserve
+from ailab.core.roles import require
+from ailab.core.storage.faults import release_reserve
 from ailab.core.text.cleaning import digest, shorten
-from governance import _refusals, repairs, standing
-from governance.admission import Draft, check, recheck, recheck_on_node
-from governance.lifecycle import add_revision, advance, record, refuse, wrong_status
+from governance import repairs
+from governance.admission import refusals
+from governance.admission.checking import Draft, check, recheck, recheck_on_node
 from governance.models import (
     UNFINISHED,
     WAITING,
@@ -31,13 +31,15 @@ from governance.models import (
     StandingApproval,
     Status,
 )
-from governance.nodes import this_node
-from governance.nodes.server._waking import wake
-from governance.policy.plan import Plan
-from governance.policy.verdict import Refusal, Verdict
+from governance.nodes.waking import wake
+from governance.proposals import standing
+from governance.proposals.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.queries import pending
 from incidents.models import Incident
 from incidents.queries import incident_by_id
+from machine.node import this_node
+from machine.policy.plan import Plan
+from machine.policy.verdict import Refusal, Verdict
 from modes.actions import write_mode
 from modes.queries import guard, read_mode
 from modes.rules import Capability, Mode
@@ -55,7 +57,7 @@ def propose(draft: Draft, *, actor: User, key: str = "") -> tuple[Proposal, bool
         verdict = check(draft, actor=actor)  # It reads the file system, so it comes before the lock.
         return admit(draft, verdict, actor, key)
     except (Conflict, TooLarge, TooMany, Unavailable) as error:
-        _refusals.audit_turned_away(draft, str(error), actor)
+        refusals.audit_turned_away(draft, str(error), actor)
         raise
 
 
@@ -75,7 +77,7 @@ def admit(draft: Draft, verdict: Verdict, actor: User, key: str) -> tuple[Propos
     if verdict.plan:
         twin = _pending_twin(own, draft, verdict) or just_rejected(verdict.plan, actor)
     else:
-        twin = _refusals.fold_or_ration(draft, verdict.reason, actor)
+        twin = refusals.fold_or_ration(draft, verdict.reason, actor)
     if verdict.allowed and twin is None and own.in_status(*WAITING).count() >= MOST_PENDING:
         raise TooMany(f"{actor} has {MOST_PENDING} proposals that wait. Cancel some, or let them end.")
     proposal = (_use_standing(twin) or twin) if twin else route(_create_proposal(draft, verdict, actor))

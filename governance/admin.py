@@ -14,20 +14,20 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import audit_denial, require
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid
 from ailab.core.models import User
-from ailab.core.pages import _typed
+from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import ReadOnlyAdmin, show_refusal, visitor
 from ailab.core.pages.site import action_view
+from ailab.core.permissions import Permission
+from ailab.core.roles import audit_denial, require
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text.cleaning import shorten
 from governance import actions, repairs
-from governance.editing import edit
+from governance.admission.editing import edit
 from governance.models import LONGEST_REASON, RISKS, Proposal, Status
+from governance.proposals.standing import only_reads
 from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
-from governance.standing import only_reads
 from governance.templatetags.governance import as_lines
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
@@ -47,7 +47,7 @@ class DecisionForm(forms.Form):
 
     @classmethod
     def read(cls, request: HttpRequest) -> dict[str, Any]:
-        form = cls(_typed.posted(request))
+        form = cls(drafts.posted(request))
         if not form.is_valid():
             raise Invalid(" ".join(str(text) for texts in form.errors.values() for text in texts))
         return form.cleaned_data
@@ -96,7 +96,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
     @admin.action(description=_("Reject the selected proposals"), permissions=["decide"])
     def reject_selected(self, request: HttpRequest, selected: QuerySet[Proposal]) -> HttpResponse | None:
         proposals = Proposal.objects.whole().in_status(Status.PENDING).filter(pk__in=selected.values("pk"))
-        form = DecisionForm(_typed.posted(request))
+        form = DecisionForm(drafts.posted(request))
         if proposals and not ("confirmed" in request.POST and form.is_valid()):
             context = {
                 "title": _("Reject proposals"),
@@ -124,7 +124,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         if not self.has_view_permission(request):
             raise PermissionDenied
         proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
-        user, mode, typed = visitor(request), read_mode(), _typed.take(request)
+        user, mode, typed = visitor(request), read_mode(), drafts.take(request)
         context = {
             "title": _("Review a command"),
             "proposal": proposal,
@@ -154,7 +154,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             audit_denial(error, request.path)
             raise PermissionDenied from error
         proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
-        choice, typed = request.POST.get("decision", ""), _typed.posted(request)
+        choice, typed = request.POST.get("decision", ""), drafts.posted(request)
         is_edited = _is_edited(proposal, typed)
         unsent = ("plan_hash",) if is_edited else ("plan_hash", "command")
         try:
@@ -172,7 +172,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
                 return redirect(proposal)
         except AppError as error:
             show_refusal(request, _in_a_persons_words(error, proposal))
-        _typed.keep(request, proposal.get_absolute_url(), but=unsent)
+        drafts.keep(request, proposal.get_absolute_url(), but=unsent)
         return redirect(proposal)
 
 

@@ -1,21 +1,7 @@
-from ailab.core.models import AuditHead
 from ailab.core.process.background import in_background
-from ailab.core.storage._faults import keep_reserve
-from governance import memories, repairs
-from governance.mirrors import writing
-from governance.mirrors.snapshots import ModeMirror, ProposalsMirror
-from governance.mirrors.trail import TrailMirror
-from governance.models import MirrorState
-
-
-@in_background(every=0.6, when_idle=1.5)
-def write_mirrors() -> None:
-    with writing():
-        head = AuditHead.objects.get().seq
-        states = MirrorState.objects.in_bulk()
-        for kind in (TrailMirror, ProposalsMirror, ModeMirror):
-            (mirror := kind(states.get(kind.name))).follow(head)
-            mirror.rotate_if_large()
+from ailab.core.storage.faults import keep_reserve
+from governance import repairs
+from governance.proposals import memories
 
 
 @in_background(every=0.6, when_idle=60)

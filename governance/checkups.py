@@ -6,19 +6,17 @@ from django.conf import settings
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.process.serving import lock_path
 from ailab.core.storage.files import is_locked
-from governance import _trials
-from governance.backup._scheduled import made_in
-from governance.host import PLACEHOLDER
-from governance.kernel import landlock
-from governance.mirrors.trail import TrailMirror
-from governance.nodes import this_node
-from governance.nodes.server._overview import members
-from governance.nodes.server._port import port_problem
-from governance.policy.judge import recheck
-from governance.policy.planner import make_plan
+from governance.link.port import port_problem
+from governance.nodes.overview import members
 from governance.repairs import checks_of, own_catalogue
-from governance.sandbox.execution import Execution
-from governance.sandbox.workspace import prepare_workspace
+from governance.runs import trials
+from machine.helper import PLACEHOLDER
+from machine.kernel import landlock
+from machine.node import this_node
+from machine.policy.judge import recheck
+from machine.policy.planner import make_plan
+from machine.sandbox.execution import Execution
+from machine.sandbox.workspace import prepare_workspace
 
 
 @checkup
@@ -58,14 +56,14 @@ def sandbox() -> Iterator[Finding]:
 @checkup
 def programs() -> Iterator[Finding]:
     if this_node.abi() != 0:
-        yield from _trials.try_programs(this_node.policy())
+        yield from trials.try_programs(this_node.policy())
 
 
 @checkup
 def helper() -> Iterator[Finding]:
     loaded = this_node.policy().afresh()
     if loaded.helper and this_node.abi() != 0:
-        yield from _trials.try_helper(loaded.helper, loaded)
+        yield from trials.try_helper(loaded.helper, loaded)
     elif loaded.roots.list_anywhere and not loaded.helper:
         yield warning(
             "There is none, so `docker logs` and `ss -p` are refused. Run `sudo ./scripts/install`."
@@ -84,21 +82,6 @@ def repairs() -> Iterator[Finding]:
             yield warning(
                 f"No check watches the service {service}, so its repairs cannot be verified. Add one."
             )
-
-
-@checkup
-def mirrors() -> Iterator[Finding]:
-    mirror = TrailMirror()
-    if mirror.state.problem:
-        yield error(
-            f"The audit mirror is kept as evidence: {mirror.state.problem}. Run `ailab audit verify`."
-        )
-    elif is_locked(lock_path()) and mirror.is_stale:
-        yield warning(
-            f"The mirrors are behind. Check that {settings.AILAB.mirrors} is writable and has room."
-        )
-    else:
-        yield ok(str(settings.AILAB.mirrors))
 
 
 @checkup
@@ -122,15 +105,3 @@ def nodes() -> Iterator[Finding]:
         and (problem := port_problem())
     ):
         yield error(problem)
-
-
-@checkup
-def backups() -> Iterator[Finding]:
-    if (folder := settings.AILAB.backup.folder) is None:
-        yield ok("None is scheduled. Set AILAB_BACKUP_FOLDER to get one each night.")
-    elif made := made_in(folder):
-        yield ok(f"{len(made)} in {folder}, the latest of {max(made):%Y-%m-%d %H:%M} UTC")
-    else:
-        yield warning(
-            f"There is none in {folder} yet. It must exist, and AI-LAB's user must be able to write it."
-        )

@@ -5,16 +5,16 @@ from copy import copy
 from django.db import connection
 from django.db.models import QuerySet
 
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import Role
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.models import Node, User
 from ailab.core.nodes import JOINED, LOCAL, is_here
+from ailab.core.permissions import Permission
+from ailab.core.roles import Role
 from governance.models import Proposal, ProposalQuerySet, Revision, Status
-from governance.nodes import this_node
-from governance.sandbox.confinement import describe
+from machine.node import this_node
+from machine.sandbox.confinement import describe
 
 SHORTEST_PAUSE, PATIENT, LONGEST_PAUSE = 0.003, 0.03, 0.2
 # The agent that proposes for runbooks and diagnoses.

@@ -6,10 +6,12 @@ from celery import shared_task
 from celery.signals import worker_ready, worker_shutting_down
 
 from ailab.core.errors import AppError
-from governance import runner
-from governance.nodes import planning, presence, this_node
-from governance.nodes.server import _members, _watching
-from governance.sandbox.workspace import discard_orphaned_scratch
+from governance.link import membership, watching
+from governance.nodes import planning, presence
+from governance.runs import runner
+from machine.node import this_node
+from machine.node.running import shutting_down
+from machine.sandbox.workspace import discard_orphaned_scratch
 
 
 @shared_task
@@ -35,23 +37,23 @@ def plan(request_id: str) -> None:
 @shared_task
 def discard_plan_requests() -> None:
     planning.discard_orphans()
-    _members.forget_old_invitations()
+    membership.forget_old_invitations()
 
 
 @shared_task
 def probe(joined_node: str) -> None:
-    _watching.probe_due(joined_node)
+    watching.probe_due(joined_node)
 
 
 @worker_ready.connect
 def warm_up(sender: Any, **kwargs: Any) -> None:
     if not sender.hostname.startswith("commands."):
         return
-    threading.Thread(target=presence.keep_announcing, args=[runner.shutting_down], daemon=True).start()
+    threading.Thread(target=presence.keep_announcing, args=[shutting_down], daemon=True).start()
     with suppress(AppError):  # The first command reports it, and so does `ailab doctor`.
         discard_orphaned_scratch(this_node.confinement().account)
 
 
 @worker_shutting_down.connect
 def stop_commands(**kwargs: Any) -> None:
-    runner.shutting_down.set()
+    shutting_down.set()

@@ -1,21 +1,21 @@
 from django.urls import path
 
-from governance import api
-from governance.repairs._api import ProposeRepair, Repairs
+from governance.api import commands
+from governance.api.repairs import ProposeRepair, Repairs
 
 urlpatterns = [
-    path("commands/check", api.Check.as_view()),
-    path("commands/propose", api.Propose.as_view()),
-    path("commands/approve", api.Approve.as_view()),
-    path("commands/reject", api.Reject.as_view()),
-    path("commands/cancel", api.Cancel.as_view()),
-    path("commands/edit", api.Edit.as_view()),
-    path("commands/standing", api.Standing.as_view()),
-    path("commands/standing/revoke", api.RevokeStanding.as_view()),
-    path("commands/policy", api.Policy.as_view()),
-    path("commands/pending", api.Pending.as_view()),
-    path("commands/history", api.History.as_view()),
-    path("commands/<str:id>", api.Detail.as_view()),
+    path("commands/check", commands.Check.as_view()),
+    path("commands/propose", commands.Propose.as_view()),
+    path("commands/approve", commands.Approve.as_view()),
+    path("commands/reject", commands.Reject.as_view()),
+    path("commands/cancel", commands.Cancel.as_view()),
+    path("commands/edit", commands.Edit.as_view()),
+    path("commands/standing", commands.Standing.as_view()),
+    path("commands/standing/revoke", commands.RevokeStanding.as_view()),
+    path("commands/policy", commands.Policy.as_view()),
+    path("commands/pending", commands.Pending.as_view()),
+    path("commands/history", commands.History.as_view()),
+    path("commands/<str:id>", commands.Detail.as_view()),
     path("repairs", Repairs.as_view()),
     path("repairs/propose", ProposeRepair.as_view()),
 ]

@@ -11,21 +11,21 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from ailab.core import audit
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import require, require_unless_system
 from ailab.core.errors import Conflict
 from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.roles import require, require_unless_system
 from ailab.core.storage.database import giving_way, serialized
 from ailab.core.text.cleaning import digest
 from ailab.core.text.redaction import redact
-from incidents import episodes, outages
-from incidents._evidence import Excerpt, keep, keep_healthy, subject_of
-from incidents._lines import Alarm
-from incidents.memories import allow_again, relearn, remember_incidents
+from incidents.episodes import grouping, outages
+from incidents.evidence.excerpts import Excerpt, keep, keep_healthy, subject_of
+from incidents.evidence.lines import Alarm
+from incidents.fixes.memories import allow_again, relearn, remember_incidents
 from incidents.models import Check, Ending, Event, Incident, Severity
 from incidents.models.episodes import SLOT
+from incidents.models.states import State
 from incidents.reports import Aliases, EventType, Report
-from incidents.watchdog.states import State
 
 Value = TypeVar("Value")
 
@@ -94,10 +94,10 @@ class _Batch:
 
 def _end_of_the_one_before(alert: Report, batch: _Batch) -> list[Report]:
     """An alert that starts anew has ended in between. Alertmanager does not say so if it was silenced then."""
-    if not (alert.ended_by and alert.timestamp and alert.signal in batch.once(episodes.firing_signals)):
+    if not (alert.ended_by and alert.timestamp and alert.signal in batch.once(grouping.firing_signals)):
         return []
-    incident = episodes.fired_by(alert.signal, alert.timestamp)
-    before = episodes.latest_failure(incident, alert.signal) if incident else None
+    incident = grouping.fired_by(alert.signal, alert.timestamp)
+    before = grouping.latest_failure(incident, alert.signal) if incident else None
     if before is None or before.timestamp >= min(alert.timestamp, timezone.now()):
         return []
     ended = min(before.heard_at, alert.timestamp)
@@ -122,10 +122,10 @@ def apply(each: Report, *, imported: bool, batch: _Batch | None = None) -> Incid
     if each.signal.startswith(_CHECK):
         outages.end_outlasting(each.signal, moment)
     if each.is_recovery:
-        incident = episodes.recover(each, moment)
+        incident = grouping.recover(each, moment)
     else:
-        firing = batch.once(episodes.firing_signals) if each.signal else set()
-        incident = episodes.fail(each, moment, imported=imported, may_be_firing=each.signal in firing)
+        firing = batch.once(grouping.firing_signals) if each.signal else set()
+        incident = grouping.fail(each, moment, imported=imported, may_be_firing=each.signal in firing)
         firing.update(incident.firing)
     if incident:
         incident.count += 1
@@ -166,7 +166,7 @@ def resolve(incident: Incident, *, actor: User, note: str = "", replacing: str |
     incident.refresh_from_db()
     if incident.closed_at:
         raise Conflict("This incident has ended already. Its note can still be written.", code="wrong_status")
-    episodes.close(incident, Ending.RESOLVED, timezone.now())
+    grouping.close(incident, Ending.RESOLVED, timezone.now())
     incident.outages.filter(ended_at=None, signal__startswith=_CHECK).update(outlasts=True)
     incident.save()
     audit.audit(audit.Event.INCIDENT_RESOLVED, actor=actor, incident=incident.pk)
@@ -244,9 +244,9 @@ def _withdraw(incident: Incident, signal: str, moment: datetime) -> None:
     incident.firing = [each for each in incident.firing if each != signal]
     incident.last_event_at = max(incident.last_event_at, moment)
     incident.outages.filter(signal=signal, ended_at=None).update(ended_at=incident.last_event_at)
-    episodes.retell(incident)
+    grouping.retell(incident)
     if not incident.firing:
-        episodes.close(incident, Ending.QUIET, incident.last_event_at)
+        grouping.close(incident, Ending.QUIET, incident.last_event_at)
     incident.save()
     remember_incidents([incident])
 
@@ -261,7 +261,7 @@ def withdraw_signal(signal: str) -> None:
     """For a signal that will never report its recovery."""
     now = timezone.now()
     outages.end_outlasting(signal, now)
-    if incident := episodes.fired_by(signal, now):
+    if incident := grouping.fired_by(signal, now):
         _withdraw(incident, signal, now)
 
 
@@ -273,7 +273,7 @@ def _expire_alerts() -> None:
         for signal in (signal for signal in firing if signal.startswith(_ALERTS)):
             with giving_way(), serialized(LOCK):
                 incident = Incident.objects.get(pk=pk)
-                last = episodes.latest_failure(incident, signal)
+                last = grouping.latest_failure(incident, signal)
                 if last and last.heard_at < since and signal in incident.firing and not incident.closed_at:
                     _withdraw(incident, signal, last.heard_at)
                     # If it is repeated after all, that must be news, and not a redelivery.
@@ -284,7 +284,7 @@ def close_quiet() -> None:
     """Close what no recovery will ever close, once it has been quiet for long enough."""
     _expire_alerts()
     quiet = Incident.objects.filter(
-        closed_at=None, last_event_at__lt=timezone.now() - episodes.quiet_period()
+        closed_at=None, last_event_at__lt=timezone.now() - grouping.quiet_period()
     )
     if not quiet.exists():
         return
@@ -299,7 +299,7 @@ def close_quiet() -> None:
                 last_seen = filter(
                     None, [incident.last_event_at, *seen_failing.values_list("checked_at", flat=True)]
                 )
-                episodes.close(incident, Ending.QUIET, max(last_seen))
+                grouping.close(incident, Ending.QUIET, max(last_seen))
                 incident.save()
                 # Only a change of state is reported, so a check that is enabled again must start afresh.
                 ended = [paused[signal] for signal in incident.firing if signal in paused]

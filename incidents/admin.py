@@ -5,10 +5,10 @@ from django.utils.translation import gettext_lazy as _
 from ailab.core.models import Node
 from ailab.core.nodes import LOCAL
 from ailab.core.pages.admin_base import AuditedAdmin
-from incidents._forms import LenientCheckForm
 from incidents.models import Alias, Check, Incident, Maintenance
+from incidents.models.states import State
 from incidents.reports import Aliases
-from incidents.watchdog.states import State
+from incidents.watchdog.forms import LenientCheckForm
 
 _STATES = {
     State.UP: _("up"),

@@ -10,10 +10,10 @@ class IncidentsConfig(AppConfig):
     verbose_name = _("Incidents")
 
     def ready(self) -> None:
-        from incidents._notes import reject_forgotten
-        from incidents.memories import regroup
+        from incidents.fixes.memories import regroup
+        from incidents.intake.notes import reject_forgotten
         from memory.actions import forgetting
 
-        import_module("incidents.watchdog._changes")
+        import_module("incidents.watchdog.changes")
         forgetting.connect(reject_forgotten)
         post_migrate.connect(regroup, sender=self)

@@ -11,7 +11,7 @@ from ailab.core.nodes import LOCAL
 from ailab.core.text.times import age
 from incidents.models import Check, Incident, Tick
 from incidents.models.checks import LONGEST_TIMEOUT
-from incidents.watchdog.states import State
+from incidents.models.states import State
 
 # Sent with `incident` and `reader`. A receiver answers with more fields for the incident's route.
 describing = Signal()

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from ailab.core.text.cleaning import one_line, shorten, storable
 from ailab.core.text.redaction import redact
-from incidents._evidence import Excerpt
+from incidents.evidence.excerpts import Excerpt
 from incidents.models import Alias, Maintenance, Severity
 from incidents.models.episodes import LONGEST_NAME
 

@@ -6,7 +6,7 @@ from ailab.core.models import JoinedNode, Node
 from ailab.core.process.queue import enqueue
 from incidents import actions
 from incidents.models import Check
-from incidents.watchdog import _pushes
+from incidents.watchdog import pushes
 from incidents.watchdog import tick as watchdog
 
 
@@ -22,7 +22,7 @@ def tick() -> None:
             if node.online:
                 enqueue("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
         watchdog.ticking.send_robust(None)
-        _pushes.miss_the_overdue()
+        pushes.miss_the_overdue()
     if watchdog.tick(settings.AILAB.node) and is_main:
         watchdog.ping_heartbeat()
 

@@ -10,16 +10,16 @@ from django.db.models import Count, Max, Min, QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
 
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import require, require_unless_system
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.roles import require, require_unless_system
 from ailab.core.storage.database import giving_way
 from ailab.core.text.cleaning import digest, fold, storable
 from ailab.core.text.redaction import redact, redact_json
 from memory.models import Gist, IndexState, Memory, RecallProfile
+from memory.text.words import wording
 from memory.values import LIFETIMES, Item
-from memory.words import wording
 
 # Payload fields that a search can filter by. Memories that differ in one are never copies.
 FACETS = ("node", "service", "severity", "source")

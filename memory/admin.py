@@ -8,8 +8,8 @@ from django.shortcuts import render
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.accounts.permissions import Permission
 from ailab.core.pages.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
+from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text.cleaning import shorten
 from memory.actions import forget

@@ -5,15 +5,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.accounts.permissions import Permission
+from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
 from memory import queries
 from memory import serializers as shapes
-from memory._feedback import give_feedback
 from memory.actions import FACETS, remember
-from memory.quality import assess_query, average, queries_for, suggest_threshold
+from memory.recall.quality import assess_query, average, queries_for, suggest_threshold
+from memory.search.feedback import give_feedback
 from memory.values import Collection, Found, Item
 
 

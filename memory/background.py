@@ -1,5 +1,5 @@
 from ailab.core.process.background import in_background
-from memory.runtime import runtime
+from memory.indexing.runtime import runtime
 
 
 def keep_up_with_the_indexer() -> bool:

@@ -4,9 +4,9 @@ from importlib.util import find_spec
 from django.conf import settings
 
 from ailab.core.doctor import Finding, checkup, ok, warning
+from memory.indexing.runtime import OFF
 from memory.models import IndexState, Memory
 from memory.queries import pending
-from memory.runtime import OFF
 
 
 @checkup

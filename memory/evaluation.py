@@ -10,7 +10,7 @@ from ailab.core.text.records import BadRecord, read_records
 from ailab.core.text.times import parse_time
 from memory.models import Memory
 from memory.queries import recall
-from memory.recall import Profile
+from memory.recall.decision import Profile
 from memory.values import Item
 
 

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Case, F, Q, When
 from django.utils.translation import gettext_lazy as _
 
-from memory.recall import Profile
+from memory.recall.decision import Profile
 from memory.values import Collection
 
 

@@ -6,14 +6,14 @@ from django.conf import settings
 from django.utils import timezone
 
 from ailab.core.errors import Invalid, Unavailable
-from memory import recall as policy
-from memory._subjects import names_of
 from memory.actions import has_expired, tag, tags_of
+from memory.indexing.runtime import runtime
 from memory.models import Gist, IndexState, Memory, RecallProfile
-from memory.recall import Profile, Recall
-from memory.runtime import runtime
+from memory.recall import decision as policy
+from memory.recall.decision import Profile, Recall
+from memory.text.subjects import names_of
+from memory.text.words import keywords
 from memory.values import LONGEST_QUERY, RESERVED, Clue, Collection, Found, Hit, Resemblance
-from memory.words import keywords
 
 SCANNED = 500
 # Of each collection, for the policy to choose from.
@@ -27,7 +27,7 @@ def search(text: str, collections: Sequence[str], limit: int, **filters: object)
     text, filters = text[:LONGEST_QUERY], {name: value for name, value in filters.items() if value}
     try:
         engine = runtime.ready()
-        from memory.search import search as search_index
+        from memory.search.hits import search as search_index
 
         return Found(search_index(engine, text, collections, limit, filters))
     except Unavailable as error:
@@ -41,9 +41,9 @@ def resembling(lines: Sequence[Clue], service: str) -> Mapping[str, Resemblance]
         return {}
     try:
         engine = runtime.ready()
-        from memory import _faults
+        from memory.search import faults
 
-        return _faults.resembling(engine, lines, service)
+        return faults.resembling(engine, lines, service)
     except Unavailable:
         return {}
 

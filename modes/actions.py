@@ -2,11 +2,11 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import require
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.roles import require
 from modes.models import Transition
 from modes.queries import read_mode
 from modes.rules import LONGEST_TTL, Mode, ModeState, can_transition, requires_reason

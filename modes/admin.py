@@ -8,12 +8,12 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import AppError, Invalid
-from ailab.core.pages import _typed
-from ailab.core.pages._phrases import translate
+from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import ReadOnlyAdmin, show_refusal, visitor
+from ailab.core.pages.phrases import translate
 from ailab.core.pages.site import action_view
+from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
 from modes.actions import write_mode
 from modes.models import Transition
@@ -66,7 +66,7 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
         return super().changelist_view(
-            request, {"title": _("Mode"), **switch_context(_typed.take(request).get("reason", ""))}
+            request, {"title": _("Mode"), **switch_context(drafts.take(request).get("reason", ""))}
         )
 
     def switch(self, request: HttpRequest) -> HttpResponse:
@@ -81,5 +81,5 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
             messages.success(request, _("The mode is now %(mode)s.") % {"mode": mode})
         except AppError as error:
             show_refusal(request, error)
-            _typed.keep(request, back)
+            drafts.keep(request, back)
         return redirect(back)

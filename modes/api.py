@@ -3,7 +3,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.accounts.permissions import Permission
+from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import Choice, Form, Text, Time
 from ailab.core.rest.params import params

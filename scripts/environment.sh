@@ -40,7 +40,7 @@ ensure_environment() {
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
             --constraint "$1/requirements.txt" -e "$1" >&2
     else
-        (cd "$1" && "$venv/bin/python" -m ailab.setup._memory "$1" --torch)
+        (cd "$1" && "$venv/bin/python" -m machine.setup.memory "$1" --torch)
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$1/$2" -e "$1" >&2
     fi
     echo "$wanted" >"$stamp"

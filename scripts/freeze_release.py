@@ -62,7 +62,7 @@ def use(installation: Installation) -> dict[str, Any]:
         "/v1/chat/completions",
         json={"model": "auto", "messages": [{"role": "user", "content": "what is down?"}]},
     )
-    installation.ailab("import", ROOT / "tests/governance/predecessor")
+    installation.ailab("import", ROOT / "tests/operation/predecessor")
     approver.post("/api/mode/switch?mode=plan")
     head = installation.ailab("audit", "verify").stdout.split()[-1]
     answers = {f"/api/{path}": lasting(approver.get(f"/api/{path}").json()) for path in PATHS}

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from governance.host import SHIPPED, Helper
+from machine.helper import SHIPPED, Helper
 from testbed.installation import eventually
 
 

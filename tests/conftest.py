@@ -15,29 +15,31 @@ import uvicorn
 from django.db import connection
 from django.db.models import F
 from django.test import Client
+from django.utils import timezone
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from ailab.core.accounts.roles import Role
 from ailab.core.actions import create_first_users, create_token, ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.config import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry, User
-from governance import actions, runner
+from ailab.core.roles import Role
+from governance import actions
 from governance.admission import Draft
-from governance.host import Action
 from governance.models import Proposal
-from governance.nodes import this_node
-from governance.sandbox.confinement import obstacle
-from governance.sandbox.workspace import prepare_workspace
+from governance.runs import runner
 from incidents.actions import resolve
 from incidents.models import Check, Incident
 from incidents.watchdog.tick import tick
+from machine.helper import Action
+from machine.node import this_node
+from machine.sandbox.confinement import obstacle
+from machine.sandbox.workspace import prepare_workspace
 from memory.actions import remember
-from memory.embedders import load_embedder
+from memory.indexing.runtime import runtime
 from memory.models import IndexState
-from memory.runtime import runtime
+from memory.scoring.embedders import load_embedder
 from memory.values import Item
 from modes.actions import write_mode
 from testbed.helper import RunningHelper
@@ -346,3 +348,12 @@ def fail(api, monitor):
 @pytest.fixture
 def fixed(fail, ada):
     return lambda evidence, note, **more: resolve(fail(evidence, **more), actor=ada, note=note)
+
+
+@pytest.fixture
+def later(monkeypatch):
+    def by(**span):
+        moment = timezone.now() + timedelta(**span)
+        monkeypatch.setattr(timezone, "now", lambda: moment)
+
+    return by

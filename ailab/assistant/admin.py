@@ -14,8 +14,8 @@ from django.utils.translation import gettext_lazy as _
 from ailab.assistant.chat.messages import text_of
 from ailab.assistant.content import runbooks
 from ailab.assistant.models import Backend, ProfileModel, Runbook, Turn
-from ailab.core.accounts.permissions import Permission
 from ailab.core.pages.admin_base import AuditedAdmin, ReadOnlyAdmin
+from ailab.core.permissions import Permission
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text.cleaning import shorten
 

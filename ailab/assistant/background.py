@@ -1,8 +1,8 @@
 import time
 
 from ailab.assistant import asking, diagnosis
+from ailab.assistant.chat import writer
 from ailab.assistant.diagnosis import triage
-from ailab.assistant.tracing import writer
 from ailab.core.process.background import in_background
 
 # While a diagnosis waits for its commands.

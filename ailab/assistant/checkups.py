@@ -10,10 +10,10 @@ from ailab.assistant.llm.backends import targets
 from ailab.assistant.models import Profile
 from ailab.core.doctor import Finding, checkup, ok, warning
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
-from governance import standing
-from governance.nodes import this_node
-from governance.policy.planner import make_plan
+from governance.proposals import standing
 from governance.queries import TRIAGE
+from machine.node import this_node
+from machine.policy.planner import make_plan
 
 
 @checkup

@@ -9,7 +9,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ailab.assistant.content.items import LONGEST_SCRIPT, CuratedItem
+from ailab.assistant.values import LONGEST_SCRIPT, CuratedItem
 from ailab.core.text.cleaning import digest
 from governance.models import Status
 

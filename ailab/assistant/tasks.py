@@ -1,7 +1,6 @@
 from celery import shared_task
 
-from ailab.assistant import diagnosis
-from ailab.assistant.tracing import traces
+from ailab.assistant import diagnosis, traces
 
 
 @shared_task

@@ -205,7 +205,7 @@ def note(server: Server, options: Namespace) -> int:
 
 
 def mcp(server: Server, options: Namespace) -> int:
-    from ailab.assistant.mcp.tools import serve_stdio
+    from ailab.client.mcp.tools import serve_stdio
 
     serve_stdio(server)
     return 0

@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
 
-from ailab.client import _asking, commands, connect, running, terminal
+from ailab.client import asking, commands, connect, running, terminal
 from ailab.client.rest import Server
 from ailab.core.errors import AppError
 
@@ -12,8 +12,8 @@ _ELSEWHERE = {
     "run": running.run,
     "repair": running.repair,
     "connect": connect.connect,
-    "ask": _asking.ask,
-    "status": _asking.status,
+    "ask": asking.ask,
+    "status": asking.status,
 }
 
 

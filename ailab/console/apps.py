@@ -1,5 +1,4 @@
 from django.apps import AppConfig
-from django.conf import settings
 
 
 class ConsoleConfig(AppConfig):
@@ -7,7 +6,6 @@ class ConsoleConfig(AppConfig):
 
     def ready(self) -> None:
         from ailab.console import outbox
-        from ailab.core.process.serving import furnishing
         from governance.actions import needs_a_person
         from governance.repairs import concluded
         from incidents.actions import failed, recovered
@@ -16,7 +14,3 @@ class ConsoleConfig(AppConfig):
         concluded.connect(outbox.repair_concluded)
         failed.connect(outbox.incident_failed)
         recovered.connect(outbox.incident_recovered)
-        if settings.AILAB.demo:
-            from ailab.console import demo
-
-            furnishing.connect(demo.furnish)

@@ -19,7 +19,7 @@ from ailab.core.text.times import span
 from governance import repairs
 from governance.models import Outcome, Proposal, Status
 from governance.queries import host_of, pending
-from incidents._similar import Comparison, compare
+from incidents.fixes.similar import Comparison, compare
 from incidents.models import Incident, Severity
 
 LONGEST_COMMAND = 1000

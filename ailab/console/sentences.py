@@ -4,7 +4,7 @@ import re
 
 from django.utils.translation import gettext, gettext_noop
 
-from ailab.core.pages._phrases import translate
+from ailab.core.pages.phrases import translate
 
 SENTENCES = [
     gettext_noop("It only reads."),

@@ -12,11 +12,11 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.http import urlsafe_base64_encode
 
-from ailab.core.accounts.auditing import acting_as
-from ailab.core.accounts.roles import Role
+from ailab.core.account_audit import acting_as
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import AuditEntry, ExecutionProfile, Token, User
+from ailab.core.roles import Role
 from ailab.core.text.cleaning import digest
 
 LAST_USE_PRECISION = timedelta(minutes=1)

@@ -11,14 +11,14 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core import actions
-from ailab.core.accounts._forms import PasswordForm, PermissionsField, TokenForm, UserForm, is_last_admin
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import Role
 from ailab.core.audit import Event
 from ailab.core.models import AuditEntry, ExecutionProfile, Node, Token, User
 from ailab.core.nodes import is_joined
-from ailab.core.pages._labels import EVENTS, TOKEN_STATES
 from ailab.core.pages.admin_base import AuditedAdmin, ReadOnlyAdmin, visitor
+from ailab.core.pages.forms import PasswordForm, PermissionsField, TokenForm, UserForm, is_last_admin
+from ailab.core.pages.labels import EVENTS, TOKEN_STATES
+from ailab.core.permissions import Permission
+from ailab.core.roles import Role
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text.cleaning import shorten
 

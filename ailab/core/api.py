@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.core.accounts.permissions import Permission
 from ailab.core.models import AuditEntry, Node
+from ailab.core.permissions import Permission
 from ailab.core.rest.fields import Form, Page, Text, Time, page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads

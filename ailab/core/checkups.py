@@ -10,8 +10,8 @@ from kombu.exceptions import OperationalError
 from ailab.core.config import unknown_settings
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.process.serving import lock_path
-from ailab.core.storage._faults import disk_fault, is_full
 from ailab.core.storage.database import unapplied_migrations
+from ailab.core.storage.faults import disk_fault, is_full
 from ailab.core.storage.files import is_locked
 
 LOW_DISK = 200 * 1024 * 1024

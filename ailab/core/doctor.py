@@ -8,7 +8,7 @@ from django.db import DatabaseError
 from django.utils.module_loading import autodiscover_modules
 
 from ailab.core.errors import AppError
-from ailab.core.storage._faults import disk_fault
+from ailab.core.storage.faults import disk_fault
 
 
 class Level(StrEnum):

@@ -8,7 +8,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.accounts.permissions import Permission
+from ailab.core.permissions import Permission
 
 GENESIS = "0" * 64
 LONGEST_TIMEOUT = 3600

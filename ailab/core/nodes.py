@@ -6,7 +6,6 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from ailab.core.config import SLOTS as SLOTS
 from ailab.core.errors import Conflict
 from ailab.core.models import JoinedNode, Node
 

@@ -8,13 +8,13 @@ class LoginsConfig(AppConfig):
     def ready(self) -> None:
         from allauth.mfa import signals
 
-        from ailab.logins import _second_factor, _sessions
+        from ailab.logins import second_factor, sessions
 
-        signals.authenticator_used.connect(_second_factor.note_use)
-        user_logged_in.connect(_sessions.note_device)
+        signals.authenticator_used.connect(second_factor.note_use)
+        user_logged_in.connect(sessions.note_device)
         for signal in (
             signals.authenticator_added,
             signals.authenticator_removed,
             signals.authenticator_reset,
         ):
-            signal.connect(_second_factor.note_change)
+            signal.connect(second_factor.note_change)

@@ -6,16 +6,16 @@ from django.conf import settings
 from django.contrib import admin
 from django.urls import include, path
 
-from ailab.logins import _views
+from ailab.logins import views
 
 urlpatterns = [
     # This comes before the admin's own, which asks for no second factor.
-    path("admin/login/", _views.Login.as_view(), name="account_login"),
-    path("admin/login/", _views.Login.as_view(), name="account_inactive"),
-    path("account", _views.account, name="account"),
+    path("admin/login/", views.Login.as_view(), name="account_login"),
+    path("admin/login/", views.Login.as_view(), name="account_inactive"),
+    path("account", views.account, name="account"),
     path("account/logout", accounts.logout, name="account_logout"),
     path("account/reauthenticate", accounts.reauthenticate, name="account_reauthenticate"),
-    path("account/oidc/login", _views.provider_login, name="provider_login"),
+    path("account/oidc/login", views.provider_login, name="provider_login"),
     path("account/2fa/", include("allauth.mfa.urls")),
 ]
 if settings.AILAB.provider.url:

@@ -10,9 +10,9 @@ from ailab.core import nodes
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.process.queue import enqueue
 from governance.models import PlanRequest, Question
-from governance.nodes.server import _questions
-from governance.nodes.this_node import plan_here
-from governance.policy.verdict import Verdict
+from governance.nodes import questions
+from machine.node.this_node import plan_here
+from machine.policy.verdict import Verdict
 
 PATIENCE, QUEUE_AGAIN_AFTER = 5, 2
 VERDICT = TypeAdapter(Verdict)
@@ -25,7 +25,7 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     if name not in (known := nodes.names()):
         return Verdict(f"There is no node called `{name}`. The nodes are: {', '.join(known)}.")
     if nodes.is_joined(name):
-        return _questions.plan(name, line, dry_run=dry_run, timeout=timeout)
+        return questions.plan(name, line, dry_run=dry_run, timeout=timeout)
     request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
     row, deadline, queue_at = PlanRequest.objects.filter(pk=request.pk), time.monotonic() + PATIENCE, 0.0
     while time.monotonic() < deadline and not (request.verdict or request.error):

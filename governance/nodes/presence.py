@@ -12,8 +12,8 @@ from django.utils import timezone
 from ailab.core import nodes
 from ailab.core.errors import Conflict, NotFound
 from ailab.core.models import Node
-from governance.nodes import this_node
-from governance.nodes.this_node import own_policy
+from machine.node import this_node
+from machine.node.this_node import own_policy
 
 logger = logging.getLogger(__name__)
 

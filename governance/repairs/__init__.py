@@ -4,8 +4,7 @@ A repair is a proposal whose command is `ailab repair NAME [KEY=VALUE ...]`, so 
 audited like any other.
 """
 
-from governance.nodes._repair_lines import is_repair, line_of
-from governance.repairs._catalogue import (
+from governance.repairs.catalogue import (
     Offer,
     announced_by,
     catalogue,
@@ -14,9 +13,9 @@ from governance.repairs._catalogue import (
     offers_to,
     own_catalogue,
 )
-from governance.repairs._following import RepairExecution
-from governance.repairs._helper import recheck
-from governance.repairs._outcomes import (
+from governance.repairs.following import RepairExecution
+from governance.repairs.helper import recheck
+from governance.repairs.outcomes import (
     begin,
     cancel_needless,
     conclude,
@@ -24,9 +23,10 @@ from governance.repairs._outcomes import (
     notice_relapses,
     to_resume,
 )
-from governance.repairs._record import Record, count_outcomes, record_of
-from governance.repairs._services import checks_of, incident_of, node_of, services_of
-from governance.repairs._steps import steps_of
+from governance.repairs.record import Record, count_outcomes, record_of
+from governance.repairs.services import checks_of, incident_of, node_of, services_of
+from governance.repairs.steps import steps_of
+from machine.node.repair_lines import is_repair, line_of
 
 __all__ = [
     "Offer",

@@ -4,9 +4,9 @@ from django import template
 from django.db.models import QuerySet
 
 from governance import queries
-from governance._outline import Outline
 from governance.models import Proposal
-from governance.policy.plan import Plan
+from governance.proposals.outline import Outline
+from machine.policy.plan import Plan
 
 register = template.Library()
 register.filter("quoted", shlex.quote)

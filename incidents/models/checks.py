@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -13,9 +14,10 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ailab.core.config._schedules import next_run
+from ailab.core.config.schedules import next_run
 from incidents.models.episodes import LONGEST_NAME
-from incidents.watchdog.states import State
+from incidents.models.states import State
+from machine.probes.results import Target
 
 LONGEST_TIMEOUT = 30
 _EARLY = timedelta(seconds=10)
@@ -127,6 +129,11 @@ class Check(models.Model):
     @property
     def signal(self) -> str:
         return f"check:{self.pk}"
+
+    @property
+    def to_probe(self) -> Target:
+        """One that is only being tried has no id yet."""
+        return Target(self.pk or 0, *(getattr(self, each.name) for each in fields(Target)[1:]))
 
     @property
     def is_push(self) -> bool:

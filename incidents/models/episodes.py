@@ -9,7 +9,7 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from memory.words import tokens
+from memory.text.words import tokens
 
 LONGEST_NAME = 200
 LONGEST_NOTE = 4000

@@ -12,9 +12,8 @@ from ailab.core.process.queue import enqueue
 from ailab.core.storage.database import serialized
 from incidents.actions import LOCK, report
 from incidents.models import Check
-from incidents.watchdog.probes import Outcome, probe_all
-from incidents.watchdog.states import Result
-from incidents.watchdog.tick import STATE_FIELDS, judge
+from incidents.watchdog.tick import STATE_FIELDS, judge, probe_here
+from machine.probes.results import Outcome, Result
 
 _PATIENCE, _GLANCE = 5, 0.5
 
@@ -26,7 +25,7 @@ def probe_at_once(checks: Sequence[Check]) -> dict[Check, Outcome]:
     """
     own = [check for check in checks if check.runs_on == settings.AILAB.node]
     others = [check for check in checks if check not in own and not nodes.is_away(check.runs_on)]
-    return dict(zip(own, probe_all(own), strict=True)) | (_ask_their_nodes(others) if others else {})
+    return dict(zip(own, probe_here(own), strict=True)) | (_ask_their_nodes(others) if others else {})
 
 
 def _ask_their_nodes(checks: list[Check]) -> dict[Check, Outcome]:

@@ -12,10 +12,10 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.forms.models import model_to_dict
 
-from ailab.core._changes import differences, values_of
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Invalid
 from ailab.core.models import User
+from ailab.core.row_values import differences, values_of
 from ailab.core.text.records import read_text
 from incidents.models import Alias, Check
 

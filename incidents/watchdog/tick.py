@@ -20,9 +20,10 @@ from ailab.core.text.cleaning import storable
 from ailab.core.text.redaction import redact
 from incidents.actions import LOCK, report
 from incidents.models import Check, Severity, Tick
+from incidents.models.states import State, advance
 from incidents.reports import Aliases, EventType, Report
-from incidents.watchdog.probes import AT_ONCE, Outcome, probe_all
-from incidents.watchdog.states import Result, State, advance
+from machine.probes.probing import AT_ONCE, probe_all
+from machine.probes.results import Outcome, Result
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +43,12 @@ ticking = Signal()
 Probe = Callable[[Sequence[Check]], list[Outcome]]
 
 
-def tick(node: str = LOCAL, probe: Probe | None = None) -> bool:
-    """Probe what is due. Returns false, having done nothing, while another tick is at work.
+def probe_here(checks: Sequence[Check]) -> list[Outcome]:
+    return probe_all([check.to_probe for check in checks])
 
-    `probe` takes the place of this machine's own probes.
-    """
+
+def tick(node: str = LOCAL, probe: Probe = probe_here) -> bool:
+    """Probe what is due. Returns false, having done nothing, while another tick is at work."""
     if due := due_on(node, Check.objects.filter(enabled=True).in_bulk()):
         lease, holder = f"tick:{node}", secrets.token_hex(8)
         longest = max(Check.objects.values_list("timeout", flat=True)) * (1 + len(due) // AT_ONCE)
@@ -86,7 +88,7 @@ def ancestors(check: Check, checks: Mapping[int, Check]) -> Iterator[Check]:
         check = parent
 
 
-def probe_due(node: str, probe: Probe | None = None) -> None:
+def probe_due(node: str, probe: Probe) -> None:
     started, checks = timezone.now(), Check.objects.filter(enabled=True).in_bulk()
     due = due_on(node, checks)
     # What they depend on is probed with them, even if it is not due, to know whose fault a failure is.
@@ -98,7 +100,7 @@ def probe_due(node: str, probe: Probe | None = None) -> None:
             if each.runs_on == node and not each.is_push
         }
     )
-    outcomes = dict(zip(probed, (probe or probe_all)(probed), strict=True))
+    outcomes = dict(zip(probed, probe(probed), strict=True))
     aliases = Aliases()
     nodes = aliases.silenced(timezone.now())
     silenced = {check for check in due if aliases.resolve(check.node, check.service, check.node)[0] in nodes}

@@ -3,9 +3,9 @@ from pathlib import Path
 import openai
 import pytest
 
+from ailab.assistant.chat import writer
 from ailab.assistant.content import runbooks
 from ailab.assistant.models import Backend, Turn
-from ailab.assistant.tracing import writer
 from ailab.core.actions import create_token
 from testbed.installation import eventually
 from testbed.stubs import says, serving

@@ -1,8 +1,8 @@
 import pytest
 
 from ailab.assistant import asking, diagnosis
-from ailab.assistant.asking._conversations import MOST_QUESTIONS
-from ailab.assistant.chat._topics import Topic, topic_of
+from ailab.assistant.asking.conversations import MOST_QUESTIONS
+from ailab.assistant.chat.topics import Topic, topic_of
 from ailab.assistant.models import Conversation, Question
 
 DENIED = ["open /srv/wiki/secret.key: permission denied"]

@@ -9,11 +9,11 @@ import pytest
 from django.utils import timezone
 
 from ailab.assistant import diagnosis
-from ailab.assistant.diagnosis import _model, _running
-from ailab.assistant.diagnosis._prompts import MOST_TOKENS, Section, Sheet
-from ailab.assistant.diagnosis._rules import Line, first_match, rules
-from ailab.assistant.diagnosis._sorting import _largest_file, _without_outlived
-from ailab.assistant.diagnosis._trial import try_out
+from ailab.assistant.diagnosis import model, running
+from ailab.assistant.diagnosis.prompts import MOST_TOKENS, Section, Sheet
+from ailab.assistant.diagnosis.rules import Line, first_match, rules
+from ailab.assistant.diagnosis.sorting import _largest_file, _without_outlived
+from ailab.assistant.diagnosis.trial import try_out
 from ailab.assistant.models import Backend, Diagnosis, Turn
 from ailab.console.notices import about_opening
 from governance.models import Proposal
@@ -241,8 +241,8 @@ def test_the_model_is_not_called_without_need_or_trust(backend, fail, told):
 
 
 def test_a_storm_is_rationed(backend, fail, monkeypatch):
-    monkeypatch.setattr(_running, "IN_AN_HOUR", 5)
-    monkeypatch.setattr(_model, "IN_AN_HOUR", 2)
+    monkeypatch.setattr(running, "IN_AN_HOUR", 5)
+    monkeypatch.setattr(model, "IN_AN_HOUR", 2)
     for number in range(8):
         fail(ODD, service=f"service-{number}")
     settle()
@@ -261,7 +261,7 @@ def test_a_diagnosis_that_waits_for_the_model_ends_with_what_the_code_found(
         assert api(bot).post(f"/api/incidents/{incident.pk}/diagnose/stop").status_code == 403
         assert api(ada).post(f"/api/incidents/{incident.pk}/diagnose/stop").status_code == 200
     else:
-        Diagnosis.objects.update(thinking_since=timezone.now() - _model.THINKING_TIME)
+        Diagnosis.objects.update(thinking_since=timezone.now() - model.THINKING_TIME)
     assert ODD[1] in told(incident)["diagnosis"]["quotes"]
     assert backend.requests == []
 
@@ -328,9 +328,9 @@ def test_a_service_is_looked_at_again_when_its_machine_is_back(fail, told):
 
 
 def test_a_diagnosis_that_fails_holds_up_no_other(fail, told, monkeypatch):
-    examine = _running.examine
+    examine = running.examine
     monkeypatch.setattr(
-        _running, "examine", lambda each, steps: examine(each, steps) if each.service != "a" else 1 / 0
+        running, "examine", lambda each, steps: examine(each, steps) if each.service != "a" else 1 / 0
     )
     broken, other = fail(ODD, service="a"), fail(["Error: DATABASE_URL is not set"])
     assert told(other)["diagnosis"]["by"] == "rules"

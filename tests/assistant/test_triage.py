@@ -5,6 +5,7 @@ from ailab.assistant.checkups import runbooks
 from ailab.assistant.content.items import read_item
 from ailab.assistant.diagnosis import triage
 from ailab.assistant.models import Runbook, Triage
+from ailab.core.audit import SYSTEM
 from ailab.core.errors import Invalid
 from ailab.core.models import Node
 from governance import actions
@@ -28,7 +29,9 @@ def runbook(db, workspace):
 
 
 def fail(node="local", service="toy"):
-    [incident] = report([Report("service_down", node=node, service=service, message="Connection refused")])
+    [incident] = report(
+        [Report("service_down", node=node, service=service, message="Connection refused")], actor=SYSTEM
+    )
     triage.run_waiting()
     return incident
 
@@ -94,7 +97,7 @@ def test_what_still_waits_is_withdrawn_when_the_incident_ends(ada, executing, pr
     approved = actions.approve(Proposal.objects.get(revision__command="uptime"), actor=ada)
     triage.withdraw_outdated()
     assert pending() == ["ps aux | grep toy", "id"]
-    report([Report("recovered", node="local", service="toy")])
+    report([Report("recovered", node="local", service="toy")], actor=SYSTEM)
     triage.withdraw_outdated()
     assert (pending(), Proposal.objects.get(status="approved")) == (["id"], approved)
     assert Proposal.objects.get(status="cancelled").decision_reason == "Its incident has ended."

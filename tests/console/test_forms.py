@@ -13,11 +13,12 @@ from django.utils import timezone
 
 from ailab.assistant.content import runbooks
 from ailab.assistant.models import Backend, Runbook, Triage, Turn
-from ailab.core.accounts.roles import Role
 from ailab.core.actions import create_token, ensure_user
+from ailab.core.audit import SYSTEM
 from ailab.core.models import Token, User
+from ailab.core.roles import Role
 from governance import actions
-from governance.editing import edit
+from governance.admission.editing import edit
 from incidents.actions import report
 from incidents.models import Alias, Check, Maintenance
 from incidents.reports import Report
@@ -110,15 +111,15 @@ def test_the_users_own_runbook_wins_and_its_steps_are_on_the_page(browse, ada):
     Runbook.objects.create(
         slug="z", title="Mine", script="Kick the GPU.", events="service_down", commands="uptime"
     )
-    [incident] = report([Report("service_down", node="local", service="ollama")])
+    [incident] = report([Report("service_down", node="local", service="ollama")], actor=SYSTEM)
     assert Triage.objects.get().runbook == "Mine"
     assert "Kick the GPU." in browse(ada).get(f"/ops/incidents/{incident.pk}").text
 
 
 def test_after_recovery_the_incidents_page_approves_nothing(browse, ada, executing, propose):
-    [incident] = report([Report("service_down", node="local")])
+    [incident] = report([Report("service_down", node="local")], actor=SYSTEM)
     proposal = propose(incident=incident.pk)
-    report([Report("recovered", node="local")])
+    report([Report("recovered", node="local")], actor=SYSTEM)
     page = f"/ops/incidents/{incident.pk}"
     assert "/approve" not in browse(ada).get(page).text
     answer = browse(ada).post(
@@ -222,7 +223,7 @@ def test_logging_in_again_does_not_bring_back_a_command_that_was_only_shown(ada,
 
 
 def test_an_unticked_command_and_a_refused_switchs_reason_come_back_as_they_were(browse, ada, propose):
-    [incident] = report([Report("service_down", node="local")])
+    [incident] = report([Report("service_down", node="local")], actor=SYSTEM)
     unticked, new = (propose(line, incident=incident.pk) for line in ("df", "date"))
     page = browse(ada).post(f"/ops/incidents/{incident.pk}/again", {"listed": unticked.pk}, follow=True)
     assert page.context["ticked"] == [new.pk]

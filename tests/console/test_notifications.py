@@ -12,6 +12,7 @@ from ailab.assistant.models import Runbook
 from ailab.console import notifier
 from ailab.console.checkups import notifications
 from ailab.console.models import Notification
+from ailab.core.audit import SYSTEM
 from ailab.core.config import Config, NotifyConfig
 from governance import actions
 from incidents.actions import report, write_note
@@ -75,22 +76,23 @@ def test_an_incident_is_told_when_it_matters_and_when_it_recovers(receiver):
             Report("high_latency", node="a"),
             Report("degraded", "info", node="b"),
             Report("recovered", node="b"),
-        ]
+        ],
+        actor=SYSTEM,
     )
-    report([Report("service_down", node="c")], imported=True)
+    report([Report("service_down", node="c")], imported=True, actor=SYSTEM)
     assert received(receiver) == []
-    [incident] = report([Report("service_down", "critical", node="a")] * 2)
-    report([Report("recovered", node="a")])
+    [incident] = report([Report("service_down", "critical", node="a")] * 2, actor=SYSTEM)
+    report([Report("recovered", node="a")], actor=SYSTEM)
     opened, recovered = received(receiver)
     assert opened["type"] == "failure"
     assert recovered["message"].split()[-1].endswith(f"/ops/incidents/{incident.pk}#note")
 
 
 def test_a_storm_is_summarised_and_then_held(receiver):
-    report([Report("service_down", node=f"n{n}") for n in range(30)])
+    report([Report("service_down", node=f"n{n}") for n in range(30)], actor=SYSTEM)
     assert [message["title"] for message in received(receiver)] == ["AI-LAB: 30 notifications"]
     for n in range(10):
-        report([Report("service_down", node=f"m{n}")])
+        report([Report("service_down", node=f"m{n}")], actor=SYSTEM)
         received(receiver)
     assert len(receiver.requests) == notifier.IN_A_MINUTE
     notifier.sent_at.clear()
@@ -99,10 +101,10 @@ def test_a_storm_is_summarised_and_then_held(receiver):
 
 def test_triage_shares_the_incidents_notification_with_the_last_fix(receiver, ada, workspace):
     about, before = {"node": "local", "service": "ollama"}, timezone.now() - timedelta(days=2)
-    [past] = report([Report("service_down", timestamp=before, **about)], imported=True)
+    [past] = report([Report("service_down", timestamp=before, **about)], imported=True, actor=SYSTEM)
     write_note(past, actor=ada, note="Unloaded the big model")
     runbooks.install_starters()
-    report([Report("service_down", **about)])
+    report([Report("service_down", **about)], actor=SYSTEM)
     assert received(receiver) == []
     triage.run_waiting()
     [message] = received(receiver)
@@ -125,20 +127,20 @@ def test_urls_may_hold_commas():
 
 def test_triage_that_starts_after_the_incident_was_told_is_announced(receiver, workspace):
     Runbook.objects.create(slug="down", title="Down", script="x", events="service_down", commands="uptime")
-    report([Report("degraded", node="local", service="toy")])
+    report([Report("degraded", node="local", service="toy")], actor=SYSTEM)
     assert len(received(receiver)) == 1
-    report([Report("service_down", node="local", service="toy")])
+    report([Report("service_down", node="local", service="toy")], actor=SYSTEM)
     triage.run_waiting()
     assert ["$ uptime" in message["message"] for message in received(receiver)] == [False, True]
 
 
 def test_a_recovery_never_overtakes_its_opening(receiver):
     receiver.respond = lambda request: request.answer(500)
-    report([Report("service_down", "critical", node="a")])
+    report([Report("service_down", "critical", node="a")], actor=SYSTEM)
     received(receiver)
     Notification.objects.update(due_at=timezone.now() + timedelta(minutes=5))
     receiver.respond = accept
-    report([Report("recovered", node="a")])
+    report([Report("recovered", node="a")], actor=SYSTEM)
     notifier.deliver_due()
     assert [message["type"] for message in received(receiver)[1:]] == ["failure", "success"]
 

@@ -14,6 +14,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone, translation
 
 from ailab.console.sentences import explained
+from ailab.core.audit import SYSTEM
 from governance import actions
 from governance.models import Proposal
 from incidents.actions import report, write_note
@@ -33,16 +34,19 @@ PAGES = [
 
 
 def test_query_counts_do_not_depend_on_the_number_of_rows(browse, ada, executing, propose):
-    [incident] = report([Report("service_down", node="nas", service="disk")])
+    [incident] = report([Report("service_down", node="nas", service="disk")], actor=SYSTEM)
 
     def add_rows_and_count(numbers):
         for n in numbers:
             propose(f"echo {n}", incident=incident.pk)
             actions.reject(propose(f"echo no {n}", incident=incident.pk), actor=ada)
             actions.approve_standing(propose(f"echo yes {n}"), actor=ada, hours=1)
-            report([Report(kind, node=f"n{n}") for kind in ("service_down", "recovered", "degraded")])
-            report([Report("degraded", node="nas", service="disk")])
-            remember("incidents", [Item(str(n), f"disk {n}")])
+            report(
+                [Report(kind, node=f"n{n}") for kind in ("service_down", "recovered", "degraded")],
+                actor=SYSTEM,
+            )
+            report([Report("degraded", node="nas", service="disk")], actor=SYSTEM)
+            remember("incidents", [Item(str(n), f"disk {n}")], actor=SYSTEM)
             Check.objects.create(name=str(n))
         client, counts = browse(ada), []
         for page in PAGES:
@@ -55,7 +59,7 @@ def test_query_counts_do_not_depend_on_the_number_of_rows(browse, ada, executing
 
 
 def test_pages_need_a_login_and_a_viewer_changes_nothing(client, browse, vera, propose):
-    [incident] = report([Report("service_down")])
+    [incident] = report([Report("service_down")], actor=SYSTEM)
     proposal = propose("uname", incident=incident.pk)
     for page in (page.format(incident.pk) for page in PAGES):
         assert (client.get(page).status_code, browse(vera).get(page).status_code) == (302, 200)
@@ -99,7 +103,7 @@ def test_an_incident_shows_earlier_fixes_and_the_home_page_asks_for_missing_ones
     ago = [timezone.now() - timedelta(hours=hours) for hours in range(6)]
     kinds = {5: "service_down", 4: "recovered", 3: "service_down", 2: "recovered", 1: "service_down"}
     first, second, third = report(
-        [Report(kind, node="nas", timestamp=ago[hours]) for hours, kind in kinds.items()]
+        [Report(kind, node="nas", timestamp=ago[hours]) for hours, kind in kinds.items()], actor=SYSTEM
     )
     write_note(first, actor=ada, note="Swapped the cable")
     compared = browse(ada).get(f"/ops/incidents/{third.pk}").context["compared"]
@@ -140,7 +144,7 @@ def test_the_spanish_catalog_is_complete_and_compiled(tmp_path, monkeypatch):
 
 
 def test_approving_together_shows_who_asks_and_where(browse, ada, bot, propose):
-    [incident] = report([Report("service_down", node="nas")])
+    [incident] = report([Report("service_down", node="nas")], actor=SYSTEM)
     propose("uname", incident=incident.pk, dry_run=True)
     [row] = re.findall(
         r'<label class="mode-option">.*?</label>', browse(ada).get(f"/ops/incidents/{incident.pk}").text, re.S

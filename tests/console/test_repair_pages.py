@@ -4,8 +4,8 @@ import pytest
 from django.utils import timezone, translation
 
 from ailab.assistant.content import runbooks
-from ailab.assistant.content.items import CuratedItem
 from ailab.assistant.diagnosis import triage
+from ailab.assistant.values import CuratedItem
 from ailab.console import notifier
 from ailab.console.sentences import explained
 from governance.models import Proposal, RepairRun

@@ -14,17 +14,17 @@ from django.utils import translation
 
 from ailab.assistant.models import Turn
 from ailab.console.sentences import explained
-from ailab.core.accounts.permissions import Permission
 from ailab.core.actions import create_token
-from ailab.core.audit import Event
-from ailab.core.pages._labels import EVENTS, PERMISSIONS
+from ailab.core.audit import SYSTEM, Event
+from ailab.core.pages.labels import EVENTS, PERMISSIONS
+from ailab.core.permissions import Permission
 from governance import actions
-from governance.nodes import this_node
-from governance.policy.forbidden import PROGRAMS
-from governance.policy.planner import make_plan
 from incidents.actions import report
 from incidents.models import Check
 from incidents.reports import Report
+from machine.node import this_node
+from machine.policy.forbidden import PROGRAMS
+from machine.policy.planner import make_plan
 
 ROOT = Path(__file__).parents[2]
 ENGLISH = re.compile(
@@ -43,7 +43,7 @@ def english_in(text):
 def test_every_page(browse, admin, bot, propose, configure):
     browser = browse(admin)
     browser.cookies["ailab_language"] = "es"
-    [incident] = report([Report("service_down", node="nas", service="wiki")])
+    [incident] = report([Report("service_down", node="nas", service="wiki")], actor=SYSTEM)
     Check.objects.create(name="wiki", node="nas")
     create_token(bot, actor="prueba")
     proposals = [
@@ -86,7 +86,7 @@ def test_the_detector_sees_english(browse, admin):
 @pytest.mark.parametrize("packs", [(), ("host",)])
 def test_every_refusal_of_the_policys_cases(configure, workspace, packs):
     configure(policy_packs=packs)
-    files = [ROOT / f"tests/governance/policy/{name}.jsonl" for name in ("cases", "host")]
+    files = [ROOT / f"tests/machine/policy/{name}.jsonl" for name in ("cases", "host")]
     lines = [json.loads(line)["command"] for file in files for line in file.read_text().splitlines()]
     reasons = {make_plan(line, this_node.policy(), suggest=False).reason for line in lines}
     with translation.override("es"):

@@ -7,7 +7,11 @@ from django.test import Client
 from django.utils import timezone
 
 from ailab.core.actions import create_first_users
+from ailab.core.audit import SYSTEM
+from ailab.core.errors import Forbidden
 from ailab.core.models import AuditEntry, ExecutionProfile, Token, User
+from incidents.actions import report
+from memory.actions import remember
 
 EVERYONE = {"viewer", "agent", "reporter", "approver"}
 READERS = {"viewer", "agent", "approver"}
@@ -220,3 +224,12 @@ def test_every_admin_list_opens_and_the_trail_cannot_be_edited(browse, admin):
             assert client.get(model["admin_url"], {"q": "ñ"}).status_code == 200
     assert client.post("/admin/core/auditentry/1/change/").status_code == 403
     assert client.post("/admin/core/auditentry/1/delete/").status_code == 403
+
+
+def test_reporting_takes_a_reporter_or_the_system_itself(bot):
+    for actor in (bot, "bot"):
+        with pytest.raises(Forbidden):
+            report([], actor=actor)
+        with pytest.raises(Forbidden):
+            remember("incidents", [], actor=actor)
+    assert report([], actor=SYSTEM) == []

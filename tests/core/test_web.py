@@ -11,9 +11,10 @@ import pytest
 from ailab.core.config import Config
 from ailab.core.errors import Misconfigured
 from ailab.core.models import Token, User
-from ailab.core.web import _turns
-from ailab.core.web._turns import FOR_ONE_CALLER
-from governance import _waiting, actions
+from ailab.core.web import turns
+from ailab.core.web.turns import FOR_ONE_CALLER
+from governance import actions
+from governance.api import waiting
 from testbed.installation import eventually
 
 ROUTES = ["/v1/chat/completions", "/mcp", "/api/hooks/alertmanager", "/admin/login/"]
@@ -85,10 +86,10 @@ def test_agents_wait_without_a_thread_each_and_wake_when_it_ends(served, ada, bo
         links = [stack.enter_context(connect(served)) for _ in range(60)]
         for link in links:
             link.sendall(f"{request}\r\nConnection: close\r\n\r\n".encode())
-        eventually(lambda: sum(len(room.waiters) for room in _waiting._rooms.values()) == 60)
+        eventually(lambda: sum(len(room.waiters) for room in waiting._rooms.values()) == 60)
         assert threading.active_count() - before <= 2 * FOR_ONE_CALLER + 2
         links.pop().close()
-        eventually(lambda: sum(len(room.waiters) for room in _waiting._rooms.values()) == 59)
+        eventually(lambda: sum(len(room.waiters) for room in waiting._rooms.values()) == 59)
         actions.reject(proposal, actor=ada, reason="Not now")
         for link in links:
             with link.makefile("rb") as answer:
@@ -98,8 +99,8 @@ def test_agents_wait_without_a_thread_each_and_wake_when_it_ends(served, ada, bo
 def test_deciding_goes_on_while_every_other_thread_is_stuck(served, ada, token_of, propose):
     stuck = threading.Event()
     try:
-        for _ in range(_turns.THREADS):
-            _turns._others.submit(stuck.wait)
+        for _ in range(turns.THREADS):
+            turns._others.submit(stuck.wait)
         headers = {"Authorization": f"Bearer {token_of(ada)}"}
         assert (
             httpx.post(

@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from governance.nodes._code import Code
+from machine.node.join_code import Code
 from testbed.helper import RunningHelper
 from testbed.host import Host, skip_without_a_test_host
 from testbed.installation import Installation, JoinedNode, eventually
@@ -94,7 +94,7 @@ def test_a_node_from_its_invitation_to_its_removal(lab, folder):
         )
         assert refused.json()["allowed"] is False
         imported = {line.rpartition("|")[2].strip() for line in node.log.read_text().splitlines()}
-        assert "governance.sandbox.execution" in imported
+        assert "machine.sandbox.execution" in imported
         assert not imported & {"django", "celery"}
         assert not [
             each for each in psutil.Process(node.process.pid).net_connections() if each.status == "LISTEN"

@@ -5,9 +5,10 @@ import pytest
 from django.db import connection
 
 from ailab.core.errors import Conflict
-from governance import actions, runner
+from ailab.operation.verification import verify
+from governance import actions
 from governance.models import Proposal
-from governance.verification import verify
+from governance.runs import runner
 
 pytestmark = pytest.mark.django_db(transaction=True)
 

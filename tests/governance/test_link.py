@@ -11,19 +11,21 @@ import pytest
 from django.urls import URLResolver, get_resolver
 from django.utils import timezone
 
-from ailab.assistant.diagnosis._subject import Subject
+from ailab.assistant.diagnosis.subject import Subject
 from ailab.core import nodes
 from ailab.core.errors import Conflict, Forbidden, Invalid, Unavailable
 from ailab.core.models import AuditEntry, Node
-from governance import actions, standing
-from governance.host import Action, Refused
+from governance import actions
+from governance.link import membership, watching
 from governance.models import Invitation, Proposal, Question
-from governance.nodes import this_node
-from governance.nodes._code import Code
-from governance.nodes.server import _members, _questions, _watching
+from governance.nodes import questions
+from governance.proposals import standing
 from governance.queries import worker_for
-from governance.repairs._helper import ask_helper
+from governance.repairs.helper import ask_helper
 from incidents.models import Check, Incident, Maintenance
+from machine.helper import Action, Refused
+from machine.node import this_node
+from machine.node.join_code import Code
 from tests.conftest import Api
 
 ABOUT = {"host": "box", "release": "0.1.0", "confinement": "landlock-6"}
@@ -52,7 +54,7 @@ class Caller:
 
 def joined(name):
     caller = Caller(name)
-    assert caller.join(_members.invite(name, actor="test").code).json() == {"name": name}
+    assert caller.join(membership.invite(name, actor="test").code).json() == {"name": name}
     assert caller.poll(about=ABOUT).status_code == 200
     return caller
 
@@ -75,7 +77,7 @@ def answering(monkeypatch):
             change(verdict)
             assert caller.post(f"answers/{question['id']}", {"body": verdict}).status_code == 200
 
-        monkeypatch.setattr(_questions, "wake", answer)
+        monkeypatch.setattr(questions, "wake", answer)
 
     return let
 
@@ -97,13 +99,13 @@ def test_each_bad_code_is_told_its_cause(db):
     def error_for(code):
         return Caller("x").join(code).json()["code"]
 
-    older, code = (_members.invite("NAS ", actor="test").code for _ in range(2))
+    older, code = (membership.invite("NAS ", actor="test").code for _ in range(2))
     assert error_for(older) == "expired_code"
     assert error_for(str(Code.new(""))) == "unknown_code"
     caller = Caller("nas")
     assert caller.join(code).json() == caller.join(code).json() == {"name": "nas"}
     assert error_for(code) == "used_code"
-    late = _members.invite("gpu", actor="test").code
+    late = membership.invite("gpu", actor="test").code
     assert (
         timedelta(minutes=9)
         < Invitation.objects.get(name="gpu").expires_at - timezone.now()
@@ -131,11 +133,11 @@ def test_every_slip_of_one_letter_in_a_code_is_noticed():
 def test_a_name_is_one_machines(nas, ada):
     for name in ("nas", "local"):
         with pytest.raises(Conflict, match="in use"):
-            _members.invite(name, actor="test")
+            membership.invite(name, actor="test")
     with pytest.raises(Invalid, match="letters"):
-        _members.invite("my nas", actor="test")
+        membership.invite("my nas", actor="test")
     with pytest.raises(Forbidden):
-        _members.invite("gpu", actor=ada)
+        membership.invite("gpu", actor=ada)
     with pytest.raises(Conflict, match="has joined as nas"):
         nodes.refuse_double("nas")
     assert nas.poll(machine="a copy", about=ABOUT).status_code == 409
@@ -315,20 +317,20 @@ def test_a_silent_node_opens_one_incident_and_its_checks_are_unknown(nas, monkey
     about = {"node": "nas", "runs_on": "nas", "state": "up", "history": "u", "checked_at": timezone.now()}
     check = Check.objects.create(name="disk", kind="disk", target="/", service="disk", **about)
     Node.objects.update(heartbeat_at=timezone.now() - timedelta(minutes=1))
-    _watching.watch_joined_nodes()
+    watching.watch_joined_nodes()
     check.refresh_from_db()
     assert check.current_state == "unknown"
     assert not Incident.objects.exists()  # The server itself may just have started.
-    monkeypatch.setattr(_watching, "SECOND_LOOK", 0)
+    monkeypatch.setattr(watching, "SECOND_LOOK", 0)
     Maintenance.objects.create(node="nas", ends_at=timezone.now() + timedelta(1))
-    _watching.watch_joined_nodes()
+    watching.watch_joined_nodes()
     assert not Incident.objects.exists()
     Maintenance.objects.all().delete()
     for _ in range(3):
-        _watching.watch_joined_nodes()
+        watching.watch_joined_nodes()
     assert list(Incident.objects.values_list("node", "event_type", "count")) == [("nas", "node_offline", 1)]
     nas.poll()
-    _watching.watch_joined_nodes()
+    watching.watch_joined_nodes()
     assert Incident.objects.get().ending == "recovered"
 
 

@@ -4,11 +4,12 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.utils import timezone
 
-from ailab.core.accounts.roles import Role
 from ailab.core.actions import ensure_user
 from ailab.core.models import AuditEntry, ExecutionProfile, User
-from governance import actions, runner
+from ailab.core.roles import Role
+from governance import actions
 from governance.models import Proposal, Revision, Run
+from governance.runs import recording, runner
 from modes.actions import write_mode
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -187,7 +188,7 @@ def test_approving_outside_execute_is_a_conflict_and_leaves_it_pending(api, ada,
 
 
 def test_nothing_is_approved_where_the_kernel_cannot_confine(api, ada, executing, propose, monkeypatch):
-    monkeypatch.setattr("governance.nodes.this_node.obstacle", lambda: "No Landlock.")
+    monkeypatch.setattr("machine.node.this_node.obstacle", lambda: "No Landlock.")
     response = api(ada).post(f"/api/commands/approve?id={propose().pk}")
     assert (response.status_code, Proposal.objects.get().status) == (503, "pending")
     assert "No Landlock" in response.json()["error"]
@@ -289,7 +290,7 @@ class TestApproval:
         ended = run(proposal)
         assert (ended.status, ended.result.exit_code, ended.result.output) == ("failed", None, "so far")
 
-        runner.finish(proposal, exit_code=0, output="all of it", errors="")
+        recording.finish(proposal, exit_code=0, output="all of it", errors="")
         late = run(proposal)
         assert (late.status, late.result.output, late.result.errors) == ("executed", "all of it", "")
         assert AuditEntry.objects.last().record["payload"]["late"] is True

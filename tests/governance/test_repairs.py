@@ -9,8 +9,9 @@ from django.utils import timezone
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry, ExecutionProfile
-from governance import actions, repairs, runner
+from governance import actions, repairs
 from governance.models import Proposal, RepairRun
+from governance.runs import runner
 from incidents.actions import write_note
 from incidents.models import Check, Incident
 from memory.models import Memory

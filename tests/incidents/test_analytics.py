@@ -5,10 +5,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from django.utils import timezone
 
+from ailab.core.audit import SYSTEM
 from incidents.actions import report
-from incidents.analytics import Window, episodes, timeline
+from incidents.analytics.counts import Window, episodes, timeline
+from incidents.analytics.patterns import peak_hours, trend
 from incidents.models import Alias, Check
-from incidents.patterns import peak_hours, trend
 from incidents.reports import Report
 
 MADRID = ZoneInfo("Europe/Madrid")
@@ -21,9 +22,14 @@ def event(event_type, moment, severity="warning", node="gpu-a"):
 def test_counts_recovery_time_and_uptime(api, bot, propose):
     propose("uname")
     ago = [timezone.now() - timedelta(hours=hours) for hours in range(31)]
-    report([event("service_down", ago[30], "critical"), event("recovered", ago[18], "info")])
+    report([event("service_down", ago[30], "critical"), event("recovered", ago[18], "info")], actor=SYSTEM)
     report(
-        [event("degraded", ago[4]), event("recovered", ago[2], "info"), event("degraded", ago[1], node="nas")]
+        [
+            event("degraded", ago[4]),
+            event("recovered", ago[2], "info"),
+            event("degraded", ago[1], node="nas"),
+        ],
+        actor=SYSTEM,
     )
     found = api(bot).get("/api/incidents/analytics?days=1").json()
     assert found["total"] == 4
@@ -55,7 +61,10 @@ def test_counts_recovery_time_and_uptime(api, bot, propose):
 def test_uptime_counts_the_time_that_something_said_down(db, story, hours_down):
     now = timezone.now()
     for event_type, signal, hours in (step.split(":") for step in story.split()):
-        report([Report(event_type, node="nas", signal=signal, timestamp=now - timedelta(hours=int(hours)))])
+        report(
+            [Report(event_type, node="nas", signal=signal, timestamp=now - timedelta(hours=int(hours)))],
+            actor=SYSTEM,
+        )
     [service] = episodes(Window(1, UTC))["services"]
     assert 24 * (1 - service["uptime"]) == pytest.approx(hours_down, abs=0.05)
 
@@ -63,7 +72,7 @@ def test_uptime_counts_the_time_that_something_said_down(db, story, hours_down):
 def test_a_checks_service_is_listed_once_under_its_alias(db):
     Alias.objects.create(name="10.0.0.2", node="gpu-a")
     Check.objects.create(name="llm", kind="tcp", target="10.0.0.2:1", node="10.0.0.2", service="ollama")
-    report([event("service_down", None)])
+    report([event("service_down", None)], actor=SYSTEM)
     assert [each["node"] for each in episodes(Window(1, UTC))["services"]] == ["gpu-a"]
 
 
@@ -72,7 +81,9 @@ def test_a_timeline_sums_to_the_total_across_daylight_saving(db, day, hours, at_
     window = Window(3, MADRID)
     vars(window)["end"] = datetime.fromisoformat(f"{day}T00:00Z") + timedelta(days=2)
     report(
-        [event("notice", window.end - timedelta(hours=back, minutes=30)) for back in range(72)], imported=True
+        [event("notice", window.end - timedelta(hours=back, minutes=30)) for back in range(72)],
+        imported=True,
+        actor=SYSTEM,
     )
     by_day, by_hour = timeline(window, "day"), timeline(window, "hour")
     assert sum(bucket["count"] for bucket in by_day) == sum(bucket["count"] for bucket in by_hour) == 72
@@ -90,14 +101,14 @@ def test_a_bad_window_is_a_400(api, bot, query):
 
 def test_a_nightly_failure_is_found_with_its_evidence(api, bot):
     night = timezone.now().replace(hour=3) - timedelta(days=1)
-    report([event("notice", night - timedelta(days=days), "critical") for days in range(5)])
-    report([event("notice", night, "info", node="nas")] * 2)
+    report([event("notice", night - timedelta(days=days), "critical") for days in range(5)], actor=SYSTEM)
+    report([event("notice", night, "info", node="nas")] * 2, actor=SYSTEM)
     found = {
         each["type"]: each["details"] for each in api(bot).get("/api/runtime/patterns").json()["patterns"]
     }
     assert (found["repeated_node_failure"]["node"], found["peak_failure_hour"]["hour"]) == ("gpu-a", 3)
     assert "high_critical_ratio" not in found
-    report([event("notice", night, "critical")] * 3)
+    report([event("notice", night, "critical")] * 3, actor=SYSTEM)
     assert "high_critical_ratio" in api(bot).get("/api/runtime/patterns").text
 
 
@@ -127,8 +138,11 @@ def test_latency_trends(latencies, direction):
 def test_slowness_after_an_outage_is_not_downtime(api, bot):
     ago = {"service_down": 18, "degraded": 12}
     report(
-        Report(kind, signal="check:1", timestamp=timezone.now() - timedelta(hours=hours))
-        for kind, hours in ago.items()
+        (
+            Report(kind, signal="check:1", timestamp=timezone.now() - timedelta(hours=hours))
+            for kind, hours in ago.items()
+        ),
+        actor=SYSTEM,
     )
     assert api(bot).get("/api/incidents/analytics?days=1").json()["services"][0]["uptime"] == pytest.approx(
         0.75, abs=1e-3

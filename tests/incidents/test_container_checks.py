@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from incidents.watchdog.services import container_state
-from incidents.watchdog.states import Result
+from machine.probes.results import Result
+from machine.probes.units import container_state
 
 
 @pytest.fixture

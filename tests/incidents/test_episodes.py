@@ -3,9 +3,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from ailab.core.audit import SYSTEM
 from governance import actions as commands
-from governance import memories
 from governance.models import MirrorState
+from governance.proposals import memories
 from incidents.actions import close_quiet, report, resolve, write_note
 from incidents.models import Alias, Event, Incident, Maintenance, RoutingRecord
 from incidents.reports import Report
@@ -21,7 +22,9 @@ def ago(minutes):
 
 
 def tell(event_type, minutes=0, node="gpu-b", service="ollama", **fields):
-    return report([Report(event_type, node=node, service=service, timestamp=ago(minutes), **fields)])
+    return report(
+        [Report(event_type, node=node, service=service, timestamp=ago(minutes), **fields)], actor=SYSTEM
+    )
 
 
 def test_events_from_any_source_join_until_every_signal_recovers(db):
@@ -204,7 +207,7 @@ def test_a_late_recovery_ends_its_own_incident_and_not_a_later_one(ada):
 def test_a_recovery_may_be_dated_a_rounding_before_its_failure(db, seconds_before, status):
     [incident] = tell("service_down")
     moment = incident.opened_at - timedelta(seconds=seconds_before)
-    report([Report("recovered", node="gpu-b", service="ollama", timestamp=moment)])
+    report([Report("recovered", node="gpu-b", service="ollama", timestamp=moment)], actor=SYSTEM)
     incident.refresh_from_db()
     assert incident.status == status
     assert incident.duration >= timedelta()

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from governance import actions, memories
-from incidents._evidence import Excerpt
-from incidents._lines import Alarm, alarm_of, essence_of, pattern_of
-from incidents._similar import compare
+from governance import actions
+from governance.proposals import memories
+from incidents.evidence.excerpts import Excerpt
+from incidents.evidence.lines import Alarm, alarm_of, essence_of, pattern_of
+from incidents.fixes.similar import compare
 from incidents.models import Evidence, Incident
 
 

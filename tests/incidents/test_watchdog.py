@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +12,10 @@ from django.utils import timezone
 
 from incidents import tasks
 from incidents.models import Alias, Check, Event, Incident, Maintenance, Tick
-from incidents.watchdog.probes import probe_all
-from incidents.watchdog.states import Result, State, advance
+from incidents.models.states import State, advance
 from incidents.watchdog.tick import tick
+from machine.probes.probing import probe_all
+from machine.probes.results import Result
 from testbed.installation import eventually
 from testbed.services import free_port
 from testbed.stubs import serving
@@ -231,3 +233,15 @@ def test_a_check_that_is_enabled_again_reports_that_it_is_still_down(db, configu
     Check.objects.update(enabled=True)
     tick()
     assert [each.status for each in Incident.objects.all()] == ["open", "resolved"]
+
+
+@pytest.mark.parametrize(
+    ("files", "free", "result"), [(100, 50, "u"), (100, 5, "s"), (100, 0, "d"), (0, 0, "u")]
+)
+def test_a_disk_can_run_out_of_inodes(monkeypatch, files, free, result):
+    monkeypatch.setattr(
+        os, "statvfs", lambda path: os.statvfs_result((1, 1, 100, 90, 90, files, free, free, 0, 255))
+    )
+    [outcome] = probe_all([Check(kind="disk", target="/")])
+    assert outcome.result == result
+    assert ("inodes" in outcome.detail) == (result != "u")

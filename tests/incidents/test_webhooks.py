@@ -3,8 +3,8 @@ import json
 import pytest
 from django.test import Client
 
+from incidents.intake.webhooks import read_alert
 from incidents.models import Alias, Event, Incident, Maintenance
-from incidents.webhooks import read_alert
 
 
 def alert(status="firing", starts="2026-05-16T10:00:00.123456789Z", name="OllamaDown", **labels):

@@ -6,9 +6,10 @@ from ailab.assistant.content import runbooks
 from ailab.console.notices import about_opening
 from ailab.core.config import EmbedderConfig
 from ailab.core.models import AuditEntry
-from governance import actions, memories
+from governance import actions
+from governance.proposals import memories
 from incidents.actions import write_note
-from incidents.memories import regroup
+from incidents.fixes.memories import regroup
 from incidents.models import Incident
 from memory.actions import forget
 from memory.models import Gist, Memory

@@ -4,12 +4,13 @@ import shutil
 import pytest
 from django.conf import settings
 
+from ailab.core.audit import SYSTEM
 from ailab.core.config import EmbedderConfig
 from memory.actions import remember
-from memory.engine import open_index
+from memory.indexing.engine import open_index
+from memory.indexing.runtime import RECHECK_MODEL_AFTER, runtime
 from memory.models import Gist
 from memory.queries import recall, search, status
-from memory.runtime import RECHECK_MODEL_AFTER, runtime
 from memory.values import Item
 from testbed.stubs import serving
 
@@ -40,7 +41,7 @@ def endpoint(vectors_of, configure, db):
     with serving(embeddings) as server:
         configure(embedder=EmbedderConfig("nomic-embed-text", f"{server.url}/v1", "sesame"))
         runtime.embedder = None
-        remember("incidents", [Item(key, text) for key, text in TEXTS.items()])
+        remember("incidents", [Item(key, text) for key, text in TEXTS.items()], actor=SYSTEM)
         runtime.catch_up()
         yield state
         runtime.close()
@@ -84,7 +85,7 @@ def test_without_a_model_answers_say_why_they_are_limited(db, configure, model, 
     configure(embedder=EmbedderConfig(model))
     runtime.close()
     runtime.embedder = None
-    remember("incidents", [Item(key, text) for key, text in TEXTS.items()])
+    remember("incidents", [Item(key, text) for key, text in TEXTS.items()], actor=SYSTEM)
     assert "still loading" in recall("is the backup disk full?").reason
     runtime.step()
     key, limited = best("backups")
@@ -150,7 +151,7 @@ def test_a_text_that_the_endpoint_refuses_blocks_no_other(engine, vectors_of, co
             "long": "The mail queue was stuck behind one huge attachment. " * 30,
             "odd": "poison",
         }
-        remember("incidents", [Item(key, text) for key, text in texts.items()])
+        remember("incidents", [Item(key, text) for key, text in texts.items()], actor=SYSTEM)
         runtime.catch_up()
         assert status().pending == 0
         assert best("no queda espacio") == ("disk", "")

@@ -6,12 +6,13 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from governance import actions, memories
-from memory.block import BEGIN, END, write_block
+from governance import actions
+from governance.proposals import memories
 from memory.models import RecallProfile
-from memory.quality import suggest_threshold
 from memory.queries import profile_named, recall, search
-from memory.recall import Profile, should_recall
+from memory.recall.block import BEGIN, END, write_block
+from memory.recall.decision import Profile, reason_to_skip
+from memory.recall.quality import suggest_threshold
 from memory.values import Collection, Hit, Item
 
 GENERAL = Profile("general", 2, 1000, 0.5, (Collection.INCIDENTS,))
@@ -30,7 +31,7 @@ JUNK = {
      "good morning, how are you?", "👍👍👍👍👍👍👍👍👍👍", "no problem, thanks"],
 )  # fmt: skip
 def test_small_talk_recalls_nothing(text):
-    assert not should_recall(text, GENERAL)
+    assert reason_to_skip(text, GENERAL)
 
 
 @pytest.mark.parametrize(
@@ -43,8 +44,8 @@ def test_small_talk_recalls_nothing(text):
     ],
 )
 def test_a_greeting_does_not_hide_a_question(text):
-    assert should_recall(text, GENERAL)
-    assert not should_recall(text, replace(GENERAL, sources=()))
+    assert not reason_to_skip(text, GENERAL)
+    assert reason_to_skip(text, replace(GENERAL, sources=()))
 
 
 @pytest.mark.parametrize("query", ["why is ollama not responding?", "¿por qué no responde ollama?"])

@@ -3,11 +3,12 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from ailab.core.audit import SYSTEM
 from memory.actions import expire, forget, remember
 from memory.models import Gist, Memory, Term
 from memory.queries import search, status
+from memory.text.words import node_key, passages, wording
 from memory.values import Item
-from memory.words import node_key, passages, wording
 
 OLLAMA = "Ollama no responde: el proceso murió por falta de memoria al cargar dos modelos"
 DISK = "The backup disk filled up with old snapshots, and the nightly job failed"
@@ -106,7 +107,9 @@ def test_a_key_is_replaced_only_by_its_writer(store, monitor, engine):
 
 def test_secrets_are_masked_before_storing(db):
     remember(
-        "incidents", [Item("k", "login with password=hunter2", {"env": {"API_KEY": "abc"}, "tokens": 7})]
+        "incidents",
+        [Item("k", "login with password=hunter2", {"env": {"API_KEY": "abc"}, "tokens": 7})],
+        actor=SYSTEM,
     )
     stored = Memory.objects.get()
     assert stored.text == "login with password=[REDACTED]"

@@ -10,9 +10,9 @@ import dotenv
 import pytest
 
 from ailab.core.errors import Unavailable
-from ailab.core.process import _installing
+from ailab.core.process import installing
 from ailab.core.storage.files import locked
-from memory.runtime import Runtime
+from memory.indexing.runtime import Runtime
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,7 +56,7 @@ def install(folder):
             "PIP_INDEX_URL": (folder / "usual").as_uri(),
             "AILAB_TORCH_INDEX": (folder / "cpu").as_uri(),
         }
-        command = [folder / "venv/bin/python", "-m", "ailab.setup._memory", folder]
+        command = [folder / "venv/bin/python", "-m", "machine.setup.memory", folder]
         done = subprocess.run(
             command, env=environment | settings, cwd=folder, capture_output=True, text=True, check=True
         )
@@ -89,7 +89,7 @@ def test_without_any_torch_it_names_the_way_out_and_later_takes_the_usual_one(in
 
 def test_the_server_imports_nothing_that_is_half_installed(folder, monkeypatch, configure, settings):
     configure(embedder=type(settings.AILAB.embedder)())
-    monkeypatch.setattr(_installing, "MEMORY_LOCK", folder / "lock")
+    monkeypatch.setattr(installing, "MEMORY_LOCK", folder / "lock")
     with locked(folder / "lock"), pytest.raises(Unavailable, match="still being installed"):
         Runtime().load()
-    assert not _installing.is_memory_being_installed()
+    assert not installing.is_memory_being_installed()

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 from django.conf import settings
 
-from ailab.assistant.chat._topics import Topic, start_of_period, topic_of
 from ailab.assistant.chat.facts import Facts
 from ailab.assistant.chat.messages import language_of
 from ailab.assistant.chat.prompts import WITHOUT_TOOLS, tagged
+from ailab.assistant.chat.topics import Topic, start_of_period, topic_of
 from ailab.assistant.content import runbooks
 from ailab.assistant.content.guards import compile_pattern, plain
-from ailab.assistant.content.items import CuratedItem, by_keywords
+from ailab.assistant.content.items import by_keywords
 from ailab.assistant.content.personas import Intent, Persona, in_language
 from ailab.assistant.models import Profile
+from ailab.assistant.values import CuratedItem
 from memory.queries import profile_named, recall_and_search
-from memory.recall import Recall
-from memory.small_talk import is_small_talk
+from memory.recall.decision import Recall
+from memory.text.small_talk import is_small_talk
 from memory.values import LONGEST_QUERY, Hit
 from modes.rules import Mode
 

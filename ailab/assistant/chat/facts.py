@@ -14,10 +14,10 @@ from ailab.core.text.redaction import redact
 from ailab.core.text.times import span
 from governance.queries import pending
 from incidents.models import Incident
+from incidents.models.states import State
 from incidents.queries import open_incidents, watchdog
 from incidents.reports import EventType
-from incidents.watchdog.states import State
-from memory.recall import Stats
+from memory.recall.decision import Stats
 from modes.queries import read_mode
 from modes.rules import ModeState
 

@@ -9,12 +9,12 @@ from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any
 
-from ailab.assistant.chat._reasoning import ReplyGate, opens_reasoning
+from ailab.assistant.chat import writer
 from ailab.assistant.chat.messages import is_part, text_of
 from ailab.assistant.chat.pipeline import ChatRequest
+from ailab.assistant.chat.reasoning import ReplyGate, opens_reasoning
 from ailab.assistant.chat.upstream import ask
 from ailab.assistant.llm import PING, Chunk, as_chunk
-from ailab.assistant.tracing import writer
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.text.cleaning import LONG, is_long
 

@@ -5,49 +5,21 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import ValidationError
 
+from ailab.assistant.values import CuratedItem
 from ailab.core.errors import Invalid
 from ailab.core.text.cleaning import fold, storable
 from ailab.core.text.records import read_text
-from memory.words import WORD, stem
+from memory.text.words import WORD, stem
 
-LONGEST_SCRIPT = 60_000
 FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 _OPENS_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n\s*(?:.+\n){0,30}?(?i:id|title|keywords|events?|commands?):")
 _FOR_TRIAGE = ("events", "commands")
 HEADING = re.compile(r"^#+ +(.+)$", re.MULTILINE)
-
-Lines = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
-]
-
-
-class CuratedItem(BaseModel):
-    # Other tools keep their own fields in front matter.
-    model_config = ConfigDict(frozen=True, extra="ignore", coerce_numbers_to_str=True)
-
-    id: str = Field(pattern=r"^[\w-]{1,100}$")
-    title: str = Field(min_length=1, max_length=200)
-    script: str = Field(min_length=1, max_length=LONGEST_SCRIPT)
-    intent: str = ""
-    keywords: Lines = ()
-    events: Lines = ()
-    commands: Lines = ()
-
-    @field_validator("keywords", "events", "commands")
-    @classmethod
-    def has_one_line_each(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
-        if any(len(entry.strip().splitlines()) > 1 for entry in entries):
-            raise ValueError("each entry must be one line; write a list, and join commands with ;")
-        return entries
-
-    @property
-    def activity(self) -> dict[str, str]:
-        return {"id": self.id, "title": self.title, "script": self.script}
 
 
 def explain(path: Path, error: ValidationError) -> Invalid:

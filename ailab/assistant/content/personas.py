@@ -18,8 +18,9 @@ from pydantic import (
 )
 
 from ailab.assistant.content.guards import Guard, compile_pattern
-from ailab.assistant.content.items import CuratedItem, explain, read_items
+from ailab.assistant.content.items import explain, read_items
 from ailab.assistant.models import Profile, Turn
+from ailab.assistant.values import CuratedItem
 from ailab.core.errors import Invalid, Misconfigured
 from ailab.core.text.records import read_text
 

@@ -6,22 +6,23 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from ailab.assistant.content.items import CuratedItem, by_keywords
+from ailab.assistant.content.items import by_keywords
 from ailab.assistant.content.personas import DEFAULT, personas
 from ailab.assistant.models import Runbook
+from ailab.assistant.values import CuratedItem
 from ailab.core.audit import SYSTEM, Event, audit, audited
 from ailab.core.models import AuditEntry
 from ailab.core.text.cleaning import fold
 from ailab.core.text.times import EARLIEST
 from incidents.models import Event as IncidentEvent
 from incidents.reports import EventType
-from memory._subjects import lone_subject
 from memory.actions import discard, remember
 from memory.models import Memory
-from memory.quality import RELEVANT
 from memory.queries import search
+from memory.recall.quality import RELEVANT
+from memory.text.subjects import lone_subject
+from memory.text.words import keywords
 from memory.values import Item
-from memory.words import keywords
 
 COLLECTION = "runbooks"
 

@@ -3,12 +3,12 @@
 Triage proposes the runbook's commands, and they become the diagnosis's first steps.
 """
 
-from ailab.assistant.diagnosis._actions import diagnose, notice, stop
-from ailab.assistant.diagnosis._calling import trusted_targets
-from ailab.assistant.diagnosis._model import QUEUE, think
-from ailab.assistant.diagnosis._report import Report, describe, likeness, report_on
-from ailab.assistant.diagnosis._running import advance_all, look_again
-from ailab.assistant.diagnosis._trial import try_out
+from ailab.assistant.diagnosis.actions import diagnose, notice, stop
+from ailab.assistant.diagnosis.calling import trusted_targets
+from ailab.assistant.diagnosis.model import QUEUE, think
+from ailab.assistant.diagnosis.report import Report, describe, likeness, report_on
+from ailab.assistant.diagnosis.running import advance_all, look_again
+from ailab.assistant.diagnosis.trial import try_out
 
 __all__ = [
     "QUEUE",

@@ -10,8 +10,8 @@ from typing import Any
 from django.utils import timezone
 
 from ailab.assistant.content import runbooks
-from ailab.assistant.content.items import CuratedItem
 from ailab.assistant.models import Triage
+from ailab.assistant.values import CuratedItem
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid, Unavailable
 from ailab.core.storage.database import giving_way
 from ailab.core.text.cleaning import fold

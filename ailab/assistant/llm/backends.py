@@ -9,7 +9,7 @@ from django.conf import settings
 
 from ailab.assistant.models import Backend
 from ailab.core.nodes import LOCAL, LOOPBACK
-from incidents.history import MODEL_SERVER
+from incidents.intake.history import MODEL_SERVER
 
 
 @dataclass(frozen=True)

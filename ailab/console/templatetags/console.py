@@ -11,8 +11,8 @@ from django.utils.translation import gettext_lazy as _
 from ailab.console.sentences import explained
 from ailab.core.text import times
 from governance.models import Outcome
+from incidents.models.states import State
 from incidents.reports import EventType
-from incidents.watchdog.states import State
 
 register = template.Library()
 register.filter(explained)

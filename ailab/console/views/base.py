@@ -8,11 +8,11 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
-from ailab.core.accounts.permissions import Permission
 from ailab.core.errors import AppError, NotFound
-from ailab.core.pages import _typed
+from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import show_refusal, visitor
 from ailab.core.pages.site import action_view
+from ailab.core.permissions import Permission
 
 View = Callable[..., HttpResponse]
 
@@ -57,7 +57,7 @@ def action(back_to: Callable[[Any], str]) -> Callable[[Callable[..., object]], V
             except AppError as error:
                 show_refusal(request, error)
                 # After a conflict the page shows the other note, so the next save replaces it knowingly.
-                _typed.keep(request, back_to(pk), but=("replacing",) if error.code == "note_changed" else ())
+                drafts.keep(request, back_to(pk), but=("replacing",) if error.code == "note_changed" else ())
             return redirect(back_to(pk))
 
         return cast(View, action_view(view, back_to))

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import pgettext_lazy
 
 from ailab.console.views.base import chosen, page
-from ailab.core.accounts.permissions import Permission
+from ailab.core.permissions import Permission
 from governance.models import Proposal, Status, overdue
 
 PER_PAGE = 25

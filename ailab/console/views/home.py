@@ -9,18 +9,18 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from ailab.assistant.chat.facts import WORST_FIRST
-from ailab.console import _toy_setup
+from ailab.console import toy_setup
 from ailab.console.views.base import action, page
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import require
 from ailab.core.errors import NotFound
 from ailab.core.models import User
-from ailab.core.pages import _typed
+from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import visitor
-from governance import standing
+from ailab.core.permissions import Permission
+from ailab.core.roles import require
 from governance.models import Proposal, StandingApproval, Status
+from governance.proposals import standing
 from governance.queries import pending
-from incidents import _notes
+from incidents.intake import notes
 from incidents.models import Ending, Incident, Maintenance
 from incidents.queries import open_incidents, watchdog
 from modes.admin import switch_context
@@ -64,16 +64,16 @@ def home(request: HttpRequest) -> dict[str, Any]:
     )
     return {
         "title": _("Overview"),
-        **switch_context(_typed.take(request).get("reason", "")),
+        **switch_context(drafts.take(request).get("reason", "")),
         "next_step": next_step(bool(seen.details)),
-        "toy": _toy_setup.toy_check() if settings.AILAB.demo else None,
+        "toy": toy_setup.toy_check() if settings.AILAB.demo else None,
         "base_url": settings.AILAB.base_url,
         "waiting": pending()[:SHOWN],
         "waiting_total": pending().count(),
         "open": open_incidents()[:SHOWN],
         "open_total": open_incidents().count(),
         "unexplained": [each for each in unexplained.order_by("-closed_at")[:SHOWN] if not each.fixed_by][:5],
-        "suggested": _notes.waiting()[:SHOWN],
+        "suggested": notes.waiting()[:SHOWN],
         "watchdog": seen,
         "checks": sorted(
             ((check, states[check.name]) for check in seen.details),
@@ -96,5 +96,5 @@ def break_toy(request: HttpRequest, pk: None) -> str:
     require(visitor(request), Permission.DECIDE)
     if not settings.AILAB.demo:
         raise NotFound("Only the demo has a toy service. Start it with `ailab up --demo`.")
-    _toy_setup.break_toy()
+    toy_setup.break_toy()
     return _("The toy service is stuck. In a few seconds its check fails, and a repair waits for you below.")

@@ -14,30 +14,33 @@ from ailab.assistant.content import runbooks
 from ailab.assistant.diagnosis.triage import runbook_for
 from ailab.assistant.models import Triage
 from ailab.console.charts import stacked
-from ailab.console.views._diagnosis import abilities
-from ailab.console.views._knowledge import said, thanks
 from ailab.console.views.base import action, chosen, page
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import Role
+from ailab.console.views.diagnosis import abilities
+from ailab.console.views.knowledge import said, thanks
 from ailab.core.errors import AppError, Conflict, Invalid
 from ailab.core.models import User
-from ailab.core.pages import _typed
+from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import show_refusal, visitor
+from ailab.core.permissions import Permission
 from ailab.core.rest.params import validated_form
+from ailab.core.roles import Role
 from ailab.core.text.cleaning import digest
 from governance import actions as commands
-from governance import repairs, standing
+from governance import repairs
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
 from governance.admission import Draft
 from governance.models import Proposal, Status
-from governance.policy.verdict import Risk
+from governance.proposals import standing
 from governance.queries import host_of, proposer_named, wait_for_end
-from incidents import _notes, actions, analytics, patterns
-from incidents._similar import compare, judge
-from incidents.memories import forgotten_among
+from incidents import actions
+from incidents.analytics import counts, patterns
+from incidents.api.serializers import NoteForm, OpenForm
+from incidents.fixes.memories import forgotten_among
+from incidents.fixes.similar import compare, judge
+from incidents.intake import notes
 from incidents.queries import incident_by_id
 from incidents.reports import Report, tidy
-from incidents.serializers import NoteForm, OpenForm
+from machine.policy.verdict import Risk
 
 WINDOWS = ["7", "1", "30", "90"]
 PER_PAGE, MOST_COMMANDS = 20, 50
@@ -48,17 +51,17 @@ SERVICES_SHOWN = 10
 @page("incidents", Permission.READ_MEMORY)
 def incidents(request: HttpRequest) -> dict[str, Any]:
     service = tidy(request.GET.get("service", ""))
-    window = analytics.Window(int(chosen(request, "days", WINDOWS)), timezone.get_default_timezone(), service)
-    figures = analytics.episodes(window)
+    window = counts.Window(int(chosen(request, "days", WINDOWS)), timezone.get_default_timezone(), service)
+    figures = counts.episodes(window)
     services = sorted(figures["services"], key=lambda each: (-each["incidents"], each["uptime"]))
-    buckets = analytics.timeline(window, "hour" if window.days == 1 else "day")
+    buckets = counts.timeline(window, "hour" if window.days == 1 else "day")
     hours: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for slot, severity, count in window.slots:
         hours[window.local(slot).hour][severity] += count
     nodes = list(window.counts("node").items())[:10]
     return {
         "title": _("Incidents"),
-        "typed": _typed.take(request),
+        "typed": drafts.take(request),
         "days": window.days,
         "windows": sorted(map(int, WINDOWS)),
         "timeline": stacked([(bucket["label"], bucket) for bucket in buckets]),
@@ -89,7 +92,7 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     offers = [] if found.closed_at else repairs.offers_for(found, compared.proven_commands)
     seen = request.headers["X-Seen"].split() if "X-Seen" in request.headers else every
     waiting = [proposal for mark, proposal in every.items() if mark in seen]
-    first, typed = found.events.first(), _typed.take(request)
+    first, typed = found.events.first(), drafts.take(request)
     ticked = [
         each.pk
         for each in waiting
@@ -129,7 +132,7 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "compared": compared,
         "evidence": found.evidence.all(),
         "is_forgotten": bool(found.fix and forgotten_among([found])),
-        "suggested": _notes.waiting().filter(incident=found),
+        "suggested": notes.waiting().filter(incident=found),
         "agents": [] if found.closed_at else _agents(),
         "allowed": standing.in_force().filter(incident=found),
         "report": report,
@@ -156,7 +159,7 @@ def incident_page(pk: str) -> str:
 @action(incident_page)
 def note(request: HttpRequest, pk: str) -> str:
     found = incident_by_id(pk)
-    posted, actor = _typed.posted(request), visitor(request)
+    posted, actor = drafts.posted(request), visitor(request)
     text, replacing = validated_form(NoteForm, posted)["note"], posted.get("replacing")
     # A note that was only shown must not come back over a newer one.
     is_typed = digest(text) != replacing and bool(text or replacing or "resolve" not in posted)
@@ -167,14 +170,14 @@ def note(request: HttpRequest, pk: str) -> str:
         is_typed = is_typed and not text
     if is_typed:
         actions.write_note(found, actor=actor, note=text, replacing=replacing)
-    _typed.keep(request, incident_page(pk), but=("note", "replacing"))
+    drafts.keep(request, incident_page(pk), but=("note", "replacing"))
     return _("Saved.")
 
 
 @action(incident_page)
 def again(request: HttpRequest, pk: str) -> str:
     """Shows the page anew, without losing the note."""
-    _typed.keep(request, incident_page(pk))
+    drafts.keep(request, incident_page(pk))
     return _("This is what waits now.")
 
 
@@ -190,7 +193,7 @@ def approve(request: HttpRequest, pk: str) -> str:
                 "The incident has ended, so nothing was approved. Each command's own page can still approve it."
             )
         )
-    _typed.keep(request, incident_page(pk))
+    drafts.keep(request, incident_page(pk))
     approved = []
     for proposal in Proposal.objects.filter(incident=incident_by_id(pk), pk__in=shown).order_by("created_at"):
         try:
@@ -211,7 +214,7 @@ def approve(request: HttpRequest, pk: str) -> str:
 def repair(request: HttpRequest, pk: str) -> HttpResponse:
     """Proposes one that the page offers, and leads to its review."""
     found, chosen = incident_by_id(pk), request.POST.get("repair")
-    _typed.keep(request, incident_page(pk))
+    drafts.keep(request, incident_page(pk))
     offers = [] if found.closed_at else repairs.offers_for(found, compare(found).proven_commands)
     if (offer := next((each for each in offers if f"{each.node} {each.command}" == chosen), None)) is None:
         raise Conflict(_("That repair is no longer offered for this incident, so nothing was proposed."))
@@ -221,7 +224,7 @@ def repair(request: HttpRequest, pk: str) -> HttpResponse:
 
 @action(incident_page)
 def feedback(request: HttpRequest, pk: str) -> str:
-    _typed.keep(request, incident_page(pk))
+    drafts.keep(request, incident_page(pk))
     key, helpful = said(request)
     judge(incident_by_id(pk), key, helpful, actor=visitor(request))
     return thanks(helpful)
@@ -229,13 +232,13 @@ def feedback(request: HttpRequest, pk: str) -> str:
 
 @action(lambda pk: reverse("ops:incidents"))
 def open_by_hand(request: HttpRequest, pk: None) -> HttpResponse:
-    failure = Report(**validated_form(OpenForm, _typed.posted(request)))
+    failure = Report(**validated_form(OpenForm, drafts.posted(request)))
     return redirect(incident_page(str(actions.open_by_hand(failure, actor=visitor(request)).pk)))
 
 
 @action(incident_page)
 def allow_reads(request: HttpRequest, pk: str) -> str:
-    _typed.keep(request, incident_page(pk))
+    drafts.keep(request, incident_page(pk))
     commands.allow_reads(
         proposer_named(request.POST.get("proposer", "")),
         actor=visitor(request),

@@ -5,13 +5,13 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from ailab.console.views.base import chosen, page
-from ailab.core.accounts.permissions import Permission
-from ailab.core.pages import _typed
-from incidents import _notes
+from ailab.core.pages import drafts
+from ailab.core.permissions import Permission
+from incidents.intake import notes
 from memory import queries
-from memory._feedback import feedback_on, subject_of
 from memory.models import RecallProfile
-from memory.quality import MOST_RISK, assess_query
+from memory.recall.quality import MOST_RISK, assess_query
+from memory.search.feedback import feedback_on, subject_of
 from memory.values import LONGEST_QUERY, Collection
 
 RECALL = "recall"
@@ -27,11 +27,11 @@ def memory(request: HttpRequest) -> dict[str, Any]:
     context = {"title": _("Memory"), "query": query, "where": where, "profile": profile, "profiles": profiles}
     context |= {"status": queries.status(), "collections": list(Collection)}
     if not query:
-        knowledge = Paginator(_notes.known(), PER_PAGE).get_page(request.GET.get("page"))
+        knowledge = Paginator(notes.known(), PER_PAGE).get_page(request.GET.get("page"))
         return context | {
             "knowledge": knowledge,
-            "suggested": _notes.waiting()[:PER_PAGE],
-            "typed": _typed.take(request),
+            "suggested": notes.waiting()[:PER_PAGE],
+            "typed": drafts.take(request),
         }
     context["said"] = feedback_on(subject_of(query))
     if where != RECALL:

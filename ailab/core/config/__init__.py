@@ -1,7 +1,7 @@
 """What an operator can set: from the environment, or else from `ailab.env` in the state folder."""
 
-from ailab.core.config._source import DEFAULT_PORT, LAST_PORT, Source, read_env_file
-from ailab.core.config._values import (
+from ailab.core.config.source import DEFAULT_PORT, LAST_PORT, Source, read_env_file
+from ailab.core.config.values import (
     DEMO_MARK,
     SLOTS,
     BackupConfig,

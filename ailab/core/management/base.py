@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ailab.core.errors import AppError
-from ailab.core.storage._faults import disk_fault
+from ailab.core.storage.faults import disk_fault
 from ailab.core.text.cleaning import visible
 
 

@@ -5,14 +5,14 @@ from django.contrib import admin, messages
 from django.db.models import Model
 from django.http import HttpRequest
 
-from ailab.core._changes import differences, shown, values_of
-from ailab.core.accounts._forms import KnowsItsRow, VariableField
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import audit_denial
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import AppError
 from ailab.core.models import User
-from ailab.core.pages._phrases import translate
+from ailab.core.pages.forms import KnowsItsRow, VariableField
+from ailab.core.pages.phrases import translate
+from ailab.core.permissions import Permission
+from ailab.core.roles import audit_denial
+from ailab.core.row_values import differences, shown, values_of
 
 Row = TypeVar("Row", bound=Model)
 

@@ -9,7 +9,7 @@ from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from ailab.core.pages import _typed
+from ailab.core.pages import drafts
 
 APP_ORDER = ["governance", "modes", "incidents", "memory", "assistant"]
 
@@ -21,7 +21,7 @@ class Site(admin.AdminSite):
     site_url = None
 
     def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
-        from ailab.core.accounts.auditing import acting_as  # This module is imported before the models.
+        from ailab.core.account_audit import acting_as  # This module is imported before the models.
 
         @wraps(view)
         def attributed(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -40,7 +40,7 @@ class Site(admin.AdminSite):
                 return guarded(request, **arguments)
             from django.contrib.auth.views import redirect_to_login
 
-            _typed.keep(request, page := back_to(*arguments.values()))
+            drafts.keep(request, page := back_to(*arguments.values()))
             return redirect_to_login(page)
 
         return returning

@@ -10,8 +10,8 @@ from django.db import DatabaseError, connection
 from django.dispatch import Signal
 
 from ailab.core.errors import Conflict, Misconfigured, Unavailable
-from ailab.core.storage._faults import disk_fault
 from ailab.core.storage.database import unapplied_migrations
+from ailab.core.storage.faults import disk_fault
 from ailab.core.storage.files import locked
 
 # Sent before anything is served. A receiver may raise Misconfigured, or return a line for the banner.

@@ -5,12 +5,11 @@ from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
-from ailab.core.accounts.permissions import Permission
-from ailab.core.accounts.roles import require
 from ailab.core.actions import note_use
 from ailab.core.errors import Unauthenticated
 from ailab.core.models import JoinedNode, Token, User
-from ailab.core.rest.throttle import spend
+from ailab.core.permissions import Permission
+from ailab.core.roles import require
 from ailab.core.text.cleaning import digest
 
 
@@ -41,15 +40,11 @@ def accept(token: Token) -> User:
     return token.user
 
 
-def authorize(header: str, permission: Permission | None) -> User:
-    """The checks of a REST view, for a request that has not reached one."""
+def token_holder(header: str) -> User:
+    """For a request that has not reached a REST view."""
     if not (secret := bearer(header)):
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.", code="not_authenticated")
-    user = accept(token := find_token(secret))
-    if permission:
-        spend(token)
-        require(user, permission)
-    return user
+    return accept(find_token(secret))
 
 
 class BearerAuthentication(BaseAuthentication):

@@ -11,9 +11,9 @@ from django.views import defaults
 from rest_framework import exceptions
 from rest_framework.response import Response
 
-from ailab.core.accounts.roles import audit_denial
 from ailab.core.errors import AppError, Invalid, TooLarge, Unauthenticated
-from ailab.core.storage._faults import explain
+from ailab.core.roles import audit_denial
+from ailab.core.storage.faults import explain
 from ailab.core.text.cleaning import shorten, storable
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from django.db import DatabaseError, close_old_connections, connection, transact
 from django.db.migrations.executor import MigrationExecutor
 
 from ailab.core.errors import Unavailable
-from ailab.core.storage._faults import disk_fault
+from ailab.core.storage.faults import disk_fault
 from ailab.core.storage.files import locked
 
 Value = TypeVar("Value")

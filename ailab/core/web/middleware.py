@@ -7,7 +7,7 @@ from django.utils.deprecation import MiddlewareMixin
 
 from ailab.core.api import health
 from ailab.core.rest.errors import error_for, error_response
-from ailab.core.storage._faults import explain
+from ailab.core.storage.faults import explain
 
 Handler = Callable[[HttpRequest], HttpResponse]
 

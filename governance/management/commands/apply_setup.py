@@ -14,10 +14,10 @@ from ailab.core.models import User
 from ailab.core.nodes import LOCAL, names
 from ailab.core.storage.database import migrate
 from governance.actions import allow_reads
-from governance.nodes._setup import grant_wishes
+from governance.proposals.standing import LONGEST_TRIAGE_MINUTES
 from governance.queries import triage_user
-from governance.standing import LONGEST_TRIAGE_MINUTES
-from incidents.watchdog._discovered import watch_discovered
+from incidents.watchdog.discovered import watch_discovered
+from machine.node.wishes import grant_wishes
 from modes.actions import write_mode
 from modes.queries import read_mode
 from modes.rules import Mode

@@ -5,14 +5,14 @@ from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.table import Table
 
-from ailab.core.accounts.auditing import operator
+from ailab.core.account_audit import operator
 from ailab.core.management.base import AppCommand
 from ailab.core.management.commands.token import when
 from ailab.core.storage.database import migrate
 from ailab.core.text.cleaning import one_line
-from governance.nodes.server import _members
-from governance.nodes.server._overview import members
-from governance.nodes.server._port import port_problem
+from governance.link import membership
+from governance.link.port import port_problem
+from governance.nodes.overview import members
 
 _ADVICE = """\
 On {invited.name}, in a clone of AI-LAB, paste this within ten minutes. It works once.
@@ -41,13 +41,13 @@ class Command(AppCommand):
             case "list":
                 self._list()
             case "remove":
-                _members.remove(name := options["name"].lower(), actor=operator())
+                membership.remove(name := options["name"].lower(), actor=operator())
                 self.say(
                     f"Removed {name}. On that machine, stop `ailab node run`, or run: sudo ailab setup --remove"
                 )
 
     def _invite(self, name: str) -> None:
-        invited = _members.invite(name, actor=operator())
+        invited = membership.invite(name, actor=operator())
         self.say(invited.code)
         self.stderr.write(_ADVICE.format(invited=invited), style_func=str)
         if port_problem():

@@ -5,11 +5,11 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ailab.core.management.base import AppCommand
-from governance.admission import DEFAULT_TIMEOUT
-from governance.nodes import this_node
-from governance.nodes.this_node import plan_here
-from governance.policy._blocks import outline
-from governance.policy.plan import Link
+from governance.admission.checking import DEFAULT_TIMEOUT
+from machine.node import this_node
+from machine.node.this_node import plan_here
+from machine.policy.blocks import outline
+from machine.policy.plan import Link
 
 
 class Command(AppCommand):

@@ -10,7 +10,7 @@ from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, refuse_double
 from ailab.core.process.serving import alone, release_database, require_database
 from ailab.core.process.supervisor import Service, become_supervisor
-from governance.nodes.this_node import prepare
+from machine.node.this_node import prepare
 
 
 class Command(AppCommand):

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.db import transaction
 
-from ailab.core.accounts.auditing import operator
+from ailab.core.account_audit import operator
 from ailab.core.management.base import AppCommand
 from ailab.core.storage.database import migrate
 from incidents.models import Check

@@ -13,9 +13,9 @@ from ailab.core.process.scratch import in_scratch, repeat_in_scratch
 from ailab.core.storage.database import migrate
 from memory import evaluation
 from memory.actions import remember, request_rebuild
+from memory.indexing.runtime import runtime
 from memory.models import IndexState
 from memory.queries import pending, profile_named, recall
-from memory.runtime import runtime
 from memory.values import Collection
 
 

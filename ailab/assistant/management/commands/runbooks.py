@@ -5,7 +5,7 @@ from django.core.management.base import CommandParser
 
 from ailab.assistant.content import runbooks
 from ailab.assistant.content.items import read_folder, read_item
-from ailab.core.accounts.auditing import operator
+from ailab.core.account_audit import operator
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.storage.database import migrate

@@ -6,18 +6,19 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 from django.utils import timezone
 
+from ailab.assistant import traces
+from ailab.assistant.chat import scripted
 from ailab.assistant.chat.pipeline import read_model
 from ailab.assistant.content import runbooks
 from ailab.assistant.content.personas import DEFAULT, folders
 from ailab.assistant.llm.backends import targets
 from ailab.assistant.models import Profile
-from ailab.assistant.tracing import scripted, traces
 from ailab.core.errors import Invalid, Unavailable
 from ailab.core.management.base import AppCommand
 from ailab.core.process.scratch import in_scratch, repeat_in_scratch
 from ailab.core.storage.database import migrate
 from ailab.core.text.times import parse_time
-from memory.runtime import runtime
+from memory.indexing.runtime import runtime
 
 
 def time(text: str) -> object:

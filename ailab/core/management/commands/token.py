@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.table import Table
 
 from ailab.core import actions
-from ailab.core.accounts.auditing import operator
-from ailab.core.accounts.roles import Role
+from ailab.core.account_audit import operator
 from ailab.core.audit import audited
 from ailab.core.errors import Invalid, NotFound
 from ailab.core.management.base import AppCommand
 from ailab.core.models import Token
+from ailab.core.roles import Role
 from ailab.core.storage.database import migrate
 from ailab.core.text.cleaning import digest
 

@@ -5,13 +5,13 @@ from allauth.mfa.models import Authenticator
 from axes.utils import reset
 from django.core.management.base import CommandParser
 
-from ailab.core.accounts.auditing import operator
+from ailab.core.account_audit import operator
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import NotFound
 from ailab.core.management.base import AppCommand
 from ailab.core.models import User
 from ailab.core.storage.database import migrate
-from ailab.logins._sessions import end_sessions, sessions_of
+from ailab.logins.sessions import end_sessions, sessions_of
 
 
 class Command(AppCommand):

@@ -1,0 +1,92 @@
+"""Proposes a diagnosis's commands, as the agent `ailab-triage`. It has no authority of its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ailab.assistant.diagnosis.reads import Read
+from ailab.assistant.diagnosis.subject import Subject
+from ailab.assistant.models import Diagnosis, Step
+from ailab.core.errors import AppError, Conflict, Forbidden, Invalid
+from governance.actions import admit, cancel
+from governance.admission import Draft, check
+from governance.models import Proposal, Status
+from governance.proposals import standing
+from governance.queries import TRIAGE, pending, triage_user
+from governance.repairs import Offer, incident_of
+from machine.policy.verdict import Risk
+
+READ_SECONDS = 15
+
+
+def take(diagnosis: Diagnosis, subject: Subject, reads: Sequence[Read]) -> None:
+    """A command that may not run is noted, with why, and not proposed."""
+    silence = ""
+    for read in reads:
+        step = Step(
+            diagnosis=diagnosis, node=subject.node, service=subject.service, refusal=silence, **vars(read)
+        )
+        try:
+            step.proposal = None if silence else _propose(step)
+        except AppError as error:
+            step.refusal = str(error)
+            silence = step.refusal if error.code == "node_unavailable" else ""
+        step.save()
+
+
+def _propose(step: Step) -> Proposal:
+    incident, actor = step.diagnosis.incident, triage_user()
+    if not standing.allows_reads(TRIAGE, step.node, incident.pk):
+        raise Invalid(f"Diagnosis may not read on {step.node}.")
+    reason = f"Evidence for {incident}"
+    draft = Draft(
+        step.command, reason, timeout=READ_SECONDS, node=step.node, incident=incident.pk, is_evidence=True
+    )
+    verdict = check(draft, actor=actor)
+    if not verdict.allowed:
+        raise Invalid(verdict.reason)
+    if not (verdict.effects and verdict.effects.only_reads):
+        raise Invalid(f"{verdict.reason} An approval for reads does not cover that.")
+    # With the key, a second attempt after a crash runs nothing twice.
+    proposal, _ = admit(draft, verdict, actor, f"diagnosis:{step.diagnosis_id}:{step.key}")
+    if proposal.status == Status.PENDING:
+        withdraw(proposal, "The approval for reads has ended.")
+    return proposal
+
+
+def withdraw(proposal: Proposal, reason: str, *, only_pending: bool = False) -> None:
+    with suppress(Conflict, Forbidden):  # It has ended by itself, or a person has deactivated that user.
+        cancel(proposal, actor=triage_user(), reason=reason, only_pending=only_pending)
+
+
+def withdraw_unfinished(diagnosis: Diagnosis, reason: str) -> None:
+    for step in diagnosis.whole_steps():
+        if step.proposal and step.proposal.is_evidence and step.is_under_way:
+            withdraw(step.proposal, reason)
+
+
+def propose_repair(diagnosis: Diagnosis, offers: Sequence[Offer]) -> dict[str, Any]:
+    """The first that the helper accepts, as fields of a Diagnosis. If it accepts none, the first, with why."""
+    refusals = []
+    for offer in offers:
+        try:
+            return described(offer) | {"proposal": _propose_repair(diagnosis, offer)}
+        except AppError as error:
+            refusals.append(str(error))
+    return described(offers[0]) | {"remark": refusals[0]} if offers else {}
+
+
+def described(offer: Offer) -> dict[str, Any]:
+    about = ("name", "title", "command", "node", "service")
+    return {"repair": {name: getattr(offer, name) for name in about}}
+
+
+def _propose_repair(diagnosis: Diagnosis, offer: Offer) -> Proposal:
+    """Services that share a cause share its one proposal. The reason names no cause, since that is output."""
+    if waiting := pending().filter(node=offer.node, revision__command=offer.command).first():
+        return waiting
+    incident, actor = incident_of(offer.node, offer.service) or diagnosis.incident, triage_user()
+    draft = Draft(offer.command, f"Repair of {incident}", Risk.MEDIUM, node=offer.node, incident=incident.pk)
+    if not (verdict := check(draft, actor=actor)).allowed:
+        raise Invalid(verdict.reason)
+    return admit(draft, verdict, actor, "")[0]

@@ -1,0 +1,140 @@
+"""The commands that gather evidence. Some depend on what others printed, so they come in rounds."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from ailab.assistant.diagnosis.subject import Subject
+from ailab.assistant.models import Step
+from ailab.core.errors import AppError
+from governance.nodes.presence import policy_of
+from incidents.models import Check
+from machine.integrations.validators import VALIDATORS
+
+# It can be neither an option, a path nor a pattern.
+_PLAIN_NAME = re.compile(r"\w[\w.@-]{0,99}", re.ASCII)
+_ENGINES = ("docker", "podman")
+_CONTAINER = (
+    "{{.Name}} is {{.State.Status}}, exit code {{.State.ExitCode}}, OOMKilled={{.State.OOMKilled}}, "
+    "pid {{.State.Pid}}, from {{json .State.StartedAt}} to {{json .State.FinishedAt}} {{.State.Error}}"
+)
+_MOST_FILES, _MOST_PROCESSES = 3, 20
+
+
+@dataclass(frozen=True)
+class Read:
+    source: str
+    command: str
+
+
+def reads_for(subject: Subject, steps: Sequence[Step]) -> Iterator[Read]:
+    """`steps` are the subject's own so far. What they ran already comes again."""
+    if not subject.node:
+        return
+    folders = subject.targets(Check.Kind.DISK)
+    yield Read("disks", shlex.join(["df", "--output=source,used,pcent,ipcent,target", *folders]))
+    if folders and len(folders) == len(subject.checks):
+        return
+    since = f"@{int(subject.since.timestamp())}"
+    yield from _of_unit(subject, steps, since)
+    yield from _of_container(subject, steps)
+    yield from _of_log_files(subject, steps, since)
+    yield from _of_answers(subject)
+    yield Read("ports", "ss -ltnp")
+    yield Read("kernel", f"journalctl -k -q -p err --since {since} -n 30 --no-pager")
+    for file in subject.changes:
+        yield Read("changes", shlex.join(["stat", "-c", "%n: %F of %U:%G, mode %a, changed %z", file]))
+    if validator := VALIDATORS.get(subject.service):
+        yield Read("validator", validator)
+    processes = re.findall(
+        r"(?m)(?:^\s+[├└|`][─-] ?|Main PID: (?!\d+ \(code)| pid )([1-9]\d*)", _said(steps, "state")
+    )
+    if processes := list(dict.fromkeys(processes))[:_MOST_PROCESSES]:
+        yield Read("processes", f"ps -o pid,stat,etime,comm -p {','.join(processes)}")
+
+
+def unit_of(subject: Subject) -> str:
+    """Without a check that names one, the service's own name is worth a try."""
+    if named := subject.targets(Check.Kind.UNIT):
+        return named[0]
+    is_worth_a_try = _PLAIN_NAME.fullmatch(subject.service) and not subject.targets(Check.Kind.CONTAINER)
+    return subject.service if is_worth_a_try else ""
+
+
+def _said(steps: Sequence[Step], source: str) -> str:
+    return "\n".join(step.printed for step in steps if step.source == source)
+
+
+def _of_unit(subject: Subject, steps: Sequence[Step], since: str) -> Iterator[Read]:
+    if not unit_of(subject):
+        return
+    unit = shlex.quote(unit_of(subject))
+    yield Read("state", f"systemctl status {unit} -n 0 --full --no-pager")
+    yield Read("journal", f"journalctl -u {unit} -q --since {since} -n 200 -o short-iso --no-pager")
+    # It may have been down for a long time before anyone looked.
+    if re.search("Active: (?:failed|inactive)", _said(steps, "state")):
+        first = next((step for step in steps if step.source == "journal"), None)
+        if first and not first.printed:
+            yield Read("journal", f"journalctl -u {unit} -q -n 50 -o short-iso --no-pager")
+
+
+def _of_container(subject: Subject, steps: Sequence[Step]) -> Iterator[Read]:
+    names = subject.targets(Check.Kind.CONTAINER)
+    asked = [step for step in steps if step.command.startswith("systemctl status")]
+    if not names and asked and "Loaded: " not in asked[0].printed and not subject.targets(Check.Kind.UNIT):
+        names = [subject.service]
+    for name in (each for each in names[:1] if _PLAIN_NAME.fullmatch(each)):
+        for engine in _engines_on(subject.node):
+            yield (asking := Read("state", shlex.join([engine, "inspect", "-f", _CONTAINER, name])))
+            state = "".join(step.printed for step in steps if step.command == asking.command)
+            if found := re.search(r' is (\w+), exit code .* from "(.+?)" to "(.+?)"', state):
+                since = _start_of_log(subject, *found.groups())
+                yield Read("container log", f"{engine} logs -t --since {since:.3f} --tail 200 {name} 2>&1")
+
+
+def _engines_on(node: str) -> list[str]:
+    try:
+        installed = policy_of(node)["host_reads"]
+    except AppError:
+        installed = []
+    # With none, the refusal tells the owner what is missing.
+    return [engine for engine in _ENGINES if f"{engine} inspect" in installed] or [_ENGINES[0]]
+
+
+def _start_of_log(subject: Subject, status: str, started: str, finished: str) -> float:
+    """Of a container that has ended, only its last run counts."""
+    if status not in ("exited", "stopped"):
+        return subject.since.timestamp()
+    began, ended = map(datetime.fromisoformat, (started, finished))
+    return max(began.timestamp(), min(subject.since.timestamp(), ended.timestamp() - 60), 0)
+
+
+def _of_log_files(subject: Subject, steps: Sequence[Step], since: str) -> Iterator[Read]:
+    if not _PLAIN_NAME.fullmatch(subject.service):
+        return
+    own = f"-path '/var/log/{subject.service}/*' -o -name '{subject.service}.log'"
+    which = rf"-type f -name '*log' ! -name '*access*' -newermt {since} \( {own} \)"
+    yield Read("log files", f"find /var/log -maxdepth 2 {which} -printf '%T@ %p\\n'")
+    for path in list(written_at(steps))[:_MOST_FILES]:
+        yield Read("log file", shlex.join(["tail", "-n", "60", path]))
+
+
+def written_at(steps: Sequence[Step]) -> dict[str, float]:
+    """The service's log files, with when each was last written."""
+    found = re.findall(r"(?m)^(\d+\.\d+) (/var/log/.+)$", _said(steps, "log files"))
+    return {path: float(moment) for moment, path in found}
+
+
+def _of_answers(subject: Subject) -> Iterator[Read]:
+    """An error page often names its cause. An address with a secret in it stays out of the commands."""
+    for check in subject.checks:
+        if check.kind in (Check.Kind.HTTP, Check.Kind.MODEL) and not re.search("[?@]", check.target):
+            url = check.target
+            if check.kind == Check.Kind.MODEL:
+                base = url.rstrip("/").removesuffix("/models")
+                url = f"{base}/models" if urlsplit(base).path else f"{base}/v1/models"
+            if "Answered HTTP" in check.detail or "is not listed" in check.detail:
+                yield Read("answer", f"curl -sS -m 3 {shlex.quote(url)} | head -c 2000")

@@ -1,0 +1,115 @@
+"""A diagnosis as its reader may see it. A cause, its quotes and the commands drawn from them are output."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.utils import timezone
+from django.utils.translation import get_language
+from django.utils.translation import gettext as _
+
+from ailab.assistant.models import Diagnosis, Step
+from ailab.core.models import User
+from ailab.core.permissions import Permission
+from ailab.core.text.cleaning import one_line, shorten, visible
+from governance import repairs
+from governance.models import Proposal
+from incidents.fixes.memories import forgotten_among
+from incidents.models import Incident
+
+_MOST_SHARING = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    diagnosis: Diagnosis
+    shows_output: bool = True
+
+    @property
+    def cause(self) -> str:
+        """In the current language."""
+        said = self.diagnosis.cause if self.shows_output else {}
+        return str(said.get(get_language(), said.get("en", "")))
+
+    @property
+    def quotes(self) -> list[dict[str, str]]:
+        return list(self.diagnosis.quotes) if self.shows_output else []
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return self.diagnosis.whole_steps()
+
+    @cached_property
+    def like(self) -> Incident | None:
+        past = self.diagnosis.like
+        return past if past and past.fix and not forgotten_among([past]) else None
+
+    @cached_property
+    def proposal(self) -> Proposal | None:
+        return Proposal.objects.whole().filter(pk=self.diagnosis.proposal_id or "").first()
+
+    @cached_property
+    def record(self) -> repairs.Record | None:
+        repair = self.diagnosis.repair
+        return repairs.record_of(repair["node"], repair["name"], repair["service"]) if repair else None
+
+    @cached_property
+    def sharing(self) -> list[Incident]:
+        """The other open incidents whose diagnosis blames the same thing."""
+        own = self.diagnosis
+        if not own.root or own.incident.closed_at:
+            return []
+        alike = Diagnosis.objects.filter(root=own.root, incident__closed_at=None).exclude(
+            incident=own.incident
+        )
+        return list(Incident.objects.filter(pk__in=alike.values("incident"))[:_MOST_SHARING])
+
+    def finding(self) -> dict[str, Any] | None:
+        own = self.diagnosis
+        if not own.cause:
+            return None
+        return {
+            "cause": self.cause or None,
+            "quotes": [quote["text"] for quote in self.quotes],
+            "quoted_from": [quote["proposal"] or None for quote in self.quotes],
+            "repair": own.repair and own.repair["name"],
+            "command": own.repair and own.repair["command"],
+            "proposal": own.proposal_id,
+            "by": own.by,
+            "recognised": not own.is_vague,
+            "like": self.like and self.like.pk,
+            "note": self.like.fix if self.like else "",
+            "shared_with": [incident.pk for incident in self.sharing],
+        }
+
+    def progress(self) -> dict[str, Any]:
+        steps = [
+            {"source": step.source, "status": step.status}
+            | (
+                {"command": step.command, "proposal": step.proposal_id, "refusal": step.refusal}
+                if self.shows_output
+                else {}
+            )
+            for step in self.steps
+        ]
+        return {"state": self.diagnosis.state, "remark": self.diagnosis.remark, "steps": steps}
+
+
+def likeness(past: Incident, longest_fix: int) -> str:
+    about = {
+        "date": f"{timezone.localtime(past.opened_at):%Y-%m-%d}",
+        "incident": past,
+        "note": shorten(visible(one_line(past.fix)), longest_fix),
+    }
+    return _("Like %(incident)s on %(date)s. What fixed it: %(note)s") % about
+
+
+def report_on(incident: Incident, reader: User) -> Report | None:
+    latest = incident.diagnoses.last()
+    return Report(latest, reader.may(Permission.READ_COMMANDS)) if latest else None
+
+
+def describe(incident: Incident, reader: User, **kwargs: Any) -> dict[str, Any]:
+    """For the incident's route."""
+    report = report_on(incident, reader)
+    return {"diagnosis": report and report.finding(), "investigation": report and report.progress()}

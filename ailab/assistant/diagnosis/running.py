@@ -1,0 +1,154 @@
+"""Moves each diagnosis on. Everything is in the database, so any round can follow a restart."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+from django.db.models import Case, Count, Exists, OuterRef, Q, QuerySet, When
+from django.utils import timezone
+
+from ailab.assistant.diagnosis import model, proposing
+from ailab.assistant.diagnosis.concluding import NODE_DOWN, conclude, machines_down
+from ailab.assistant.diagnosis.examining import Examination, examine
+from ailab.assistant.models import Diagnosis, Step
+from ailab.core.storage.database import giving_way
+from governance.models import Proposal
+from governance.proposals import standing
+from governance.queries import TRIAGE
+from incidents.models import Severity
+
+logger = logging.getLogger(__name__)
+
+State = Diagnosis.State
+
+AT_ONCE = 3
+# These two count only the diagnoses that no approver asked for.
+IN_AN_HOUR, UNASKED_FOR_AN_INCIDENT = 60, 3
+MOST_READS = 40
+READING_TIME = timedelta(seconds=90)
+# After a repair, the checks get this long to end the incident.
+_AFTER_A_REPAIR = timedelta(seconds=20)
+_TOO_MANY = "Too many diagnoses have started in the last hour."
+_FAILED = "The diagnosis failed. The server's log has the cause."
+
+
+def advance_all() -> bool:
+    """Says whether any is being read, and so worth another look soon."""
+    unsettled = Diagnosis.objects.filter(state__in=Diagnosis.UNSETTLED)
+    if not (states := set(unsettled.order_by().values_list("state", flat=True).distinct())):
+        return False
+    unbegun = unsettled.filter(state__in=[State.QUEUED, State.WAITING])
+    if (over := unbegun.filter(incident__closed_at__isnull=False)).exists():
+        over.update(state=State.DONE, finished_at=timezone.now())
+    if State.WAITING in states:
+        _queue_the_allowed(unsettled.filter(state=State.WAITING))
+    _begin(unsettled.filter(state=State.QUEUED))
+    for diagnosis in unsettled.filter(state=State.READING).select_related("incident"):
+        try:
+            _read_on(diagnosis)
+        except (OperationalError, InterfaceError):
+            raise
+        except Exception:  # Evidence can be anything, and must not hold up the other diagnoses.
+            logger.exception("The diagnosis of incident %s failed", diagnosis.incident_id)
+            diagnosis.move(State.DONE, finished_at=timezone.now(), remark=_FAILED)
+            proposing.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
+    if State.THINKING in states:
+        model.call_the_next(unsettled.filter(state=State.THINKING))
+    return unsettled.filter(state__in=[State.QUEUED, State.READING]).exists()
+
+
+def look_again() -> None:
+    """A repair that leaves its incident open may have uncovered a second cause, or have been the wrong one.
+
+    And a machine may have come back without its service.
+    """
+    siblings = Diagnosis.objects.filter(incident=OuterRef("incident"))
+    was_repaired = Q(proposal__repair_run__ended_at__lt=timezone.now() - _AFTER_A_REPAIR)
+    is_back = Q(rule=NODE_DOWN) & ~Q(incident__node__in=machines_down().values("node"))
+    outdated = Diagnosis.objects.filter(was_repaired | is_back, state=State.DONE, incident__closed_at=None)
+    outdated = outdated.exclude(Exists(siblings.filter(pk__gt=OuterRef("pk"))))
+    for diagnosis in outdated.annotate(made=Count("incident__diagnoses")).filter(
+        made__lt=UNASKED_FOR_AN_INCIDENT
+    ):
+        Diagnosis.objects.create(incident_id=diagnosis.incident_id)
+
+
+def _queue_the_allowed(waiting: QuerySet[Diagnosis]) -> None:
+    for approval in standing.reads_of(TRIAGE):
+        covered = waiting.filter(node__in=approval.nodes)
+        covered = covered.filter(incident=approval.incident_id) if approval.incident_id else covered
+        if covered.exists():
+            covered.update(state=State.QUEUED)
+
+
+def _begin(queued: QuerySet[Diagnosis]) -> None:
+    """What a person asked for comes first, and then what is critical."""
+    room = AT_ONCE - Diagnosis.objects.filter(state=State.READING).count()
+    urgency = Case(
+        When(~Q(asked_by=""), then=0), When(incident__severity=Severity.CRITICAL, then=1), default=2
+    )
+    for diagnosis in queued.order_by(urgency, "pk")[: max(room, 0)]:
+        recent = Diagnosis.objects.filter(asked_by="", begun_at__gt=timezone.now() - timedelta(hours=1))
+        with giving_way():
+            if not diagnosis.asked_by and recent.exclude(pk=diagnosis.pk).count() >= IN_AN_HOUR:
+                queued.filter(asked_by="").update(state=State.IDLE, remark=_TOO_MANY)
+                return
+            diagnosis.move(State.READING, begun_at=timezone.now(), remark="")
+
+
+def _read_on(diagnosis: Diagnosis) -> None:
+    assert diagnosis.begun_at
+    incident, steps = diagnosis.incident, diagnosis.whole_steps()
+    has_time = timezone.now() < diagnosis.begun_at + READING_TIME and not incident.closed_at
+    if has_time and any(step.is_under_way for step in steps):
+        return
+    chain = examine(incident, steps)
+    node = chain[0].subject.node
+    if not steps and node and not standing.allows_reads(TRIAGE, node, incident.pk):
+        finding = conclude(incident, chain)
+        offered = proposing.described(finding.offers[0]) if finding.offers else {}
+        diagnosis.move(State.WAITING, node=node, **finding.fields, **offered)
+    elif has_time and len(steps) < MOST_READS and any(each.unread for each in chain):
+        _adopt_the_runbooks(diagnosis, chain[0])
+        for each in chain:
+            proposing.take(diagnosis, each.subject, each.unread)
+    else:
+        proposing.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
+        _finish(diagnosis, chain)
+
+
+def _adopt_the_runbooks(diagnosis: Diagnosis, first: Examination) -> None:
+    """Triage has proposed its commands already."""
+    proposed = Proposal.objects.whole().filter(
+        incident=diagnosis.incident, proposed_by=TRIAGE, is_evidence=False
+    )
+    place = {"node": first.subject.node, "service": first.subject.service}
+    for proposal in proposed.reverse() if not first.steps else ():
+        if proposal.latest.plan and not proposal.repair:
+            diagnosis.steps.create(
+                source=Step.RUNBOOK, command=proposal.latest.command, proposal=proposal, **place
+            )
+
+
+def _finish(diagnosis: Diagnosis, chain: list[Examination]) -> None:
+    incident = diagnosis.incident
+    if chain[0].steps:
+        chain[0].keep_log(incident)
+        chain = examine(incident, diagnosis.whole_steps())
+    finding = conclude(incident, chain)
+    fields: dict[str, Any] = finding.fields | {"node": chain[0].subject.node, "repair": None}
+    if not incident.closed_at:
+        fields |= proposing.propose_repair(diagnosis, finding.offers)
+        _withdraw_earlier_repairs(diagnosis, but=fields.get("proposal"))
+    if (finding.cause and not finding.is_vague) or not model.may_help(diagnosis, chain[0]):
+        diagnosis.move(State.DONE, finished_at=timezone.now(), **fields)
+    else:
+        diagnosis.move(State.THINKING, thinking_since=timezone.now(), **fields)
+
+
+def _withdraw_earlier_repairs(diagnosis: Diagnosis, *, but: Proposal | None) -> None:
+    earlier = diagnosis.incident.diagnoses.exclude(pk=diagnosis.pk).values("proposal")
+    for proposal in Proposal.objects.filter(pk__in=earlier, incident=diagnosis.incident, proposed_by=TRIAGE):
+        if proposal != but:
+            proposing.withdraw(proposal, "A newer diagnosis has replaced it.", only_pending=True)

@@ -1,1 +1,0 @@
-"""Each turn's trace: storing it, exporting it, and making some from a script."""

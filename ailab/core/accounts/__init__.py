@@ -1,1 +1,0 @@
-"""Who may do what: permissions, roles, and the audit of every change to them."""

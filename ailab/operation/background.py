@@ -1,0 +1,16 @@
+from ailab.core.models import AuditHead
+from ailab.core.process.background import in_background
+from ailab.operation.mirrors import writing
+from ailab.operation.mirrors.snapshots import ModeMirror, ProposalsMirror
+from ailab.operation.mirrors.trail import TrailMirror
+from governance.models import MirrorState
+
+
+@in_background(every=0.6, when_idle=1.5)
+def write_mirrors() -> None:
+    with writing():
+        head = AuditHead.objects.get().seq
+        states = MirrorState.objects.in_bulk()
+        for kind in (TrailMirror, ProposalsMirror, ModeMirror):
+            (mirror := kind(states.get(kind.name))).follow(head)
+            mirror.rotate_if_large()

@@ -1,0 +1,91 @@
+"""The watchdog's part: a joined node's checks, and its silence."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from django.utils import timezone
+
+from ailab.core.audit import SYSTEM, audited
+from ailab.core.errors import Invalid, Unavailable
+from ailab.core.models import JoinedNode, Node
+from ailab.core.nodes import LOCAL, chores_queue
+from ailab.core.process.queue import enqueue
+from governance.nodes import questions
+from incidents.actions import report
+from incidents.models import Check, Severity
+from incidents.reports import EventType, Report
+from incidents.watchdog import tick as watchdog
+from incidents.watchdog.discovered import watch_discovered
+from machine.node.messages import Watch
+
+logger = logging.getLogger(__name__)
+
+# Seconds. After the server's own restart every node looks away, and a live one needs this long to show that it is not.
+SECOND_LOOK = 15
+MOST_CHECKS = 500
+# When this process first found each away.
+_away_since: dict[str, float] = {}
+
+
+def signal_of(name: str) -> str:
+    return f"node:{name}"
+
+
+def watch_joined_nodes(**kwargs: Any) -> None:
+    if not (joined := list(JoinedNode.objects.filter(has_connected=True))):
+        return
+    heard = Node.objects.filter(heartbeat_at__gte=timezone.now() - Node.AWAY_AFTER)
+    online, checks = set(heard.values_list("name", flat=True)), Check.objects.filter(enabled=True).in_bulk()
+    for node in joined:
+        if node.name not in online:
+            _miss(node)
+            continue
+        _away_since.pop(node.name, None)
+        if node.is_missed:
+            _report(node, EventType.RECOVERED, Severity.INFO, f"The node {node} answers again")
+        if watchdog.due_on(node.name, checks):
+            enqueue("governance.tasks.probe", node.name, queue=chores_queue(LOCAL))
+
+
+def _miss(node: JoinedNode) -> None:
+    # That makes them unknown now, and due when it returns.
+    if (
+        counted := Check.objects.filter(runs_on=node.name)
+        .exclude(checked_at=None)
+        .exclude(kind=Check.Kind.PUSH)
+    ).exists():
+        counted.update(checked_at=None, detail=f"Not probed: the node {node} is away", muted="")
+    now = time.monotonic()
+    if not node.is_missed and now - _away_since.setdefault(node.name, now) >= SECOND_LOOK:
+        _report(node, EventType.NODE_OFFLINE, Severity.CRITICAL, f"The node {node} has gone silent")
+
+
+@audited()
+def _report(node: JoinedNode, event: EventType, severity: str, message: str) -> None:
+    is_missed = event is EventType.NODE_OFFLINE
+    if (row := JoinedNode.objects.filter(pk=node.pk, is_missed=not is_missed)).exists():
+        news = Report(
+            event, severity, node.name, "ailab-node", message, "watchdog", signal=signal_of(node.name)
+        )
+        if report([news], actor=SYSTEM) or not is_missed:  # During maintenance, a failure is not recorded.
+            row.update(is_missed=is_missed)
+
+
+def probe_due(name: str) -> None:
+    try:
+        watchdog.tick(name, partial(questions.probe, name))
+    except Unavailable as error:  # No result is counted, so its checks become unknown.
+        logger.warning("The checks of %s were not probed. %s", name, error)
+
+
+@audited()
+def add_checks(node: JoinedNode, found: Sequence[Watch]) -> None:
+    """What setup found there. Each is about that node, is probed from it, and names no key."""
+    if Check.objects.filter(runs_on=node.name).count() + len(found) > MOST_CHECKS:
+        raise Invalid(f"checks: a node may add checks until it has {MOST_CHECKS}.")
+    if any(each.kind == Check.Kind.PUSH for each in found):
+        raise Invalid("checks: a node may add no push check.")
+    watch_discovered([each.model_dump() for each in found], node.name, actor=f"(node) {node}")

@@ -1,0 +1,28 @@
+from django.db import models
+
+
+class MirrorState(models.Model):
+    """How far a mirror file was written, and how it then looked, so that any other change shows."""
+
+    name = models.CharField(primary_key=True, max_length=64)
+    seq = models.PositiveBigIntegerField(default=0)
+    fingerprint = models.CharField(max_length=100, blank=True)
+    problem = models.TextField(blank=True)
+    # The last entry before the file begins, once it has been rotated.
+    rotated_at = models.PositiveBigIntegerField(default=0, db_default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ImportedLine(models.Model):
+    digest = models.CharField(primary_key=True, max_length=64)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest

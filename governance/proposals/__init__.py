@@ -1,0 +1,1 @@
+"""What the actions, the runs and the pages share about a proposal."""

@@ -1,0 +1,169 @@
+"""The repairs that a node has, and those of them that suit an incident."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from typing import Any
+
+from django.conf import settings
+
+from ailab.core import nodes
+from ailab.core.errors import NotFound
+from ailab.core.models import Node
+from governance.repairs.record import Record, record_of, verified
+from governance.repairs.services import services_of
+from incidents.models import Incident
+from incidents.reports import tidy
+from machine.helper import EMPTY, Refused, Repair, fill
+from machine.node.own_repairs import own_menu
+from machine.node.repair_lines import line_of
+
+MOST_OFFERS, _MOST_FILES = 12, 3
+_MOST_COMBINATIONS = 2000
+VERBS = ("start", "restart", "reload", "unpause", "restore", "empty")
+
+
+@dataclass(frozen=True)
+class Entry:
+    node: str
+    repair: Repair
+    # For a restore, the tracked paths that have changed.
+    changes: list[dict[str, Any]]
+
+    @property
+    def record(self) -> Record:
+        return record_of(self.node, self.repair.name)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    repairs: list[Entry]
+    # Why none can run now.
+    problem: str
+    # Why some declared files are not tracked.
+    untracked: Sequence[str] = ()
+
+
+def catalogue(node: str) -> Catalogue:
+    if node not in (known := nodes.names()):
+        raise NotFound(f"There is no node called {node!r}. The nodes are: {', '.join(known)}.")
+    if nodes.is_here(node):
+        return own_catalogue()
+    return announced_by(Node.objects.filter(name=node).first() or Node(name=node))
+
+
+def announced_by(node: Node) -> Catalogue:
+    return _read(node.name, node.policy.get("menu", {}))
+
+
+def own_catalogue() -> Catalogue:
+    return _read(settings.AILAB.node, own_menu())
+
+
+def _read(node: str, menu: dict[str, Any]) -> Catalogue:
+    try:
+        repairs = [Repair.from_table(name, table) for name, table in menu.get("repairs", {}).items()]
+    except ValueError as error:
+        return Catalogue([], f"The helper is of another release ({error}). Restart it.")
+    entries = [Entry(node, each, menu.get("changes", {}).get(each.restores, [])) for each in repairs]
+    return Catalogue(entries, menu.get("problem", ""), menu.get("untracked", ()))
+
+
+@dataclass(frozen=True)
+class Offer:
+    node: str
+    title: str
+    command: str
+    record: Record
+    # What a restore would take back.
+    changed_file: str
+    name: str
+    service: str
+    # What it does, if that is one of VERBS.
+    verb: str
+
+
+def offers_for(incident: Incident, proven: Collection[str] = ()) -> list[Offer]:
+    """The best first. `proven` has the commands that fixed this very cause before."""
+    found = [offer for node, service in sorted(services_of(incident)) for offer in offers_on(node, service)]
+    return sorted(found, key=lambda offer: (offer.command not in proven, offer.record.rank))[:MOST_OFFERS]
+
+
+def offers_on(node: str, service: str) -> list[Offer]:
+    found = [offer for entry in catalogue(node).repairs for offer in _offers(entry, service)]
+    return sorted(found, key=lambda offer: offer.record.rank)
+
+
+def offers_to(verb: str, node: str, service: str, file: str = "") -> list[Offer]:
+    """A restore must be of that file. A log is emptied for its disk, whichever service it has stopped."""
+    if verb != "empty":
+        offers = [offer for offer in offers_on(node, service) if offer.verb == verb]
+        return [offer for offer in offers if verb != "restore" or offer.changed_file == file]
+    return [
+        _offer(entry, arguments)
+        for entry in catalogue(node).repairs
+        if _verb_of(entry.repair) == verb
+        for arguments in _known_arguments(entry)
+        if [EMPTY, file] in ([fill(word, arguments) for word in step] for step in entry.repair.steps)
+    ]
+
+
+def _verb_of(repair: Repair) -> str:
+    """A repair that also starts its service, after doing something else, is not a start."""
+    if repair.restores:
+        return "restore"
+    if any(step[0] == EMPTY for step in repair.steps):
+        return "empty"
+    words = [re.split(r"[-_.]", repair.name)[0], *(repair.steps[0][1:2] if len(repair.steps) == 1 else ())]
+    return next((word for word in words if word in VERBS), "")
+
+
+def _offer(entry: Entry, arguments: dict[str, str]) -> Offer:
+    repair, service = entry.repair, entry.repair.service_with(arguments)
+    return Offer(
+        node=entry.node,
+        title=repair.title_with(arguments),
+        command=line_of(repair.name, arguments),
+        record=record_of(entry.node, repair.name, service, arguments),
+        changed_file="",
+        name=repair.name,
+        service=service,
+        verb=_verb_of(repair),
+    )
+
+
+def _offers(entry: Entry, service: str) -> Iterator[Offer]:
+    repair = entry.repair
+    changed = [each["file"] for each in entry.changes if not each["is_restored"]][:_MOST_FILES]
+    known = (each for each in _known_arguments(entry) if tidy(repair.service_with(each)) == service)
+    for arguments in islice({line_of(repair.name, each): each for each in known}.values(), MOST_OFFERS):
+        offer = _offer(entry, arguments)
+        if changed or not repair.restores:
+            yield replace(offer, changed_file="".join(changed[:1]))
+        for file in changed[1:]:  # The latest change may not be the one at fault.
+            yield replace(offer, command=line_of(repair.name, arguments | {"file": file}), changed_file=file)
+
+
+def _known_arguments(entry: Entry) -> Iterator[dict[str, str]]:
+    """Those that it has run with, and then every choice from its lists. A number or a pattern takes typing."""
+    past = verified(entry.node, entry.repair.name).order_by("-started_at")
+    # A joined node could send a pattern that takes for ever to match. It judges by its own when it plans.
+    patterns = {
+        name: {"pattern": ".+"}
+        for name, each in entry.repair.arguments.items()
+        if isinstance(each, dict) and "pattern" in each
+    }
+    repair = entry.repair
+    if patterns and nodes.is_joined(entry.node):
+        repair = replace(repair, arguments=repair.arguments | patterns)
+    for arguments in past.values_list("arguments", flat=True)[:100]:
+        try:
+            repair.judge(arguments)
+        except Refused:  # Its definition has changed since.
+            continue
+        yield arguments
+    declared = entry.repair.arguments
+    if all(isinstance(each, list) for each in declared.values()):
+        for values in islice(product(*declared.values()), _MOST_COMBINATIONS):
+            yield dict(zip(declared, values, strict=True))

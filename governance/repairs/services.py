@@ -1,0 +1,50 @@
+"""Which checks watch a repair's service, and which incident it is for."""
+
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from django.utils import timezone
+
+from ailab.core import nodes
+from governance.queries import worker_for
+from incidents.episodes import grouping
+from incidents.models import Check, Event, Incident
+from incidents.reports import tidy
+
+_OF_THE_PROBING_MACHINE = (Check.Kind.UNIT, Check.Kind.CONTAINER, Check.Kind.DISK)
+
+
+def node_of(check: Check) -> str | None:
+    """The node on whose machine the check's service lives, if there is one."""
+    host = urlsplit(f"//{check.target}" if check.kind == Check.Kind.TCP else check.target).hostname
+    is_own = check.kind in _OF_THE_PROBING_MACHINE or host in nodes.LOOPBACK
+    return check.runs_on if is_own else worker_for(tidy(check.node))
+
+
+def checks_of(node: str, service: str) -> list[Check]:
+    """Those that can be asked. A push comes when it comes."""
+    wanted, enabled = tidy(service), Check.objects.filter(enabled=True).exclude(kind=Check.Kind.PUSH)
+    return [check for check in enabled if tidy(check.service) == wanted and node_of(check) == node]
+
+
+def incident_of(node: str, service: str, since: datetime | None = None) -> Incident | None:
+    """The service's open incident, or one that its checks have reported on since then."""
+    signals = [check.signal for check in checks_of(node, service)]
+    for signal in signals:
+        if fired := grouping.fired_by(signal, timezone.now()):
+            return fired
+    if since and (
+        event := Event.objects.filter(timestamp__gte=since, signal__in=signals).exclude(incident=None).last()
+    ):
+        return event.incident
+    same = Incident.objects.filter(closed_at=None, service=tidy(service))
+    return next((each for each in same if worker_for(each.node) == node), None)
+
+
+def services_of(incident: Incident) -> set[tuple[str, str]]:
+    """Each as a node and a service. An alias may have given the incident other names than its checks have."""
+    ids = [signal.removeprefix("check:") for signal in incident.firing if signal.startswith("check:")]
+    places = [(node_of(check), tidy(check.service)) for check in Check.objects.filter(pk__in=ids)]
+    places.append((worker_for(incident.node), incident.service))
+    known = nodes.names()  # A check may outlive its node.
+    return {(node, name) for node, name in places if node and node in known}

@@ -1,0 +1,1 @@
+"""An approved proposal's run, from its claim to its result."""

@@ -1,0 +1,1 @@
+"""What the incidents of a period add up to."""

@@ -1,0 +1,1 @@
+"""How events add up to incidents and outages."""

@@ -1,0 +1,1 @@
+"""An incident's log lines, and which of them tell its cause."""

@@ -1,0 +1,1 @@
+"""Past fixes: remembering them, and finding those that suit an incident."""

@@ -1,0 +1,1 @@
+"""What monitors, routers, people and agents tell AI-LAB."""

@@ -1,0 +1,67 @@
+"""The forms that edit a check."""
+
+import secrets
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext as _
+
+from ailab.core import nodes
+from ailab.core.pages.forms import KnowsItsRow, VariableField
+from incidents.models import Check
+
+
+class LenientCheckForm(forms.ModelForm[Check]):
+    """A number that only some kinds of check use may be left out, and then keeps its value."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for name in self.fields.keys() & {"certificate_days", "grace"}:
+            self.fields[name].required = False
+
+    def clean(self) -> dict[str, Any] | None:
+        for name in ("certificate_days", "grace"):
+            if self.cleaned_data.get(name, 0) is None:
+                self.cleaned_data[name] = getattr(self.instance, name)
+        return super().clean()
+
+
+class CheckForm(KnowsItsRow, LenientCheckForm):
+    """The console's. What is left empty is filled in."""
+
+    class Meta:
+        model = Check
+        fields = [
+            *("kind", "name", "target", "runs_on", "interval", "schedule", "time_zone", "grace"),
+            *("contains", "certificate_days", "model", "full_percent", "enabled"),
+            *("service", "node", "depends_on", "failures", "successes", "timeout", "slow_after"),
+            *("status", "follow_redirects", "verify_tls", "key_variable"),
+        ]
+        field_classes = {"key_variable": VariableField}
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        known = dict.fromkeys([*nodes.names(), self.instance.runs_on])
+        self.fields["runs_on"] = forms.ChoiceField(
+            label=self.fields["runs_on"].label, choices=[(name, name) for name in known], initial=nodes.LOCAL
+        )
+        for name in ("target", "node", "service", "interval"):
+            self.fields[name].required = False
+        if not self.instance.pk:
+            self.initial["interval"] = self.fields["interval"].initial = None
+        self.fields["interval"].help_text = _("Empty means a minute, and for a push a day.")
+        self.fields["target"].help_text = _(
+            "A URL, host:port, a folder, or a unit's or container's name. "
+            "For a push, leave it empty to have a key made."
+        )
+        self.fields["kind"].choices = Check.Kind.choices  # type: ignore[attr-defined]
+
+    def clean(self) -> dict[str, Any] | None:
+        values = self.cleaned_data
+        defaults = {"node": values.get("runs_on"), "service": values.get("name"), "interval": 60}
+        if values.get("kind") == Check.Kind.PUSH:
+            defaults |= {"target": secrets.token_urlsafe(24), "interval": 24 * 3600}
+        values.update(
+            {name: value for name, value in defaults.items() if value and values.get(name, 0) in ("", None)}
+        )
+        return super().clean()

@@ -1,0 +1,1 @@
+"""Looks at this machine, and connects to nothing."""

@@ -1,0 +1,171 @@
+"""The helper's own record of its runs, which the worker cannot change. It outlasts a reboot."""
+
+import fcntl
+import hashlib
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from machine.helper.protocol import Order, Progress, Refused, Restore, Step
+from machine.helper.repairs import Repair
+from machine.helper.trust import require_trusted
+
+DAY = 24 * 3600
+KEPT_FOR = 90 * DAY
+# Runs that changed nothing count against no cap, so their number is bounded here.
+MOST_UNCOUNTED = 1000
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS runs (
+    id TEXT PRIMARY KEY, repair TEXT, service TEXT, details TEXT,
+    started_at REAL, touched_at REAL, is_active INTEGER, stopped TEXT DEFAULT '', is_undone INTEGER DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS steps (
+    run TEXT REFERENCES runs ON DELETE CASCADE, part TEXT, number INTEGER, exit_code INTEGER, output TEXT,
+    UNIQUE (run, part, number)
+);
+CREATE TABLE IF NOT EXISTS patterns (tracked TEXT, pattern TEXT, PRIMARY KEY (tracked, pattern));
+CREATE TABLE IF NOT EXISTS versions (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, tracked TEXT, path TEXT, digest TEXT,
+    content BLOB, uid INTEGER, gid INTEGER, mode INTEGER, changed_at REAL, is_restored INTEGER,
+    UNIQUE (tracked, path, digest)
+);
+PRAGMA foreign_keys = ON;
+"""
+
+
+class Busy(Refused):
+    pass
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        require_trusted([folder])
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (path := folder / "helper.sqlite3").touch(mode=0o600)
+        require_trusted([path])
+        self.database = sqlite3.connect(path, timeout=20, isolation_level=None)
+        self.database.executescript(SCHEMA)
+
+    def sql(self, statement: str, *values: object) -> list[Any]:
+        return self.database.execute(statement, values).fetchall()
+
+    @contextmanager
+    def alone(self, name: str, patience: float = 0) -> Iterator[None]:
+        """A lock that dies with its process. Raises Busy if another process keeps it."""
+        deadline = time.monotonic() + patience
+        with (self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.lock").open("a") as file:
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() >= deadline:
+                        raise Busy(
+                            f"The helper is busy with {name}. Try again when that has ended."
+                        ) from None
+                    time.sleep(0.02)
+            yield
+
+    @contextmanager
+    def repairing(self, service: str, patience: float = 1) -> Iterator[None]:
+        with self.alone(f"a repair of {service}", patience):
+            # A run that is active without holding this lock has died.
+            self.sql("UPDATE runs SET is_active = 0 WHERE service = ? AND is_active", service)
+            yield
+
+    def require_turn(self, repair: Repair, service: str) -> None:
+        now = time.time()
+        started = self.sql(
+            "SELECT repair, started_at FROM runs WHERE service = ? AND started_at ORDER BY started_at DESC",
+            service,
+        )
+        today = [moment for _, moment in started if moment > now - DAY]
+        if len(today) >= repair.daily_cap:
+            raise Refused(
+                f"The service {service} has had {len(today)} repairs in 24 hours, and its daily cap is "
+                f"{repair.daily_cap}. {_again(today[repair.daily_cap - 1] + DAY)}"
+            )
+        last = next((moment for name, moment in started if name == repair.name), 0)
+        if repair.cooldown and last + repair.cooldown > now:
+            raise Refused(
+                f"The repair {repair.name} is in its cooldown for {service}. {_again(last + repair.cooldown)}"
+            )
+
+    def require_unused(self, run: str) -> None:
+        if self.sql("SELECT 1 FROM runs WHERE id = ?", run):
+            raise Refused("This proposal has had its one run already.")
+
+    def open(self, run: str, order: Order | None = None) -> bool:
+        """Use up a run's id, and say whether it was free. Without an order, that is all that happens."""
+        self.sql("DELETE FROM runs WHERE touched_at < ?", time.time() - KEPT_FOR)
+        self.sql(
+            "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE started_at IS NULL AND NOT is_active "
+            "ORDER BY touched_at DESC LIMIT -1 OFFSET ?)",
+            MOST_UNCOUNTED,
+        )
+        about = (order.name, order.service, json.dumps(asdict(order))) if order else ("", "", "")
+        added = self.database.execute(
+            "INSERT OR IGNORE INTO runs (id, repair, service, details, touched_at, is_active) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (run, *about, time.time(), order is not None),
+        )
+        return bool(added.rowcount)
+
+    def change(self, run: str, **values: object) -> None:
+        columns = "".join(f", {name} = ?" for name in values)
+        self.sql(f"UPDATE runs SET touched_at = ?{columns} WHERE id = ?", time.time(), *values.values(), run)
+
+    def order_of(self, run: str) -> Order:
+        if not (found := self.sql("SELECT details FROM runs WHERE id = ? AND started_at", run)):
+            raise Refused("That run changed nothing, so there is nothing to undo.")
+        details = json.loads(found[0][0])
+        return Order(**details | {"restore": details["restore"] and Restore(**details["restore"])})
+
+    def begin_undo(self, run: str, service: str, within: float) -> None:
+        [(latest, is_undone, touched_at)] = self.sql(
+            "SELECT id, is_undone, touched_at FROM runs WHERE service = ? AND started_at "
+            "ORDER BY rowid DESC LIMIT 1",
+            service,
+        )
+        if latest != run:
+            raise Refused(f"Only the latest repair of {service} can be undone.")
+        if is_undone:
+            raise Refused("This repair has had its one undo already.")
+        if time.time() - touched_at > within:
+            raise Refused("This repair ended too long ago to be undone.")
+        self.change(run, is_undone=True, is_active=True, stopped="")
+
+    def note(self, run: str, step: Step) -> None:
+        self.sql("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", run, *asdict(step).values())
+        self.change(run)
+
+    def progress(self, run: str) -> Progress:
+        """An id that is not known is used up, so that "it never began" stays true."""
+        query = "SELECT service, is_active, touched_at, stopped FROM runs WHERE id = ?"
+        if not self.sql(query, run):
+            self.open(run)
+        [(service, is_active, touched_at, stopped)] = self.sql(query, run)
+        if is_active:
+            try:
+                with self.repairing(service, patience=0):
+                    [(service, is_active, touched_at, stopped)] = self.sql(query, run)
+            except Busy:
+                pass
+        steps = self.sql(
+            "SELECT part, number, exit_code, output FROM steps WHERE run = ? ORDER BY rowid", run
+        )
+        return Progress(
+            tuple(Step(*each) for each in steps), bool(is_active), time.time() - touched_at, stopped
+        )
+
+
+def _again(moment: float) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(math.ceil(moment)))
+    return f"It can run again in {math.ceil(moment - time.time())} seconds, at {when}."

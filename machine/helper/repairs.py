@@ -1,0 +1,185 @@
+"""What a machine's owner lets the helper change, and track. docs/repairs.md describes the format."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from machine.helper.definitions import LONGEST_TIMEOUT, Definition
+from machine.helper.protocol import Refused
+
+MOST_STEPS = 10
+LONGEST_COOLDOWN = 7 * 24 * 3600
+PARTS = ("precondition", "steps", "undo")
+# The steps that the helper does itself.
+RESTORE, PUT_BACK, EMPTY, VALIDATE = "@restore", "@put-back", "@empty", "@validate"
+# A repair that restores takes these too, and needs neither.
+RESTORE_ARGUMENTS = ("file", "version")
+# Neither a shell's ${NAME} nor a Go template's {{NAME}}.
+PLACEHOLDER = re.compile(r"(?<![${])\{(\w+)\}")
+_NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,99}", re.ASCII)
+_SHELL_WORDS = frozenset(["&&", "||", "|", ">", ">>", "2>&1"])
+_BOUNDS = {
+    "verify_within": (1, LONGEST_TIMEOUT),
+    "timeout": (1, LONGEST_TIMEOUT),
+    "cooldown": (0, LONGEST_COOLDOWN),
+    "daily_cap": (1, 10_000),
+}
+
+
+@dataclass(frozen=True)
+class Tracked(Definition):
+    section = "tracked"
+
+    paths: list[str] = field(default_factory=list)
+    content: bool = True
+
+    def _flaw(self) -> str:
+        for path in self.paths or [""]:
+            if not path.startswith("/") or os.path.normpath(path) != path or path == "/":
+                return "paths: must list absolute paths, without .. or a final /"
+            if glob.has_magic(path.rpartition("/")[0]):
+                return f"paths: {path} may have a wildcard only in its last part"
+        return ""
+
+
+@dataclass(frozen=True)
+class Repair(Definition):
+    section = "repairs"
+
+    title: str = ""
+    precondition: list[list[str]] = field(default_factory=list)
+    steps: list[list[str]] = field(default_factory=list)
+    undo: list[list[str]] = field(default_factory=list)
+    arguments: dict[str, Any] = field(default_factory=dict)
+    service: str = ""
+    verify_within: int = 60
+    cooldown: int = 300
+    daily_cap: int = 10
+    timeout: int = 120
+    instead_of: list[str] = field(default_factory=list)
+
+    @property
+    def restores(self) -> str:
+        """The name of what it restores, if it does."""
+        return next((step[1] for step in self.steps if step[0] == RESTORE), "")
+
+    def title_with(self, arguments: Mapping[str, str]) -> str:
+        return fill(self.title, arguments)
+
+    def service_with(self, arguments: Mapping[str, str]) -> str:
+        return fill(self.service, arguments) or self.name
+
+    def judge(self, arguments: Mapping[str, str]) -> None:
+        """Refuses unless every argument is declared, and every declared one is given."""
+        known = [*self.arguments, *(RESTORE_ARGUMENTS if self.restores else ())]
+        if unknown := arguments.keys() - set(known):
+            takes = f"It takes: {', '.join(known)}." if known else "It takes none."
+            raise Refused(f"The repair {self.name} has no argument `{min(unknown)[:100]}`. {takes}")
+        for name, allowed in self.arguments.items():
+            if name not in arguments:
+                raise Refused(f"The repair {self.name} needs `{name}`. {_describe(allowed)}")
+            if not _is_one_word(value := arguments[name]):
+                raise Refused(
+                    f"The value of `{name}` must be one word, without a leading dash. {_describe(allowed)}"
+                )
+            if not _allows(allowed, value):
+                raise Refused(f"The repair {self.name} does not allow `{name}={value}`. {_describe(allowed)}")
+
+    def _flaw(self) -> str:
+        if not _NAME.fullmatch(self.name):
+            return "name: may hold only letters, digits and . _ @ -"
+        if not self.title.strip():
+            return 'title: must say what it does, such as "Restart nginx"'
+        if not self.steps:
+            return 'steps: must list what to run, such as [["systemctl", "restart", "nginx"]]'
+        for key, (least, most) in _BOUNDS.items():
+            if not least <= getattr(self, key) <= most:
+                return f"{key}: must be from {least} to {most}"
+        flaws = [
+            *(f"arguments.{name}: {flaw}" for name in self.arguments if (flaw := self._argument_flaw(name))),
+            *(f"{part}: {flaw}" for part in PARTS if (flaw := self._part_flaw(part))),
+            *(
+                f"{key}: {{{name}}} is not one of its arguments"
+                for key in ("title", "service", "instead_of", *PARTS)
+                for name in PLACEHOLDER.findall(str(getattr(self, key)))
+                if name not in self.arguments
+            ),
+        ]
+        return flaws[0] if flaws else ""
+
+    def _argument_flaw(self, name: str) -> str:
+        if not re.fullmatch(r"\w+", name):
+            return "its name may hold only letters, digits and _"
+        if name in RESTORE_ARGUMENTS and any(step[:1] == [RESTORE] for step in self.steps):
+            return f"belongs to {RESTORE}"
+        match self.arguments[name]:
+            case [_, *_] as words if all(isinstance(each, str) for each in words):
+                return (
+                    "" if all(map(_is_one_word, words)) else "each must be one word, without a leading dash"
+                )
+            case {"min": int(least), "max": int(most), **rest} if 0 <= least <= most and not rest:
+                return ""
+            case {"pattern": str(pattern), **rest} if not rest:
+                try:
+                    re.compile(pattern)
+                except (re.error, OverflowError, RecursionError) as error:
+                    return f"{pattern!r} is not a regular expression: {error}"
+                return ""
+        return """must be like ["a", "b"], {min = 1, max = 9} or {pattern = '[a-z]+'}"""
+
+    def _part_flaw(self, part: str) -> str:
+        steps: list[list[str]] = getattr(self, part)
+        if len(steps) > MOST_STEPS:
+            return f"may have {MOST_STEPS} steps at most"
+        if sum(step[:1] == [RESTORE] for step in steps) > 1:
+            return f"may have one {RESTORE} at most"
+        for step in steps:
+            match step:
+                case _ if _SHELL_WORDS.intersection(step):
+                    return f"{step} has a shell's operator, and there is no shell. Make each command a step"
+                case ["@put-back"] if not self.restores:
+                    return f"{PUT_BACK} takes back a {RESTORE}, and the steps have none"
+                case [program, *_] if re.fullmatch(r"\w[\w.+-]*|/[^{}\0]+", program):
+                    pass
+                case ["@validate", _, *_]:
+                    pass
+                case ["@restore" | "@empty", _] if part == "steps":
+                    pass
+                case ["@put-back"] if part == "undo" and self.restores:
+                    pass
+                case _:
+                    return (
+                        f"{step} must begin with a program's name or absolute path, "
+                        f"or be a {VALIDATE}, {RESTORE}, {EMPTY} or {PUT_BACK} as docs/repairs.md shows"
+                    )
+        return ""
+
+
+def fill(template: str, arguments: Mapping[str, str]) -> str:
+    return PLACEHOLDER.sub(lambda found: arguments.get(found[1], found[0]), template)
+
+
+def _is_one_word(value: str) -> bool:
+    is_plain = value.isprintable() and ".." not in value.split("/")
+    return is_plain and bool(re.fullmatch(r"[^\s-]\S{0,254}", value))
+
+
+def _allows(allowed: Any, value: str) -> bool:
+    if isinstance(allowed, list):
+        return value in allowed
+    if "pattern" in allowed:
+        return bool(re.fullmatch(allowed["pattern"], value))
+    return bool(re.fullmatch(r"0|[1-9][0-9]*", value)) and bool(
+        allowed["min"] <= int(value) <= allowed["max"]
+    )
+
+
+def _describe(allowed: Any) -> str:
+    if isinstance(allowed, list):
+        return f"It must be one of: {', '.join(allowed)}."
+    if "pattern" in allowed:
+        return f"It must match `{allowed['pattern']}`."
+    return f"It must be a number from {allowed['min']} to {allowed['max']}."

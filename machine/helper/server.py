@@ -1,0 +1,211 @@
+"""`ailab helper`: a process for each request, behind a Unix socket."""
+
+import argparse
+import fcntl
+import hmac
+import json
+import os
+import signal
+import socket
+import socketserver
+import sqlite3
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from machine.helper import reading
+from machine.helper.definitions import LONGEST_TIMEOUT, Read
+from machine.helper.protocol import (
+    KEY_FILE,
+    MOST_REQUEST_BYTES,
+    SHORTEST_KEY,
+    Frame,
+    Refused,
+    RepairRequest,
+    Request,
+    frame,
+    parse_request,
+)
+from machine.helper.repairing import Repairer, definitions_in
+from machine.helper.trust import own_code, require_trusted
+from machine.kernel import landlock
+
+MOST_AT_ONCE = 8
+# Seconds: to send a request, and to wait for one of the reads that run to end.
+PATIENCE = 5
+LOOK_EVERY = 10
+SYSTEM_DEFINITIONS, SYSTEM_STATE = Path("/etc/ailab/host.d"), Path("/var/lib/ailab-helper")
+
+
+class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    max_children = 4 * MOST_AT_ONCE
+    request_queue_size = 128
+    block_on_close = False
+
+    def __init__(self, path: Path, definitions: Path, home: Path, state: Path) -> None:
+        self.definitions, self.home, self.state = definitions, home, state
+        self.looked_at = time.monotonic()
+        # A read locks one byte of this, and the kernel frees it however that process ends.
+        self.slots = tempfile.TemporaryFile()  # noqa: SIM115
+        usual = os.umask(0o177)
+        super().__init__(str(path), _Handler)
+        os.umask(usual)
+        if os.geteuid() == 0:
+            os.chown(path, home.stat().st_uid, -1, follow_symlinks=False)
+
+    def service_actions(self) -> None:
+        super().service_actions()
+        if time.monotonic() - self.looked_at > LOOK_EVERY:
+            self.looked_at = time.monotonic()
+            self.active_children = {*(self.active_children or ()), self.look_at_tracked()}
+
+    def look_at_tracked(self) -> int:
+        """In a process of its own, since a mount may hang. Returns that one's id."""
+        if child := os.fork():
+            return child
+        try:
+            self.socket.close()
+            signal.alarm(LOOK_EVERY)
+            Repairer(self.definitions, self.state).look_at_tracked()
+        finally:
+            os._exit(0)  # What went wrong is told to whoever asks for the repairs.
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    server: _Server
+
+    def handle(self) -> None:
+        self.server.socket.close()
+        with suppress(ConnectionError, TimeoutError):  # The caller has gone.
+            try:
+                self.answer()
+            except Refused as refusal:
+                _log("refused", cause=str(refusal))
+                self.wfile.write(frame(Frame.REFUSAL, str(refusal).encode(errors="replace")))
+
+    def answer(self) -> None:
+        signal.alarm(PATIENCE)  # It ends this process, however slowly a caller sends.
+        request = parse_request(self.rfile.readline(MOST_REQUEST_BYTES + 1))
+        _require_key(self.server.home / KEY_FILE, request.key)
+        signal.alarm(2 * LONGEST_TIMEOUT)
+        if isinstance(request, RepairRequest):
+            self.repair(request)
+        else:
+            self.wfile.write(self.read(request))
+
+    def repair(self, request: RepairRequest) -> None:
+        def reply(answer: object) -> None:
+            if answer is None:
+                _log(request.action, run=request.run, repair=request.repair, arguments=request.arguments)
+            with suppress(OSError):  # A repair that has begun does not depend on its caller.
+                self.wfile.write(frame(Frame.ANSWER, json.dumps(answer).encode()))
+
+        try:
+            Repairer(self.server.definitions, self.server.state).serve(request, reply)
+        except (sqlite3.Error, OSError) as error:
+            raise Refused(f"The helper cannot keep its record in {self.server.state}: {error}.") from error
+
+    def read(self, request: Request) -> bytes:
+        reads = _in_force(self.server.definitions)
+        if not request.read:
+            return frame(
+                Frame.DEFINITIONS, json.dumps({name: read.table for name, read in reads.items()}).encode()
+            )
+        if (read := reads.get(request.read)) is None:
+            raise Refused(f"The host read {request.read[:100]!r} is not declared on this machine.")
+        if request.digest != read.digest:
+            raise Refused(f"The host read {read.name} has changed since this was planned. Propose it again.")
+        read.judge(request.argv)
+        self.take_slot()
+        self.connection.settimeout(read.timeout)
+        _log("read", name=read.name, argv=request.argv)
+        return frame(Frame.EXIT, b"%d" % reading.run(read, request, self.connection))
+
+    def take_slot(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            for slot in range(MOST_AT_ONCE):
+                with suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(self.server.slots, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
+                    return
+            time.sleep(0.05)
+        raise Refused(f"The helper is busy with {MOST_AT_ONCE} other reads. Try again shortly.")
+
+
+def _require_key(path: Path, given: str) -> None:
+    """A stage may share the worker's user, and so its right to the socket. No stage can read this file."""
+    key = b""
+    # The worker's user owns the folder, so this could be a link or a pipe.
+    with (
+        suppress(OSError),
+        os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file,
+    ):
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and not status.st_mode & 0o077:
+            key = file.read(256).strip()
+    if len(key) < SHORTEST_KEY or not hmac.compare_digest(key, given.encode()):
+        raise Refused(f"The caller's key is not the one in {path}, or others can read that file.")
+
+
+def _in_force(definitions: Path) -> Mapping[str, Read]:
+    """Listings need Landlock."""
+    reads = definitions_in(definitions).reads
+    return {name: read for name, read in reads.items() if landlock.kernel_abi() or not read.listing}
+
+
+def _log(event: str, **details: object) -> None:
+    with suppress(OSError):  # Its terminal may have gone, and a repair must still be finished.
+        print(event, json.dumps(details)[:2000], file=sys.stderr, flush=True)
+
+
+def _clear_the_way(path: Path) -> None:
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(path)) == 0:
+            raise Refused(f"A helper is serving {path} already.")
+    if path.is_socket():
+        path.unlink()
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "ailab helper", description="Serve the helper, as this user, for the installation in AILAB_HOME."
+    )
+    parser.add_argument(
+        "--definitions", type=Path, default=SYSTEM_DEFINITIONS, metavar="DIR", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--socket", type=Path, default="/run/ailab/helper.sock", metavar="PATH", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--state",
+        type=Path,
+        metavar="DIR",
+        help=f"for cooldowns and tracked files (default: {SYSTEM_STATE}, or .state among other definitions)",
+    )
+    options = parser.parse_args(arguments)
+    definitions = options.definitions.absolute()
+    state = options.state or (SYSTEM_STATE if definitions == SYSTEM_DEFINITIONS else definitions / ".state")
+    # Not through AI-LAB's settings: the worker's user can write their file.
+    home = Path(os.environ.get("AILAB_HOME") or "~/.local/state/ailab").expanduser().resolve()
+    try:
+        if not options.definitions.is_dir():
+            raise Refused(f"{options.definitions} is not a folder. Put the definitions there, as *.toml.")
+        require_trusted(own_code())
+        count = (
+            f"{len(_in_force(definitions))} host reads and {len(definitions_in(definitions).repairs)} repairs"
+        )
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _clear_the_way(options.socket)
+        server = _Server(options.socket, definitions, home, state)
+    except (Refused, OSError) as error:
+        print(f"ailab: the helper cannot start. {error}", file=sys.stderr)
+        return 1
+    os.waitpid(server.look_at_tracked(), 0)
+    print(f"The helper serves {count} at {options.socket}. Press Ctrl+C to stop.", flush=True)
+    with server, suppress(KeyboardInterrupt):
+        server.serve_forever()
+    return 0

@@ -1,0 +1,1 @@
+"""What AI-LAB knows about particular programs."""

@@ -1,0 +1,54 @@
+"""Answers the server's questions, by this machine's own policy and definitions."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ailab.core.errors import AppError, Invalid
+from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.redaction import redact
+from machine.helper import Action, Refused
+from machine.node import this_node
+from machine.node.messages import About, Answer, Kind, Question
+from machine.node.own_repairs import own_helper
+from machine.probes.probing import probe_all
+from machine.probes.results import Result, Target
+
+_TARGETS = TypeAdapter(list[Target])
+_ABOUT_A_RUN = (Action.START, Action.PROGRESS, Action.STOP, Action.UNDO)
+
+
+def about() -> About:
+    return About.model_validate(this_node.about())
+
+
+def answer(question: Question) -> Answer:
+    try:
+        match question.kind, question.body:
+            case Kind.PLAN, {"line": str(line), "dry_run": bool(dry_run), "timeout": int(timeout)}:
+                return Answer(body=asdict(this_node.plan_here(line, dry_run=dry_run, timeout=timeout)))
+            case Kind.PROBE, {"checks": checks}:
+                return _probe(_TARGETS.validate_python(checks))
+            case Kind.HELPER, {"action": action, **details} if action in _ABOUT_A_RUN:
+                return Answer(body=_ask_helper(Action(action), details))
+        raise Invalid("Its release does not know this question. Upgrade it.")
+    except (AppError, Refused) as error:
+        return Answer(error=shorten(storable(str(error)), 4000))
+
+
+def _probe(targets: list[Target]) -> Answer:
+    """A failure may start a diagnosis, which must know of the files that have just changed."""
+    outcomes = probe_all(targets)
+    is_failing = any(each.result is not Result.UP for each in outcomes)
+    return Answer(body=[asdict(each) for each in outcomes], about=about() if is_failing else None)
+
+
+def _ask_helper(action: Action, details: dict[str, Any]) -> Any:
+    known = {
+        name: details[name] for name in ("run", "repair", "arguments", "digest", "dry_run") if name in details
+    }
+    said = own_helper().ask(action, **known)
+    for step in said["steps"] if action is Action.PROGRESS else ():
+        step["output"] = redact(storable(step["output"]))
+    return said

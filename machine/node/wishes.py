@@ -1,0 +1,47 @@
+"""What `ailab setup` has a node write into its own state folder, as the node's user."""
+
+import json
+import os
+import tomllib
+from typing import Any
+
+from dotenv import set_key
+
+from ailab.core.config.current import current_config
+from ailab.core.storage.files import replace
+from machine.probes.probing import probe_all
+from machine.probes.results import Result, Target
+
+
+def grant_wishes(wishes: dict[str, Any]) -> list[dict[str, str]]:
+    """Returns those of the checks that are worth having."""
+    _configure(wishes["socket"], pack=wishes["pack"])
+    _list_urls(wishes["urls"])
+    return [check for check in wishes["checks"] if _is_worth_watching(check["kind"], check["target"])]
+
+
+def _configure(socket: str, *, pack: bool) -> None:
+    config, changes = current_config(), {}
+    if config.helper_socket is None:
+        changes["AILAB_HELPER_SOCKET"] = socket
+    if pack and "host" not in config.policy_packs:
+        changes["AILAB_POLICY_PACKS"] = ",".join([*config.policy_packs, "host"])
+    # Left by a trial with ./scripts/start, as another user.
+    if os.path.lexists(config.workspace) and config.workspace.lstat().st_uid != os.geteuid():
+        changes["AILAB_WORKSPACE"] = "/tmp/ai-lab-server"
+    for name, value in changes.items():
+        set_key(config.home / "ailab.env", name, value, quote_mode="never")
+
+
+def _list_urls(urls: list[str]) -> None:
+    path = current_config().home / "policy/setup.toml"
+    listed = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("urls", []) if path.exists() else []
+    if new := [url for url in urls if url not in listed]:
+        path.parent.mkdir(exist_ok=True)
+        heading = "# What curl may GET. `ailab setup` rewrites this file, so keep your own rules in another."
+        replace(path, [f"{heading}\nurls = {json.dumps([*listed, *new], ensure_ascii=False)}\n".encode()])
+
+
+def _is_worth_watching(kind: str, target: str) -> bool:
+    """Many servers have no front page. Its check would always fail, and no repair would ever be verified."""
+    return kind != "http" or probe_all([Target(0, kind, target)])[0].result is Result.UP

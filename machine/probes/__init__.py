@@ -1,0 +1,1 @@
+"""Asks a service whether it is well."""

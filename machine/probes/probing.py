@@ -1,0 +1,224 @@
+"""The probes. They run side by side, and each ends by its deadline whatever the other side does."""
+
+import asyncio
+import json
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from ailab.core.config.current import current_config
+from ailab.core.http import cause_of, listed_models, tls_context, untagged
+from machine.probes.containers import container_state
+from machine.probes.results import Outcome, Result, Target
+from machine.probes.units import unit_state
+
+if TYPE_CHECKING:
+    import httpx
+
+MOST_BYTES = 1024 * 1024
+# Each probe holds a descriptor, and a process usually gets 1,024.
+AT_ONCE = 500
+FULL = 99
+# Caddy and step-ca issue certificates that last a day at most, and renew them with a third of that left.
+_RENEWED_DAILY = timedelta(hours=25)
+
+# A stale network mount blocks its caller for good, so only one thread at a time may ask.
+being_measured: set[str] = set()
+
+
+class _Forecast(str):
+    __slots__ = ()
+
+
+class Failure(Exception):
+    pass
+
+
+def probe_all(checks: Sequence[Target]) -> list[Outcome]:
+    if not checks:
+        return []
+
+    async def together() -> list[Outcome]:
+        slots = asyncio.Semaphore(AT_ONCE)
+        return await asyncio.gather(*(probe(check, slots) for check in checks))
+
+    if any(check.kind in ("http", "model") for check in checks):
+        tls_context()  # Loading it takes longer than some slow thresholds.
+    # Unlike asyncio.run, closing the loop does not wait for a name lookup or a disk that hangs.
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(AT_ONCE, "probe"))
+    try:
+        return loop.run_until_complete(together())
+    finally:
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+
+async def probe(check: Target, slots: asyncio.Semaphore) -> Outcome:
+    if check.kind not in PROBES:
+        return Outcome(
+            Result.DEGRADED, "Its state is not known: this node's release has no such kind of check"
+        )
+    async with slots:
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(check.timeout):
+                flaw = await PROBES[check.kind](check)
+        except TimeoutError:
+            return Outcome(Result.DOWN, f"No answer within {check.timeout:g} s")
+        except (Failure, OSError, ValueError) as error:
+            return Outcome(Result.DOWN, cause_of(error))
+    took = time.monotonic() - start
+    if not flaw and check.slow_after and took > check.slow_after:
+        flaw = f"Slow: answered in {took * 1000:.0f} ms"
+    return (
+        Outcome(Result.DEGRADED, str(flaw), isinstance(flaw, _Forecast))
+        if flaw
+        else Outcome(Result.UP, f"Answered in {took * 1000:.0f} ms")
+    )
+
+
+@dataclass(frozen=True)
+class _Page:
+    body: bytes
+    encoding: str | None
+    # Says where it was sent, if it was redirected.
+    detour: str
+    # What is wrong with its certificate, if anything.
+    flaw: str
+
+
+async def _get(check: Target, url: str, *, read: bool) -> _Page:
+    import httpx  # A joined node may have no check that needs it.
+
+    headers = {"Accept-Encoding": "identity", "User-Agent": "AI-LAB watchdog"}
+    if key := current_config().secret(check.key_variable):
+        headers["Authorization"] = f"Bearer {key}"
+    client = httpx.AsyncClient(verify=tls_context(verify=check.verify_tls), timeout=None, trust_env=False)
+    try:
+        async with (
+            client,
+            client.stream("GET", url, headers=headers, follow_redirects=check.follow_redirects) as answer,
+        ):
+            return await _page_of(check, answer, read=read)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Failure(cause_of(error)) from error
+
+
+async def _page_of(check: Target, answer: "httpx.Response", *, read: bool) -> _Page:
+    detour = _detour(answer)
+    if answer.status_code != check.status if check.status else answer.status_code >= 400:
+        raise Failure(f"{detour}Answered HTTP {answer.status_code}")
+    flaw, body = _expiry_of(answer, check.certificate_days), bytearray()
+    if read:
+        async for chunk in answer.aiter_bytes():  # Some servers compress whatever they are asked.
+            if len(body := body + chunk) > MOST_BYTES:
+                raise Failure("The answer is longer than 1 MiB")
+    return _Page(bytes(body), answer.charset_encoding, detour, flaw)
+
+
+def _expiry_of(answer: "httpx.Response", days: int) -> str:
+    connection = answer.extensions["network_stream"].get_extra_info("ssl_object")
+    if not days or connection is None:
+        return ""
+    from cryptography import (
+        x509,  # Python's own reader gives nothing for a certificate that it has not verified.
+    )
+
+    certificate = x509.load_der_x509_certificate(connection.getpeercert(True))
+    ends, lifetime = (
+        certificate.not_valid_after_utc,
+        certificate.not_valid_after_utc - certificate.not_valid_before_utc,
+    )
+    warning = lifetime / 6 if lifetime <= _RENEWED_DAILY else timedelta(days)
+    if (left := ends - datetime.now(UTC)) > warning:
+        return ""
+    return _Forecast(
+        f"Its certificate {'expires' if left > timedelta() else 'expired'} on {ends:%Y-%m-%d %H:%M} UTC"
+    )
+
+
+def _detour(answer: "httpx.Response") -> str:
+    """Without the query, where a login puts its secrets."""
+    if not (answer.next_request or answer.history):
+        return ""
+    url = (answer.next_request or answer.request).url
+    return f"Redirected to {url.host}{url.path[:200]}{', which is not followed' if answer.next_request else ''}. "
+
+
+async def http(check: Target) -> str:
+    page = await _get(check, check.target, read=bool(check.contains))
+    if not check.contains:
+        return page.flaw
+    from bs4 import UnicodeDammit  # It is large, and few checks need it.
+
+    encodings = ["utf-8", page.encoding or "cp1252", "latin-1"]
+    text = UnicodeDammit(page.body, user_encodings=encodings).unicode_markup if page.body else ""
+    if check.contains not in (text or ""):
+        raise Failure(f"{page.detour}The answer does not contain “{check.contains}”")
+    return page.flaw
+
+
+async def model(check: Target) -> str:
+    """Only lists the models, because a completion would make the server load one."""
+    base = check.target.rstrip("/").removesuffix("/models")
+    page = await _get(check, f"{base}/models" if urlsplit(base).path else f"{base}/v1/models", read=True)
+    try:
+        listed = listed_models(json.loads(page.body))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise Failure(f"{page.detour}The answer is not a list of models") from None
+    missing = check.model and untagged(check.model) not in listed
+    return f"The model {check.model} is not listed" if missing else page.flaw
+
+
+async def tcp(check: Target) -> str:
+    address = urlsplit(f"//{check.target}")
+    _, writer = await asyncio.open_connection(address.hostname, address.port)
+    writer.close()
+    return ""
+
+
+async def disk(check: Target) -> str:
+    key = f"{check.pk}:{check.target}"
+    if key in being_measured:
+        raise Failure(f"{check.target} does not answer")
+    being_measured.add(key)
+
+    def measure() -> tuple[float, float]:
+        try:
+            usage, files = shutil.disk_usage(check.target), os.statvfs(check.target)
+        finally:
+            being_measured.discard(key)
+        # Btrfs and some network disks have no fixed number of inodes, and say that they have none.
+        inodes = 1 - files.f_favail / files.f_files if files.f_files else 0
+        return 100 * usage.used / max(usage.used + usage.free, 1), 100 * inodes
+
+    used, inodes = await asyncio.to_thread(measure)
+    if used >= max(FULL, check.full_percent):
+        raise Failure(f"The disk of {check.target} is full: {used:.0f}% used")
+    if inodes >= max(FULL, check.full_percent):
+        raise Failure(f"The disk of {check.target} has run out of inodes: {inodes:.0f}% used")
+    if used >= check.full_percent:
+        return f"The disk of {check.target} is nearly full: {used:.0f}% used"
+    return (
+        f"The disk of {check.target} is running out of inodes: {inodes:.0f}% used"
+        if inodes >= check.full_percent
+        else ""
+    )
+
+
+async def _service(check: Target) -> str:
+    ask = unit_state if check.kind == "unit" else container_state
+    result, detail = await asyncio.to_thread(ask, check.target, check.timeout)
+    if result is Result.DOWN:
+        raise Failure(detail)
+    return detail
+
+
+PROBES = {"http": http, "tcp": tcp, "disk": disk, "model": model, "unit": _service, "container": _service}

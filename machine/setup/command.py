@@ -1,0 +1,197 @@
+import argparse
+import http.client
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from ailab.core.errors import AppError, Misconfigured
+from ailab.core.text.cleaning import visible
+from machine.helper import SYSTEM_STATE, Refused, load_reads
+from machine.node.join_code import Code
+from machine.programs import do
+from machine.setup import installing
+from machine.setup.installing import Change
+from machine.setup.offers import DIAGNOSIS, PACK, Offer, Record, file_of, offers
+from machine.setup.places import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER
+
+_SECONDS_TO_START = 120
+_WELCOME = """
+  Admin      {username}
+  Password   {password}
+  Token      {agent_token}
+
+The password and the agent's token are shown this once. To connect an agent: ailab connect --help"""
+_JOINED = """
+This machine is the node {name}, of {address}.
+To let it be diagnosed without a tap, press “Let diagnosis read” on the server's Nodes page.
+Its settings are in {home}/ailab.env, and its log in: journalctl -u ailab-node"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "ailab setup",
+        description="Make this machine a server or a node: user, units and helper, and what to watch and allow.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("-y", "--yes", action="store_true", help="accept everything without asking")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
+    parser.add_argument("--again", action="store_true", help="also offer what was left out or removed before")
+    parser.add_argument(
+        "--remove", action="store_true", help="remove the units and the code, and keep the data"
+    )
+    parser.add_argument(
+        "--join", nargs=2, metavar=("URL", "CODE"), help="make it a node of the server that printed these"
+    )
+    options = parser.parse_args(arguments)
+    try:
+        if os.geteuid() != 0:
+            raise Misconfigured("This needs root: sudo ailab setup")
+        os.umask(0o022)
+        (_remove if options.remove else _install)(options)
+    except (AppError, Refused, OSError) as error:
+        print(f"ailab: {visible(str(error))}", file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, EOFError):
+        print("\nailab: stopped without an answer. With --yes, it asks nothing.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _remove(options: argparse.Namespace) -> None:
+    changes = list(installing.to_remove())
+    _show(changes, [])
+    if changes and not options.dry_run and _agrees(options):
+        for change in changes:
+            change.make()
+        print(
+            f"Removed. Kept: the data in {HOME}, the definitions in {DEFINITIONS.parent}, "
+            f"the helper's record in {SYSTEM_STATE} and the user {USER}."
+        )
+
+
+def _install(options: argparse.Namespace) -> None:
+    if not options.dry_run and not (THIS_RELEASE / ".installed").exists():
+        raise Misconfigured(
+            f"This is not the installation in {CODE}. In a clone, run: sudo ./scripts/install"
+        )
+    load_reads(DEFINITIONS)  # With a bad one, the helper would not start.
+    servers = installing.servers(joining=bool(options.join))
+    units, record, changes = [installing.HELPER, *servers], Record.load(), list(installing.to_install())
+    offered = [
+        offer for offer in offers() if options.again or options.join or offer.key not in record.offered
+    ]
+    if installing.NODE in servers:  # Only a person on the server can approve reads.
+        offered = [offer for offer in offered if offer.key != DIAGNOSIS]
+    if options.join:
+        url, code = options.join[0], str(Code.read(options.join[1]))
+        changes.append(Change(f"Join {visible(url)}", partial(_as_its_user, "node", "join", url, code)))
+    if changes or offered or record.release != _release() or not installing.is_running(units):
+        starting = [Change(f"Start or restart {', '.join(units)}", partial(installing.restart, units))]
+    else:
+        starting = []
+    _show(changes + starting, offered)
+    if options.again and offered:
+        print("\nWhat is watched or allowed already stays as it is.")
+    if options.dry_run or not starting:
+        return
+    accepted = offered if options.yes else _choose(offered)
+    if not _agrees(options):
+        return
+    for change in changes:
+        change.make()
+    answer = _accept(accepted, servers)
+    # Before anything else can fail, since they are not kept.
+    if answer["credentials"]:
+        print(visible(_WELCOME.format(**answer["credentials"])))
+    starting[0].make()
+    Record(sorted({*record.offered, *(offer.key for offer in offered)}), _release()).save()
+    if installing.NODE in servers:
+        print(visible(_JOINED.format(home=HOME, **answer)))
+        return
+    if {"ailab.service", "ailab-web.service"}.intersection(servers):
+        _wait_for(answer["host"], answer["port"], units)
+        print(visible(f"\nAI-LAB is at {answer['address']}/ops"))
+    print(f"Its settings are in {HOME}/ailab.env. Check it with: sudo ailab doctor")
+
+
+def _release() -> str:
+    release = THIS_RELEASE if THIS_RELEASE.parent == RELEASES else CODE.resolve()
+    stamp = release / ".installed"
+    return f"{release} {stamp.read_text().strip()}" if stamp.exists() else ""
+
+
+def _show(changes: list[Change], offered: list[Offer]) -> None:
+    print("\nChange" if changes else "Nothing to change.")
+    for change in changes:
+        print(f"     {change.description}")
+    for number, offer in enumerate(offered, start=1):
+        if number == 1 or offer.heading != offered[number - 2].heading:
+            print(f"\n{offer.heading}")
+        print(f"{number:>3}  {visible(offer.description)}")
+
+
+def _choose(offered: list[Offer]) -> list[Offer]:
+    numbers = {str(number): offer for number, offer in enumerate(offered, start=1)}
+    while numbers:
+        unwanted = set(re.findall(r"[^\s,]+", input("\nNumbers to leave out, or Enter to keep them all: ")))
+        if unwanted <= numbers.keys():
+            return [offer for number, offer in numbers.items() if number not in unwanted]
+        print(f"{visible(min(unwanted - numbers.keys()))} is not a number from 1 to {len(numbers)}.")
+    return []
+
+
+def _agrees(options: argparse.Namespace) -> bool:
+    if options.yes or input("Go ahead? [y/N] ").strip().lower() in ("y", "yes", "s", "si", "sí"):
+        return True
+    print("Setup has changed nothing.")
+    return False
+
+
+def _accept(accepted: list[Offer], servers: list[str]) -> dict[str, Any]:
+    DEFINITIONS.mkdir(parents=True, exist_ok=True)
+    for path in filter(None, (offer.definitions for offer in accepted)):
+        installing.write(DEFINITIONS / path.name, path.read_text())
+    watches = [offer.watch for offer in accepted if offer.watch]
+    for kit in filter(None, (offer.kit for offer in accepted)):
+        installing.write(file_of(kit), kit.text)
+        watches += kit.checks
+    workers = [name for unit in servers for name in re.findall(r"@(.+)\.service", unit)]
+    wishes = {
+        "node": workers[0] if workers and "ailab.service" not in servers else "local",
+        "socket": str(SOCKET),
+        "pack": any(offer.key == PACK for offer in accepted),
+        "diagnosis": any(offer.key == DIAGNOSIS for offer in accepted),
+        "checks": [{"name": watch.name, **asdict(watch)} for watch in dict.fromkeys(watches)],
+        "urls": [offer.url for offer in accepted if offer.url],
+    }
+    command = ["node", "apply-setup"] if installing.NODE in servers else ["apply_setup"]
+    return dict(json.loads(_as_its_user(*command, given=json.dumps(wishes)).splitlines()[-1]))
+
+
+def _as_its_user(*arguments: str, given: str = "") -> str:
+    command = ["runuser", "-u", USER, "--", "env", f"AILAB_HOME={HOME}", f"{CODE}/bin/ailab", *arguments]
+    try:
+        return do(*command, given=given)
+    except Misconfigured as error:  # Its own message names the cause, and the command may hold a join code.
+        raise Misconfigured(str(error).partition("` failed: ")[2].removeprefix("ailab: ") or error) from error
+
+
+def _wait_for(host: str, port: int, units: list[str]) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while time.monotonic() < deadline:
+        with (
+            suppress(OSError, http.client.HTTPException),
+            closing(http.client.HTTPConnection(host, port, 10)) as link,
+        ):
+            link.request("GET", "/health", headers={"Host": "localhost"})
+            if link.getresponse().status == 200 and installing.is_running(units):
+                return
+        time.sleep(0.3)
+    raise Misconfigured("The server has not started. `journalctl -u ailab -u ailab-helper` says why.")

@@ -1,0 +1,1 @@
+"""Whether a model is given any memory, and in what words."""

@@ -1,0 +1,129 @@
+"""Recall as a decision. Plain Python: values in, values out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import fmean
+
+from memory.recall.block import write_block
+from memory.recall.quality import MOST_RISK, assess_query, doubt
+from memory.text.small_talk import is_small_talk
+from memory.values import LONGEST_QUERY, Collection, Hit
+
+SHORTEST_QUERY = 10
+# A hit this far behind the best of its collection is about something else.
+FAR_BEHIND = 0.2
+# Of two hits this close, the one that says what fixed it goes first.
+NEAR_TIE = 0.05
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    max_memories: int
+    max_chars: int
+    min_score: float
+    sources: tuple[Collection, ...]
+
+
+@dataclass(frozen=True)
+class Dropped:
+    hit: Hit
+    reason: str
+
+
+@dataclass(frozen=True)
+class Stats:
+    enabled: bool
+    collections_used: list[str]
+    matches: int
+    avg_score: float
+    chars_injected: int
+
+
+@dataclass(frozen=True)
+class Recall:
+    reason: str
+    block: str = ""
+    memories: Sequence[Hit] = ()
+    dropped: Sequence[Dropped] = ()
+    searched: bool = False
+    contamination_risk: float = 0
+    limited: str = ""
+    # For a vague question: every known cause that it could mean, also those beyond the profile's number.
+    candidates: Sequence[Hit] = ()
+
+    @property
+    def semantic_recall(self) -> Stats:
+        scores = [hit.score for hit in self.memories]
+        used = list(dict.fromkeys(str(hit.collection) for hit in self.memories))
+        return Stats(bool(scores), used, len(scores), round(fmean(scores or [0]), 4), len(self.block))
+
+
+def reason_to_skip(query: str, profile: Profile) -> str:
+    if not profile.sources:
+        return f"The profile {profile.name} has no sources."
+    if len(query.strip()) < SHORTEST_QUERY:
+        return f"The query is shorter than {SHORTEST_QUERY} characters."
+    if is_small_talk(query[:LONGEST_QUERY]):
+        return "The query is a greeting, thanks or an acknowledgement."
+    return ""
+
+
+def decide(hits: Sequence[Hit], profile: Profile, *, now: datetime, language: str) -> Recall:
+    chosen, dropped = choose(hits, profile)
+    if not chosen:
+        reason = f"No memory reaches the lowest score, {profile.min_score:g}."
+        return Recall(
+            reason if hits else "There are no memories to recall yet.", dropped=dropped, searched=True
+        )
+    candidates = _candidates(hits) if any(hit.is_candidate for hit in chosen) else []
+    block, fitted = write_block(chosen, profile.max_chars, now=now, language=language, candidates=candidates)
+    dropped += [Dropped(hit, "The block has no room for it.") for hit in chosen[fitted:]]
+    chosen = chosen[:fitted]
+    risk = assess_query(chosen).contamination_risk
+    if risk > MOST_RISK:
+        gated = [Dropped(hit, doubt(hit).reason) for hit in chosen]
+        reason = f"The gate discarded the recall: its contamination risk, {risk:g}, is over {MOST_RISK:g}."
+        return Recall(reason, dropped=gated + dropped, searched=True, contamination_risk=risk)
+    reason = f"{len(chosen)} of {len(hits)} hits reached {profile.min_score:g} and passed the gate."
+    return Recall(reason, block, chosen, dropped, True, risk, candidates=candidates)
+
+
+def _candidates(hits: Sequence[Hit]) -> list[Hit]:
+    return [hit for hit in hits if hit.is_candidate and not hit.is_filler and not doubt(hit).risk]
+
+
+def _is_advice(hit: Hit) -> bool:
+    return hit.collection == Collection.INCIDENTS and not (hit.is_filler or "proposal" in hit.payload)
+
+
+def precedence(hit: Hit) -> tuple[int, float]:
+    # A fault's score has that lead already, and search must give the same order.
+    lead = NEAR_TIE if hit.payload.get("note") and "incident" not in hit.payload else 0
+    return list(Collection).index(Collection(hit.collection)), -(hit.score + lead)
+
+
+def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropped]]:
+    """In strict source order. Doubtful hits make way for sound ones, so that they cannot sink them."""
+    sound = [hit for hit in hits if hit.score >= profile.min_score and doubt(hit).risk <= MOST_RISK]
+    any_sound = bool(sound)
+    any_advice = any(_is_advice(hit) for hit in sound)
+    chosen: list[Hit] = []
+    dropped: list[Dropped] = []
+    for hit in sorted(hits, key=precedence):
+        if hit.score < profile.min_score:
+            dropped.append(Dropped(hit, f"It scores under {profile.min_score:g}."))
+        elif any_sound and doubt(hit).risk > MOST_RISK:
+            dropped.append(Dropped(hit, doubt(hit).reason))
+        elif any_advice and hit.is_filler:
+            dropped.append(Dropped(hit, "It does not say what to do, and another does."))
+        elif any(
+            rival.collection == hit.collection and rival.score - hit.score > FAR_BEHIND for rival in chosen
+        ):
+            dropped.append(Dropped(hit, "It is far behind the best match."))
+        elif len(chosen) == profile.max_memories:
+            dropped.append(Dropped(hit, f"The profile takes {profile.max_memories} at most."))
+        else:
+            chosen.append(hit)
+    return chosen, dropped

@@ -1,0 +1,1 @@
+"""How well a memory fits a question."""

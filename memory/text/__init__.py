@@ -1,0 +1,1 @@
+"""Reading a question or a memory, without a model."""

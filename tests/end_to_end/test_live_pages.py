@@ -1,0 +1,173 @@
+"""Pages in real Chromium, while their record changes elsewhere. The server runs in this process, without a worker."""
+
+import os
+import random
+
+import pytest
+from django.contrib.sessions.models import Session
+from playwright.sync_api import expect
+
+from ailab.core.audit import SYSTEM
+from governance import actions
+from governance.admission.editing import edit
+from governance.models import Proposal, Run
+from governance.runs import runner
+from incidents.actions import report
+from incidents.models import Incident
+from incidents.reports import Report
+from modes.actions import write_mode
+
+pytestmark = pytest.mark.sandbox
+
+
+@pytest.fixture
+def open_as(page, served, browse, monkeypatch):
+    # Playwright runs an event loop in this thread, which Django would take for a server's.
+    monkeypatch.setitem(os.environ, "DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    monkeypatch.setattr("governance.admin.RESULT_WAIT", 0)
+    monkeypatch.setattr("ailab.console.views.incidents.RESULT_WAIT", 0)
+    problems = []
+
+    def browser_of(user, path, *, live=True):
+        context = page.context.browser.new_context(viewport={"width": 390, "height": 800})
+        context.add_cookies(
+            [{"name": "ailab_session", "value": browse(user).session.session_key, "url": served}]
+        )
+        opened = context.new_page()
+        opened.on("pageerror", problems.append)
+        if not live:  # As on a phone that has been in a pocket.
+            opened.add_init_script("Object.defineProperty(document, 'hidden', {value: true})")
+        opened.goto(served + path)
+        return opened
+
+    yield browser_of
+    assert problems == []
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def press(page, name):
+    with page.expect_navigation():
+        button(page, name).click()
+
+
+def test_output_is_followed_in_place_and_stop_is_in_view(ada, executing, propose, open_as):
+    proposal = actions.approve(propose(), actor=ada)
+    runner.claim(proposal.pk)
+    page = open_as(ada, proposal.get_absolute_url())
+    expect(button(page, "Stop")).to_be_in_viewport()
+    for count, top in [(200, None), (300, 50), (400, None)]:
+        Run.objects.update(output="".join(f"line {number}\n" for number in range(count)))
+        expect(page.locator("#output")).to_contain_text(f"line {count - 1}")
+        scrolled = page.locator("#output").evaluate("e => [e.scrollTop, e.scrollHeight - e.clientHeight]")
+        assert scrolled[0] == (50 if count == 400 else pytest.approx(scrolled[1], abs=2))
+        if top:
+            page.locator("#output").evaluate("e => e.scrollTop = 50")
+
+
+def test_a_pending_page_follows_the_mode_an_edit_and_a_decision(ada, bob, executing, propose, open_as):
+    proposal = propose()
+    page = open_as(ada, proposal.get_absolute_url())
+    page.fill("[name=reason]", "Two\nlines")
+    write_mode("plan", actor=bob)
+    expect(button(page, "Approve")).to_have_count(0)
+    edit(proposal, actor=bob, command="date")
+    press(page, "Review the new plan")
+    expect(page.locator("#command")).to_have_text("date")
+    actions.reject(proposal, actor=bob)
+    expect(page.locator("#status")).to_have_text("rejected")
+    expect(page.locator("#decision button:visible")).to_have_count(0)
+    expect(page.locator("[name=reason]")).to_have_value("Two\nlines")
+
+
+def test_a_decision_after_the_session_has_ended_comes_back_with_its_text(ada, executing, propose, open_as):
+    ada.set_password("a long one")
+    ada.save()
+    page = open_as(ada, propose().get_absolute_url())
+    page.fill("[name=reason]", "Not\nnow")
+    Session.objects.all().delete()
+    expect(page.locator("#logged-out")).to_be_visible()
+    press(page, "Reject")
+    page.fill("#id_username", "ada")
+    page.fill("#id_password", "a long one")
+    page.keyboard.press("Enter")
+    press(page, "Reject")
+    assert Proposal.objects.get().decision_reason == "Not\nnow"
+
+
+def test_a_long_note_survives_an_approval_and_is_saved(ada, executing, propose, open_as):
+    [incident] = report([Report("service_down", node="local")], actor=SYSTEM)
+    page, note = open_as(ada, f"/ops/incidents/{incident.pk}"), ("x" * 39 + "\n") * 99
+    page.fill("#note-text", note)
+    propose(incident=incident.pk)
+    press(page, "Show what else waits for approval: 1")
+    press(page, "Approve")
+    press(page, "Save the note")
+    assert Proposal.objects.get().status == "approved"
+    assert Incident.objects.get().note == note.strip()
+
+
+def test_the_api_page_uses_a_token_and_its_example_works(ada, bot, token_of, workspace, open_as):
+    page = open_as(ada, "/api/docs")
+    expect(page.get_by_text("/v1/chat/completions")).to_be_visible()
+    page.get_by_text("/api/commands/propose").click()
+    button(page, "Try it out").click()
+    status = page.locator(".live-responses-table td.response-col_status").last
+    button(page, "Execute").click()
+    expect(status).to_contain_text("401")
+    page.locator(".auth-wrapper .authorize").click()
+    page.locator(".auth-container input").fill(token_of(bot))
+    page.locator(".auth-btn-wrapper .authorize").click()
+    page.locator(".btn-done").click()
+    button(page, "Execute").click()
+    expect(status).to_contain_text("201")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_two_browsers_on_a_proposal_lose_no_text_and_approve_only_what_they_showed(
+    ada, bob, executing, propose, open_as, seed
+):
+    chance = random.Random(seed)
+    for round_ in range(3):
+        proposal = propose(f"echo {round_}")
+        pages = [open_as(user, proposal.get_absolute_url(), live=False) for user in (ada, bob)]
+        for step in range(6):
+            page, reason = chance.choice(pages), f"reason {step}"
+            if not page.locator("#decision").count():
+                continue
+            before, shown = (
+                Proposal.objects.whole().get(pk=proposal.pk),
+                page.locator("#command").inner_text(),
+            )
+            page.fill("[name=reason]", reason)
+            page.locator("#decision > details").evaluate("e => e.open = true")
+            if chance.random() < 0.6:
+                page.fill("[name=command]", f"echo edit {step}")
+            typed = page.input_value("[name=command]")
+            press(page, chance.choice(["Approve", "Check the edit", "Check the edit"]))
+            after = Proposal.objects.whole().get(pk=proposal.pk)
+            assert reason in page.content()
+            assert typed in page.content() or typed == shown
+            if (after.status, after.revision_id) != (before.status, before.revision_id):
+                assert shown == before.latest.command
+                assert after.latest.command == typed
+            elif before.status != "pending" or shown != before.latest.command:
+                expect(page.locator(".messagelist .error")).to_contain_text("nothing was done")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_two_browsers_on_an_incident_replace_only_a_note_that_they_showed(ada, bob, open_as, seed):
+    chance, [incident] = random.Random(seed), report([Report("service_down", node="local")], actor=SYSTEM)
+    pages = [open_as(user, f"/ops/incidents/{incident.pk}", live=False) for user in (ada, bob)]
+    for step in range(10):
+        page, before = chance.choice(pages), Incident.objects.get().note
+        shown = "".join(page.locator("#saved-note .agent-text").all_inner_texts())
+        if chance.random() < 0.6:
+            page.fill("#note-text", f"note {step}")
+        typed = page.input_value("#note-text")
+        press(page, chance.choice(page.locator("#note-buttons button").all_inner_texts()))
+        after = Incident.objects.get().note
+        assert after == before or (shown, after) == (before, typed)
+        assert typed in (shown, page.input_value("#note-text"))

@@ -1,0 +1,144 @@
+"""Jobs that report in, or fail to."""
+
+import json
+import logging
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import httpx
+import pytest
+from django.core.exceptions import ValidationError
+from django.test import Client
+from django.utils import timezone
+
+from incidents import tasks
+from incidents.actions import resolve
+from incidents.models import Check, Incident, Maintenance
+
+KEY = "nightly-backups-key"
+MADRID = ZoneInfo("Europe/Madrid")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def set_to(*parts, zone=MADRID, fold=0):
+        moment = datetime(*parts, tzinfo=zone, fold=fold).astimezone(UTC)
+        monkeypatch.setattr(timezone, "now", lambda: moment)
+
+    return set_to
+
+
+def job(**more):
+    return Check.objects.create(name="backup", kind="push", target=KEY, node="nas", service="backup", **more)
+
+
+def push(ending="", body=b""):
+    return Client(enforce_csrf_checks=True).post(f"/api/push/{KEY}{ending}", body, content_type="text/plain")
+
+
+def incidents_after_a_tick():
+    tasks.tick()
+    return list(Incident.objects.order_by("pk").values_list("ending", "count"))
+
+
+def test_a_missed_push_opens_one_incident_and_one_success_closes_it(db, clock):
+    clock(2026, 5, 1, 12)
+    check = job(interval=3600, grace=60)
+    assert check.current_state == "unknown"
+    assert Client().get(f"/api/push/{KEY}").json() == {"ok": True, "state": "up"}
+    clock(2026, 5, 1, 13, 1)
+    assert incidents_after_a_tick() == []
+    for day in (1, 2, 3):
+        clock(2026, 5, day, 13, 2)
+        assert incidents_after_a_tick() == [("", 1)]
+    push("/0")
+    assert incidents_after_a_tick() == [("recovered", 2)]
+    assert Check.objects.get().current_state == "up"
+
+
+@pytest.mark.parametrize(
+    ("day", "ran", "late"),
+    [
+        # 02:30 does not exist, and cron runs the job at 03:00.
+        ((2026, 3, 29), (3, 0), (3, 6)),
+        # 02:30 comes twice, and cron runs the job the first time only.
+        ((2026, 10, 25), (2, 30), (2, 36)),
+    ],
+)
+@pytest.mark.parametrize("does_run", [True, False])
+def test_a_schedule_follows_daylight_saving(db, clock, day, ran, late, does_run):
+    year, month, date = day
+    clock(year, month, date - 1, 2, 30)
+    job(schedule="30 2 * * *", time_zone="Europe/Madrid")
+    push()
+    clock(*day, *ran)
+    assert incidents_after_a_tick() == []
+    if does_run:
+        push()
+    for moment, fold in [((*day, *late), 0), ((*day, *late), 1), ((year, month, date + 1, 2, 34), 0)]:
+        clock(*moment, fold=fold)
+        assert incidents_after_a_tick() == ([] if does_run else [("", 1)])
+    push()
+    assert incidents_after_a_tick() == ([] if does_run else [("recovered", 2)])
+
+
+@pytest.mark.parametrize(
+    ("ending", "body"),
+    [
+        ("/fail", b"ERROR: no space left\xff"),
+        ("/23", json.dumps({"evidence": ["ERROR: no space left"]})),
+        ("?status=down&msg=ERROR:+no+space+left", b""),
+    ],
+)
+def test_one_failure_opens_an_incident_with_its_log(api, vera, ending, body):
+    job()
+    push(ending, body)
+    [line] = api(vera).get(f"/api/incidents/{Incident.objects.get().pk}").json()["evidence"]
+    assert line.startswith("ERROR: no space left")
+
+
+def test_a_long_log_gets_in_with_the_key_alone_and_the_key_reaches_no_log(served, caplog):
+    job()
+    with caplog.at_level(logging.INFO, "ailab.request"):
+        for key, status in [(KEY, 200), (KEY + "x", 404)]:
+            answer = httpx.post(
+                f"{served}/api/push/{key}/fail", content=b"a line\n" * 50_000, trust_env=False
+            )
+            assert answer.status_code == status
+    logged = [record.getMessage() for record in caplog.records if record.name == "ailab.request"]
+    assert "/api/push/[REDACTED]/fail" in logged[0]
+    assert KEY not in str(logged)
+
+
+def test_a_miss_during_maintenance_counts_once_that_has_ended(db, clock):
+    clock(2026, 5, 1, 12)
+    job(grace=0)
+    Maintenance.objects.create(
+        node="nas", starts_at=timezone.now(), ends_at=timezone.now() + timedelta(hours=1)
+    )
+    clock(2026, 5, 1, 12, 30)
+    assert incidents_after_a_tick() == []
+    clock(2026, 5, 1, 13, 1)
+    assert incidents_after_a_tick() == [("", 1)]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("target", "short"), ("schedule", "daily"), ("schedule", "0 0 31 2 *"), ("time_zone", "Madrid")],
+)
+def test_a_bad_push_check_names_its_field(db, field, value):
+    with pytest.raises(ValidationError, match=field):
+        Check(
+            **{"name": "a", "kind": "push", "target": KEY, "node": "a", "service": "a", field: value}
+        ).full_clean()
+
+
+def test_a_job_that_stays_silent_after_its_incident_was_closed_opens_another(db, clock, ada):
+    clock(2026, 5, 1, 12)
+    job(interval=3600, grace=0)
+    clock(2026, 5, 1, 13, 1)
+    tasks.tick()
+    resolve(Incident.objects.get(), actor=ada)
+    assert incidents_after_a_tick() == [("resolved", 1)]
+    clock(2026, 5, 1, 14, 2)
+    assert incidents_after_a_tick() == [("resolved", 1), ("", 1)]
