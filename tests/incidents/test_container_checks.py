@@ -5,7 +5,7 @@ import json
 import pytest
 
 from machine.probes.results import Result
-from machine.probes.units import container_state
+from machine.probes.containers import container_state
 
 
 @pytest.fixture
