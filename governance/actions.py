@@ -19,6 +19,7 @@ from ailab.core.process.queue import enqueue
 from ailab.core.roles import require
 from ailab.core.storage.faults import release_reserve
 from ailab.core.text.cleaning import digest, shorten
+from ailab.core.text.phrases import Phrase
 from governance import repairs
 from governance.admission import refusals
 from governance.admission.checking import Draft, check, recheck, recheck_on_node
@@ -117,7 +118,11 @@ def _use_standing(proposal: Proposal) -> Proposal | None:
         return None
     Proposal.objects.filter(pk=proposal.pk).update(standing=covering)
     proposal = _record_decision(
-        proposal, covering.granted_by, f"By {covering}", approves=True, standing=covering.pk
+        proposal,
+        covering.granted_by,
+        Phrase("By standing approval {}", covering.pk),
+        approves=True,
+        standing=covering.pk,
     )
     dispatch(proposal)
     return proposal
@@ -219,7 +224,7 @@ def _approve(
         if refusal:
             return refuse(proposal, Status.PENDING, actor=actor, reason=str(refusal))
         if execute_for is not None and not read_mode().allows(Capability.APPROVE):
-            why = f"To run: {shorten(proposal.latest.command, 200)}"
+            why = Phrase("To run: {}", shorten(proposal.latest.command, 200))
             write_mode(Mode.EXECUTE, actor=actor, reason=why, ttl=execute_for)
         proposal = _record_decision(proposal, actor, reason, approves=True)
         dispatch(proposal)
@@ -258,7 +263,7 @@ def allow_reads(
 ) -> StandingApproval:
     """Approve a proposer's reads for a while, those that already wait included."""
     if execute_for is not None and not read_mode().allows(Capability.APPROVE):
-        write_mode(Mode.EXECUTE, actor=actor, reason=f"To let {proposer} read", ttl=execute_for)
+        write_mode(Mode.EXECUTE, actor=actor, reason=Phrase("To let {} read", proposer), ttl=execute_for)
     granted = standing.grant_reads(proposer, actor=actor, minutes=minutes, nodes=nodes, incident=incident)
     for proposal in pending().filter(proposer=proposer).reverse():
         _use_standing(proposal)

@@ -17,6 +17,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require, require_unless_system
 from ailab.core.storage.database import giving_way, serialized
 from ailab.core.text.cleaning import digest
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import redact
 from incidents.episodes import grouping, outages
 from incidents.evidence.excerpts import Excerpt, keep, keep_healthy, subject_of
@@ -165,7 +166,9 @@ def resolve(incident: Incident, *, actor: User, note: str = "", replacing: str |
     require(actor, Permission.RESOLVE)
     incident.refresh_from_db()
     if incident.closed_at:
-        raise Conflict("This incident has ended already. Its note can still be written.", code="wrong_status")
+        raise Conflict(
+            Phrase("This incident has ended already. Its note can still be written."), code="wrong_status"
+        )
     grouping.close(incident, Ending.RESOLVED, timezone.now())
     incident.outages.filter(ended_at=None, signal__startswith=_CHECK).update(outlasts=True)
     incident.save()
@@ -187,7 +190,7 @@ def write_note(incident: Incident, *, actor: User, note: str, replacing: str | N
     incident.refresh_from_db()
     if replacing not in (None, digest(incident.note)) and incident.note != redact(note.strip()):
         raise Conflict(
-            "Someone has changed the note meanwhile. Read it, and save again.", code="note_changed"
+            Phrase("Someone has changed the note meanwhile. Read it, and save again."), code="note_changed"
         )
     incident.note = redact(note.strip())
     incident.noted_by, incident.noted_at = (actor.username, timezone.now()) if incident.note else ("", None)
@@ -232,7 +235,7 @@ def open_by_hand(failure: Report, *, actor: User) -> Incident:
     require(actor, Permission.RESOLVE)
     if not (found := record([replace(failure, source=actor.username)], imported=False)):
         raise Conflict(
-            "That node is in a maintenance window, in which no incident opens.", code="maintenance"
+            Phrase("That node is in a maintenance window, in which no incident opens."), code="maintenance"
         )
     [incident] = found.values()
     audit.audit(audit.Event.INCIDENT_OPENED, actor=actor, incident=incident.pk)

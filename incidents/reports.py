@@ -94,5 +94,5 @@ class Aliases:
     def apply(self, report: Report) -> Report:
         """The report under its true names, and safe to store."""
         node, service = self.resolve(report.node, report.service, *report.names)
-        message = shorten(redact(storable(report.message[: 2 * LONGEST_MESSAGE])), LONGEST_MESSAGE)
+        message = shorten(redact(storable(shorten(report.message, 2 * LONGEST_MESSAGE))), LONGEST_MESSAGE)
         return replace(report, node=node, service=service, message=message, source=tidy(report.source))

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from ailab.core.errors import Invalid, Unavailable
+from ailab.core.text.phrases import Phrase, joined
 from memory.actions import has_expired, tag, tags_of
 from memory.indexing.runtime import runtime
 from memory.models import Gist, IndexState, Memory, RecallProfile
@@ -32,7 +33,8 @@ def search(text: str, collections: Sequence[str], limit: int, **filters: object)
         return Found(search_index(engine, text, collections, limit, filters))
     except Unavailable as error:
         hits = [hit for name in collections for hit in scan(text, name, filters)[:limit]]
-        return Found(hits, f"{error} Meanwhile, only the newest {SCANNED} memories are searched, by keyword.")
+        meanwhile = Phrase("Meanwhile, only the newest {} memories are searched, by keyword.", SCANNED)
+        return Found(hits, joined(error, meanwhile))
 
 
 def resembling(lines: Sequence[Clue], service: str) -> Mapping[str, Resemblance]:
@@ -88,7 +90,7 @@ def recall_and_search(text: str, profile: Profile, others: Sequence[str]) -> tup
             text, [*profile.sources, *others], max(profile.max_memories + 2, FEWEST_HITS), recallable=True
         )
     if found.limited:
-        return Recall(f"Nothing was recalled. {found.limited}", limited=found.limited), []
+        return Recall(Phrase("Nothing was recalled. {}", found.limited), limited=found.limited), []
     memories = [hit for hit in found.hits if hit.collection in profile.sources]
     decided = policy.decide(memories, profile, now=timezone.now(), language=settings.AILAB.language)
     return Recall(skip) if skip else decided, [hit for hit in found.hits if hit.collection in others]

@@ -7,6 +7,7 @@ from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.text.phrases import Phrase, keeps_facts
 from modes.models import Transition
 from modes.queries import read_mode
 from modes.rules import LONGEST_TTL, Mode, ModeState, can_transition, requires_reason
@@ -17,20 +18,22 @@ def write_mode(mode: Mode | str, *, actor: User, reason: str = "", ttl: int | No
     """Switch mode. With `ttl`, execute falls back to the mode before it after that many seconds."""
     require(actor, Permission.SWITCH_MODE)
     if mode not in list(Mode):
-        raise Invalid(f"mode: must be one of {', '.join(Mode)}.")
+        raise Invalid(Phrase("mode: must be one of {}.", ", ".join(Mode)))
     if ttl is not None and (mode != Mode.EXECUTE or not 1 <= ttl <= LONGEST_TTL):
         raise Invalid(f"ttl: only execute can expire, after 1 to {LONGEST_TTL} seconds.")
     record_expiry()
-    current, reason, now = read_mode(), reason.strip(), timezone.now()
+    current, reason, now = read_mode(), keeps_facts(str.strip)(reason), timezone.now()
     previous: Mode | None = current.mode
     if mode == current.mode and (ttl or current.expires_at):
         previous, reason = current.previous_mode, reason or current.reason
     elif mode == current.mode:
-        raise Conflict(f"The mode is already {mode}.", code="same_mode")
+        raise Conflict(Phrase("The mode is already {}.", mode), code="same_mode")
     elif not can_transition(current.mode, mode):
-        raise Conflict(f"{current.mode} leads only to plan. Switch to plan first.", code="bad_transition")
+        raise Conflict(
+            Phrase("{} leads only to plan. Switch to plan first.", current.mode), code="bad_transition"
+        )
     elif requires_reason(mode) and not reason:
-        raise Invalid(f"reason: entering {mode} needs one.", code="reason_required")
+        raise Invalid(Phrase("reason: entering {} needs one.", mode), code="reason_required")
     expiry = now + timedelta(seconds=ttl) if ttl else None
     return _record_transition(ModeState(Mode(mode), previous, reason, now, actor.username, expiry))
 

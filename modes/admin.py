@@ -11,10 +11,9 @@ from django.utils.translation import gettext_lazy as _
 from ailab.core.errors import AppError, Invalid
 from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import ReadOnlyAdmin, show_refusal, visitor
-from ailab.core.pages.phrases import translate
 from ailab.core.pages.site import action_view
 from ailab.core.permissions import Permission
-from ailab.core.templatetags.ailab import revealed
+from ailab.core.templatetags.ailab import revealed, translated
 from modes.actions import write_mode
 from modes.models import Transition
 from modes.queries import read_mode
@@ -58,7 +57,7 @@ class TransitionAdmin(ReadOnlyAdmin[Transition]):
 
     @admin.display(description=_("reason"))
     def why(self, transition: Transition) -> str:
-        return revealed(translate(transition.reason))
+        return revealed(translated(transition.reason))
 
     def get_urls(self) -> list[URLPattern]:
         switch = action_view(self.switch, lambda: reverse("ops:home"))

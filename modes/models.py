@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from ailab.core.fields import FactsField
 from modes.rules import Mode, ModeState
 
 CHOICES = [(mode.value, mode.value) for mode in Mode]
@@ -13,6 +14,7 @@ class Transition(models.Model):
     mode = models.CharField(_("mode"), max_length=16, choices=CHOICES)
     previous_mode = models.CharField(_("previous mode"), max_length=16, choices=CHOICES)
     reason = models.TextField(_("reason"), blank=True)
+    reason_facts = FactsField()
     actor = models.CharField(_("actor"), max_length=200)
     created_at = models.DateTimeField(_("time"), default=timezone.now)
     expires_at = models.DateTimeField(_("expires"), null=True)

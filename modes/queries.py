@@ -1,5 +1,6 @@
 from ailab.core.audit import SYSTEM
 from ailab.core.models import User
+from ailab.core.text.phrases import Phrase
 from modes.models import Transition
 from modes.rules import Capability, Mode, ModeState
 
@@ -12,7 +13,7 @@ def read_mode() -> ModeState:
         return ModeState(reason="New installation", updated_at=installed, updated_by=SYSTEM)
     if latest.has_expired:
         modes = Mode(latest.previous_mode), Mode(latest.mode)
-        return ModeState(*modes, f"The time in {latest.mode} ran out", latest.expires_at, SYSTEM)
+        return ModeState(*modes, Phrase("The time in {} ran out", latest.mode), latest.expires_at, SYSTEM)
     return latest.state
 
 

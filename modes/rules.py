@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from ailab.core.errors import Conflict
+from ailab.core.text.phrases import Phrase, joined
 
 LONGEST_TTL = 30 * 24 * 3600
 
@@ -17,9 +18,9 @@ class Mode(StrEnum):
 
 
 class Capability(StrEnum):
-    PROPOSE = "proposed"
-    APPROVE = "approved"
-    RUN = "run"
+    PROPOSE = Phrase("be proposed")
+    APPROVE = Phrase("be approved")
+    RUN = Phrase("be run")
 
 
 CAPABILITIES: dict[Mode, frozenset[Capability]] = {
@@ -46,8 +47,9 @@ class ModeState:
         """The one check of a capability."""
         if not self.allows(capability):
             needed = next(mode for mode in Mode if capability in CAPABILITIES[mode])
+            fix = Phrase("An approver can switch to {}.", needed)
             raise Conflict(
-                f"Commands cannot be {capability} in {self.mode} mode. An approver can switch to {needed}.",
+                joined(Phrase("Commands cannot {} in {} mode.", capability.value, self.mode), fix),
                 code="wrong_mode",
             )
 

@@ -10,7 +10,9 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ailab.assistant.values import LONGEST_SCRIPT, CuratedItem
+from ailab.core.fields import FactsField, PhrasedJSONField
 from ailab.core.text.cleaning import digest
+from ailab.core.text.phrases import with_facts
 from governance.models import Status
 
 
@@ -145,9 +147,10 @@ class Turn(models.Model):
     profile = models.CharField(_("profile"), max_length=16, blank=True)
     backend = models.CharField(_("backend"), max_length=200, blank=True)
     attempts = models.JSONField(default=list)
-    recall = models.JSONField(null=True)
+    recall = PhrasedJSONField(null=True)
     timings = models.JSONField(default=dict)
     error = models.TextField(blank=True)
+    error_facts = FactsField()
     masked = models.BooleanField(default=False)
     text_omitted = models.BooleanField(default=False)
 
@@ -167,7 +170,7 @@ class Triage(models.Model):
     runbook = models.CharField(max_length=200)
     commands = models.JSONField(default=list)
     # Each command that could not be proposed, with why.
-    by_hand = models.JSONField(default=list)
+    by_hand = PhrasedJSONField(default=list)
     created_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True, db_index=True)
 
@@ -210,12 +213,13 @@ class Diagnosis(models.Model):
     finished_at = models.DateTimeField(null=True)
     # Why it has not started, why the model's answer was dropped, or why the repair was not proposed.
     remark = models.TextField(blank=True)
+    remark_facts = FactsField()
 
     by = models.CharField(max_length=16, choices=By, blank=True)
     # By language. Empty if nothing was found.
     cause = models.JSONField(default=dict)
     # Each has its text, and the proposal that printed it.
-    quotes = models.JSONField(default=list)
+    quotes = PhrasedJSONField(default=list)
     rule = models.CharField(max_length=100, blank=True)
     # The rule only points at some lines, and does not know the cause.
     is_vague = models.BooleanField(default=False)
@@ -241,7 +245,9 @@ class Diagnosis(models.Model):
 
     def move(self, state: State, **fields: Any) -> bool:
         """False if its state has changed since it was read, as when a person has stopped it."""
-        if moved := Diagnosis.objects.filter(pk=self.pk, state=self.state).update(state=state, **fields):
+        if moved := Diagnosis.objects.filter(pk=self.pk, state=self.state).update(
+            state=state, **with_facts(fields)
+        ):
             self.refresh_from_db()
         return bool(moved)
 
@@ -262,6 +268,7 @@ class Step(models.Model):
     command = models.TextField()
     proposal = models.ForeignKey("governance.Proposal", models.SET_NULL, null=True, related_name="+")
     refusal = models.TextField(blank=True)
+    refusal_facts = FactsField()
 
     class Meta:
         ordering = ["id"]

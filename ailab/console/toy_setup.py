@@ -10,6 +10,7 @@ from ailab.assistant.content import runbooks
 from ailab.assistant.values import CuratedItem
 from ailab.console.toy import BREAKING, PID_FILE, PORT_FILE
 from ailab.core.errors import Unavailable
+from ailab.core.text.phrases import Phrase
 from incidents.models import Check
 
 NAME = "toy"
@@ -67,4 +68,4 @@ def break_toy() -> None:
     try:
         os.kill(int((settings.AILAB.home / PID_FILE).read_text()), BREAKING)
     except (OSError, ValueError) as error:
-        raise Unavailable("The toy service is not running yet. Try again in a moment.") from error
+        raise Unavailable(Phrase("The toy service is not running yet. Try again in a moment.")) from error

@@ -8,6 +8,8 @@ from functools import cache
 from ipaddress import ip_address
 from typing import Any
 
+from ailab.core.text.phrases import Phrase
+
 # The addresses that a server listens on for every interface, each with one that reaches it from its own machine.
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
@@ -25,7 +27,7 @@ def cause_of(error: BaseException) -> str:
     import httpx
 
     if isinstance(error, httpx.HTTPStatusError):
-        return f"Answered HTTP {error.response.status_code}"
+        return Phrase("Answered HTTP {}", error.response.status_code)
     if isinstance(error, httpx.TimeoutException | TimeoutError):
         return "No answer in time"
     if isinstance(error, httpx.LocalProtocolError | httpx.InvalidURL | UnicodeError):
@@ -33,7 +35,7 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS failed: {getattr(error, 'verify_message', None) or error.reason}"
     if isinstance(error, socket.gaierror):
-        return "The host name is not known"
+        return Phrase("The host name is not known")
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno)
     # Each layer of httpx wraps the error of the one below.

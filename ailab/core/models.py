@@ -8,6 +8,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from ailab.core.fields import PhrasedJSONField
 from ailab.core.permissions import Permission
 
 GENESIS = "0" * 64
@@ -170,7 +171,7 @@ class Node(models.Model):
     machine = models.TextField()
     host = models.CharField(max_length=255)
     confinement = models.CharField(max_length=40)
-    policy = models.JSONField(default=dict)
+    policy = PhrasedJSONField(default=dict)
     # A worker of the first release leaves these two out.
     release = models.CharField(max_length=40, blank=True, db_default="", default="")
     packs = models.JSONField(null=True)

@@ -13,6 +13,7 @@ from ailab.core.audit import SYSTEM, Event, audit
 from ailab.core.errors import Forbidden
 from ailab.core.models import AuditHead, ExecutionProfile, User
 from ailab.core.permissions import Permission
+from ailab.core.text.phrases import Phrase, joined
 
 
 class Role(StrEnum):
@@ -46,6 +47,7 @@ PROFILES = [
 
 # To approve or to switch mode. Trying either without the permission is audited.
 AUTHORITY = {Permission.DECIDE, Permission.APPROVE_OWN, Permission.SWITCH_MODE}
+_SEPARATE = Phrase("That takes a separate permission.")
 
 
 class RoleBackend(ModelBackend):
@@ -65,8 +67,8 @@ class RoleBackend(ModelBackend):
 class _Denied(Forbidden):
     def __init__(self, actor: User, permission: Permission) -> None:
         roles = [role for role, granted in GRANTS.items() if permission in granted]
-        fix = f"That takes the role {' or '.join(roles)}." if roles else "That takes a separate permission."
-        super().__init__(f"{actor} may not {permission}. {fix}")
+        fix = Phrase("That takes the role {}.", " or ".join(roles)) if roles else _SEPARATE
+        super().__init__(joined(Phrase("{} may not {}.", actor, permission.value), fix))
         self.actor, self.permission = actor, permission
 
 

@@ -12,6 +12,7 @@ from ailab.console.toy_setup import furnish_toy
 from ailab.core.actions import ensure_user
 from ailab.core.audit import SYSTEM
 from ailab.core.roles import Role
+from ailab.core.text.phrases import Phrase
 from ailab.operation.importing.kinds import store_proposals
 from governance.actions import propose
 from governance.admission import Draft
@@ -27,7 +28,7 @@ EPISODES = [
         "gpu-b",
         "ollama",
         "service_down",
-        "Connection refused",
+        Phrase("Connection refused"),
         "Two models filled the VRAM. Unloaded the 70B and limited Ollama to one",
         (26, 12, 3),
         17,
@@ -94,7 +95,7 @@ def furnish(port: int, **kwargs: Any) -> None:
                 "critical",
                 "sample-gpu-b",
                 "ollama",
-                "Connection refused",
+                Phrase("Connection refused"),
                 "sample",
                 now - timedelta(minutes=12),
             )

@@ -7,6 +7,7 @@ from ailab.core.models import ExecutionProfile, User
 from ailab.core.nodes import LOCAL
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.text.phrases import Phrase, joined
 from governance import repairs
 from governance.models import Proposal
 from governance.nodes.planning import plan_on
@@ -39,7 +40,9 @@ def check(draft: Draft, *, actor: User) -> Verdict:
     """The verdict of the policy and of the actor's profile. Stores and runs nothing."""
     require(actor, Permission.PROPOSE)
     if len(draft.command.encode(errors="replace")) > MOST_BYTES:
-        raise TooLarge(f"command: longer than {MOST_BYTES // 1024} KiB. Split it into several proposals.")
+        raise TooLarge(
+            Phrase("command: longer than {} KiB. Split it into several proposals.", MOST_BYTES // 1024)
+        )
     profile = actor.execution_profile
     timeout = draft.timeout or min(DEFAULT_TIMEOUT, profile.max_timeout)
     verdict = plan_on(draft.node, draft.command, dry_run=draft.dry_run, timeout=timeout)
@@ -53,18 +56,21 @@ def check(draft: Draft, *, actor: User) -> Verdict:
 
 
 def check_profile(profile: ExecutionProfile, plan: Plan | None) -> None:
-    under, fix = f"is refused by the proposer's profile, {profile}, which", "An admin can change the profile."
+    def refusal(cause: Phrase, *fixes: Phrase) -> Refusal:
+        under = Phrase("is refused by the proposer's profile, {}, which {}", profile, cause)
+        return Refusal("", under, joined(*fixes))
+
+    change, no_writes = Phrase("An admin can change the profile."), Phrase("allows no writes")
     if not profile.allow_shell:
-        raise Refusal("", f"{under} allows no commands", fix)
+        raise refusal(Phrase("allows no commands"), change)
     if plan and plan.writes and not plan.dry_run and not profile.allow_write:
-        raise Refusal("", f"{under} allows no writes", f"Leave the write out, or use a dry run. {fix}")
+        raise refusal(no_writes, Phrase("Leave the write out, or use a dry run."), change)
     if plan and plan.repair and not plan.dry_run and not profile.allow_write:
-        raise Refusal("", f"{under} allows no writes", f"A repair counts as one. {fix}")
+        raise refusal(no_writes, Phrase("A repair counts as one."), change)
     # A repair's time is for the machine's owner to limit.
     if plan and not plan.repair and plan.timeout > profile.max_timeout:
-        raise Refusal(
-            "", f"{under} allows {profile.max_timeout} seconds at most", "Ask for a shorter timeout."
-        )
+        limit = Phrase("allows {} seconds at most", profile.max_timeout)
+        raise refusal(limit, Phrase("Ask for a shorter timeout."))
 
 
 def recheck(proposal: Proposal) -> Plan:
@@ -75,10 +81,10 @@ def recheck(proposal: Proposal) -> Plan:
         plan = None
     seen = {proposal.latest.plan_hash, *proposal.decisions.values_list("plan_hash", flat=True)}
     if plan is None or seen != {plan.hash}:
-        raise Refusal("", "has a stored plan that does not match its hash", AGAIN)
+        raise Refusal("", Phrase("has a stored plan that does not match its hash"), AGAIN)
     proposer = User.objects.select_related("profile").filter(pk=proposal.proposer_id or 0).first()
     if proposer is None or not proposer.may(Permission.PROPOSE):
-        raise Refusal("", f"came from {proposal.proposed_by}, who may no longer propose", AGAIN)
+        raise Refusal("", Phrase("came from {}, who may no longer propose", proposal.proposed_by), AGAIN)
     check_profile(proposer.execution_profile, plan)
     return plan
 
@@ -93,6 +99,6 @@ def recheck_on_node(proposal: Proposal) -> tuple[Plan, list[Access]]:
         try:
             repairs.recheck(plan)
         except Refused as refusal:
-            raise Refusal(plan.repair.name, "cannot run now", str(refusal)) from None
+            raise Refusal(plan.repair.name, Phrase("cannot run now"), str(refusal)) from None
         return plan, []
     return plan, recheck_here(plan, (proposal.latest.effects or Effects()).overwrites)

@@ -3,6 +3,7 @@ from ailab.core.errors import AppError, Conflict
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.text.phrases import Phrase
 from governance.admission.checking import Draft, check
 from governance.models import Proposal, Status
 from governance.proposals.lifecycle import add_revision, advance, record, wrong_status
@@ -23,7 +24,7 @@ def edit(proposal: Proposal, *, actor: User, command: str, plan_hash: str = "") 
     if proposal.current_status is not Status.PENDING or (plan := proposal.latest.plan) is None:
         raise wrong_status(proposal, Status.PENDING)
     if proposal.proposer is None or not proposal.proposer.may(Permission.PROPOSE):
-        raise Conflict(f"{proposal.proposed_by} may no longer propose. Reject this instead.")
+        raise Conflict(Phrase("{} may no longer propose. Reject this instead.", proposal.proposed_by))
     verdict = check(
         Draft(command, dry_run=plan.dry_run, timeout=plan.timeout, node=proposal.node),
         actor=proposal.proposer,

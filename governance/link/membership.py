@@ -13,6 +13,7 @@ from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Forbidden, Invalid, NotFound
 from ailab.core.models import JoinedNode, Node, User
 from ailab.core.text.cleaning import digest
+from ailab.core.text.phrases import Phrase, joined
 from governance import repairs
 from governance.link.certificate import pin
 from governance.link.port import link_url
@@ -47,7 +48,7 @@ class Invited:
 def _require(actor: User | str, permission: str) -> None:
     """A name stands for someone at the server's terminal."""
     if isinstance(actor, User) and not actor.has_perm(permission):
-        raise Forbidden("Only an admin may add or remove a node.")
+        raise Forbidden(Phrase("Only an admin may add or remove a node."))
 
 
 @audited()
@@ -55,7 +56,9 @@ def invite(name: str, *, actor: User | str) -> Invited:
     """An earlier code for the same name stops working."""
     _require(actor, MAY_INVITE)
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,62}", name := name.strip().lower()):
-        raise Invalid("A node's name has up to 63 letters, digits, dots and dashes, such as nas or gpu-b.")
+        raise Invalid(
+            Phrase("A node's name has up to 63 letters, digits, dots and dashes, such as nas or gpu-b.")
+        )
     _require_free(name)
     now, code = timezone.now(), Code.new(pin() if settings.AILAB.link.port else "")
     Invitation.objects.filter(name=name, expires_at__gt=now).update(expires_at=now)
@@ -70,10 +73,14 @@ def invite(name: str, *, actor: User | str) -> Invited:
 def _require_free(name: str) -> None:
     main = socket.gethostname().lower()
     if name in (nodes.LOCAL, main, main.partition(".")[0]):
-        raise Conflict(f"The name {name} is in use by the main machine. Choose another.", code="name_in_use")
+        raise Conflict(
+            Phrase("The name {} is in use by the main machine. Choose another.", name), code="name_in_use"
+        )
     if name in nodes.names():
-        fix = f"Choose another, or first run `ailab node remove {name}`."
-        raise Conflict(f"The name {name} is in use by another node. {fix}", code="name_in_use")
+        fix = Phrase("Choose another, or first run `ailab node remove {}`.", name)
+        raise Conflict(
+            joined(Phrase("The name {} is in use by another node.", name), fix), code="name_in_use"
+        )
 
 
 @audited()
@@ -105,10 +112,10 @@ def remove(name: str, *, actor: User | str) -> None:
     """Nothing that was meant for this machine is left for the next one of its name. Its history stays."""
     _require(actor, MAY_REMOVE)
     if name == nodes.LOCAL:
-        raise Invalid("The main machine cannot be removed.")
+        raise Invalid(Phrase("The main machine cannot be removed."))
     invitations = Invitation.objects.filter(name=name, is_used=False, expires_at__gt=timezone.now())
     if name not in (known := nodes.names()) and not invitations.exists():
-        raise NotFound(f"There is no node called {name!r}. The nodes are: {', '.join(known)}.")
+        raise NotFound(Phrase("There is no node called {}. The nodes are: {}.", repr(name), ", ".join(known)))
     invitations.update(expires_at=timezone.now())
     JoinedNode.objects.filter(name=name).delete()
     Node.objects.filter(name=name).delete()
@@ -124,7 +131,7 @@ def remove(name: str, *, actor: User | str) -> None:
 
 
 def _cancel_its_work(name: str, actor: User | str) -> None:
-    why = "Its node was removed."
+    why = Phrase("Its node was removed.")
     for waiting in Proposal.objects.in_status(*WAITING).filter(node=name):
         cancelled = advance(
             waiting, *WAITING, to=Status.CANCELLED, cancelled_by=str(actor), decision_reason=why

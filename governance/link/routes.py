@@ -19,6 +19,7 @@ from ailab.core.rest.errors import error_for
 from ailab.core.rest.params import parse_json
 from ailab.core.storage.database import in_thread
 from ailab.core.text.cleaning import storable
+from ailab.core.text.phrases import with_phrases
 from ailab.core.web import Continued, can_continue
 from ailab.core.web.asgi import Send, send_json
 from ailab.core.web.uploads import admits_uploads
@@ -60,7 +61,7 @@ def _read(request: HttpRequest, kind: type[Sent]) -> Sent:
     if len(request.body) > messages.MOST_BYTES:
         raise TooLarge(f"A node's message may be {messages.MOST_BYTES >> 20} MiB at most.")
     try:
-        return kind.model_validate(_storable(parse_json(request.body)))
+        return kind.model_validate(with_phrases(_storable(parse_json(request.body))))
     except ValidationError as error:
         first = error.errors()[0]
         raise Invalid(f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}.") from None

@@ -13,6 +13,7 @@ from ailab.core.errors import Invalid, Unavailable
 from ailab.core.models import JoinedNode, Node
 from ailab.core.nodes import LOCAL, chores_queue
 from ailab.core.process.queue import enqueue
+from ailab.core.text.phrases import Phrase, with_facts
 from governance.nodes import questions
 from incidents.actions import report
 from incidents.models import Check, Severity
@@ -45,7 +46,7 @@ def watch_joined_nodes(**kwargs: Any) -> None:
             continue
         _away_since.pop(node.name, None)
         if node.is_missed:
-            _report(node, EventType.RECOVERED, Severity.INFO, f"The node {node} answers again")
+            _report(node, EventType.RECOVERED, Severity.INFO, Phrase("The node {} answers again", node))
         if watchdog.due_on(node.name, checks):
             enqueue("governance.tasks.probe", node.name, queue=chores_queue(LOCAL))
 
@@ -57,10 +58,14 @@ def _miss(node: JoinedNode) -> None:
         .exclude(checked_at=None)
         .exclude(kind=Check.Kind.PUSH)
     ).exists():
-        counted.update(checked_at=None, detail=f"Not probed: the node {node} is away", muted="")
+        counted.update(
+            checked_at=None,
+            muted="",
+            **with_facts({"detail": Phrase("Not probed: the node {} is away", node)}),
+        )
     now = time.monotonic()
     if not node.is_missed and now - _away_since.setdefault(node.name, now) >= SECOND_LOOK:
-        _report(node, EventType.NODE_OFFLINE, Severity.CRITICAL, f"The node {node} has gone silent")
+        _report(node, EventType.NODE_OFFLINE, Severity.CRITICAL, Phrase("The node {} has gone silent", node))
 
 
 @audited()

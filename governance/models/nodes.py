@@ -3,6 +3,8 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
+from ailab.core.fields import PhrasedJSONField
+
 
 class PlanRequest(models.Model):
     """A question to another node, and its answer. It lives for a few seconds."""
@@ -30,7 +32,7 @@ class Question(models.Model):
     node = models.CharField(max_length=100)
     kind = models.CharField(max_length=16)
     body = models.JSONField()
-    answer = models.JSONField(null=True)
+    answer = PhrasedJSONField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
     # After this nobody waits for it, so it is not handed out.
     expires_at = models.DateTimeField()

@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from pydantic import TypeAdapter
 
 from ailab.core.config import SLOTS
+from ailab.core.fields import FactsField, PhrasedJSONField
 from ailab.core.nodes import is_away
 from ailab.core.text.cleaning import digest
 from machine.helper import Order
@@ -73,6 +74,7 @@ class Proposal(models.Model):
     status = models.CharField(_("status"), max_length=16, choices=Status)
     node = models.CharField(_("node"), max_length=100)
     reason = models.TextField(_("reason"), blank=True)
+    reason_facts = FactsField()
     risk = models.CharField(_("declared risk"), max_length=8, choices=RISKS)
     proposer = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     proposed_by = models.CharField(_("proposed by"), max_length=200)
@@ -84,6 +86,7 @@ class Proposal(models.Model):
     rejected_at = models.DateTimeField(null=True)
     decided_by = models.CharField(max_length=200, blank=True)
     decision_reason = models.TextField(blank=True)
+    decision_reason_facts = FactsField()
     cancelled_by = models.CharField(max_length=200, blank=True)
     incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
     # What approved it in advance. It outlives that row, so that deleting the grantor ends a queued use too.
@@ -186,6 +189,7 @@ class Revision(models.Model):
     plan_hash = models.CharField(max_length=64, blank=True, db_index=True)
     assessed_risk = models.CharField(_("assessed risk"), max_length=8, choices=RISKS)
     assessment = models.TextField()
+    assessment_facts = FactsField()
     policy_version = models.CharField(max_length=64, blank=True)
     effects_json = models.JSONField(null=True)
     problems = models.JSONField(default=list)
@@ -256,7 +260,7 @@ class RepairRun(models.Model):
     # Those that have begun: part, number and exit_code.
     steps = models.JSONField(default=list)
     # For each: id, name, passed_before, passes and detail.
-    checks = models.JSONField(default=list)
+    checks = PhrasedJSONField(default=list)
     # The one that remembers this repair.
     incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")
     outcome = models.CharField(max_length=16, choices=Outcome, blank=True)

@@ -1,6 +1,8 @@
 """Resolves and judges a line on the node that would run it."""
 
+import json
 import time
+from dataclasses import asdict
 from datetime import timedelta
 
 from django.utils import timezone
@@ -9,6 +11,7 @@ from pydantic import TypeAdapter
 from ailab.core import nodes
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.process.queue import enqueue
+from ailab.core.text.phrases import Phrase, joined, with_facts, with_phrases
 from governance.models import PlanRequest, Question
 from governance.nodes import questions
 from machine.node.this_node import plan_here
@@ -23,7 +26,7 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
     if nodes.is_here(name):
         return plan_here(line, dry_run=dry_run, timeout=timeout)
     if name not in (known := nodes.names()):
-        return Verdict(f"There is no node called `{name}`. The nodes are: {', '.join(known)}.")
+        return Verdict(Phrase("There is no node called `{}`. The nodes are: {}.", name, ", ".join(known)))
     if nodes.is_joined(name):
         return questions.plan(name, line, dry_run=dry_run, timeout=timeout)
     request = PlanRequest.objects.create(node=name, line=line, dry_run=dry_run, timeout=timeout)
@@ -36,11 +39,13 @@ def plan_on(name: str, line: str, *, dry_run: bool, timeout: int) -> Verdict:
         request = row.get()
     row.delete()
     if request.verdict:
-        return VERDICT.validate_json(request.verdict)
+        return VERDICT.validate_python(with_phrases(json.loads(request.verdict)))
     if request.error:
         raise Unavailable(f"The node {name} cannot plan. {request.error}", code="node_misconfigured")
-    fix = f"Start `ailab worker --node {name}` there."
-    raise Unavailable(f"The node {name} did not answer in {PATIENCE} s. {fix}", code="node_unavailable")
+    silence = Phrase("The node {} did not answer in {} s.", name, PATIENCE)
+    raise Unavailable(
+        joined(silence, Phrase("Start `ailab worker --node {}` there.", name)), code="node_unavailable"
+    )
 
 
 def answer(request_id: str) -> None:
@@ -49,7 +54,7 @@ def answer(request_id: str) -> None:
         return
     try:
         verdict = plan_on(request.node, request.line, dry_run=request.dry_run, timeout=request.timeout)
-        row.update(verdict=VERDICT.dump_json(verdict).decode())
+        row.update(verdict=json.dumps(with_facts(asdict(verdict))))
     except AppError as error:
         row.update(error=str(error))
 

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from ailab.core import nodes
 from ailab.core.errors import Unavailable
 from ailab.core.text.cleaning import shorten
+from ailab.core.text.phrases import Phrase, joined
 from governance.models import Question
 from governance.nodes.waking import wake
 from incidents.models import Check
@@ -84,9 +85,9 @@ def ask_helper(node: str, action: Action, details: dict[str, Any]) -> Any:
 
 
 def _ask(node: str, kind: Kind, body: dict[str, Any], patience: float = PATIENCE) -> Any:
-    fix = "See whether `ailab node run`, or the unit ailab-node, runs there."
+    fix = Phrase("See whether `ailab node run`, or the unit ailab-node, runs there.")
     if nodes.is_away(node):
-        raise Unanswered(f"The node {node} is away. {fix}")
+        raise Unanswered(joined(Phrase("The node {} is away.", node), fix))
     expiry = timezone.now() + timedelta(seconds=patience)
     row = Question.objects.filter(
         pk=Question.objects.create(node=node, kind=kind, body=body, expires_at=expiry).pk
@@ -98,9 +99,9 @@ def _ask(node: str, kind: Kind, body: dict[str, Any], patience: float = PATIENCE
         answered = row.values_list("answer", flat=True).first()
     row.delete()
     if answered is None:
-        raise Unanswered(f"The node {node} did not answer in {patience:g} s. {fix}")
+        raise Unanswered(joined(Phrase("The node {} did not answer in {} s.", node, f"{patience:g}"), fix))
     if (answer := Answer.model_validate(answered)).error:
-        raise Unavailable(f"On the node {node}: {answer.error}", code="node_misconfigured")
+        raise Unavailable(Phrase("On the node {}: {}", node, answer.error), code="node_misconfigured")
     return answer.body
 
 
@@ -112,7 +113,6 @@ def _read(node: str, reader: TypeAdapter[Value], answer: object) -> Value:
 
 
 def _senseless(node: str) -> Unavailable:
-    fix = "If its release is later than the server's, upgrade the server."
-    return Unavailable(
-        f"The answer of the node {node} does not fit the question. {fix}", code="node_misconfigured"
-    )
+    cause = Phrase("The answer of the node {} does not fit the question.", node)
+    fix = Phrase("If its release is later than the server's, upgrade the server.")
+    return Unavailable(joined(cause, fix), code="node_misconfigured")

@@ -8,6 +8,7 @@ from django.conf import settings
 from ailab.core.audit import Event, audit
 from ailab.core.errors import Conflict
 from ailab.core.models import User
+from ailab.core.text.phrases import with_facts
 from governance.models import Proposal, Status
 from governance.queries import confinement_of
 from machine.policy.verdict import Verdict
@@ -17,7 +18,7 @@ def advance(proposal: Proposal, *sources: Status, to: Status, **fields: Any) -> 
     """Claim a change of status. Of several callers who try at once, one wins."""
     row = Proposal.objects.filter(pk=proposal.pk)
     claimable = row.filter(status__in=sources) if to is Status.EXPIRED else row.in_status(*sources)
-    claimed = claimable.update(status=to, **fields)
+    claimed = claimable.update(status=to, **with_facts(fields))
     current = row.whole().get()
     if not claimed:
         raise wrong_status(current, *sources)

@@ -13,6 +13,7 @@ from ailab.core.errors import Conflict, Invalid, NotFound
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.text.phrases import Phrase
 from governance.models import Proposal, Revision, StandingApproval, Status
 from governance.queries import TRIAGE, worker_for
 from incidents.models import Incident
@@ -46,7 +47,8 @@ def grant(proposal: Proposal, *, actor: User, hours: int, extend: bool = False) 
         raise Invalid(f"standing_hours: must be from 1 to {LONGEST_HOURS}.")
     if not only_reads(proposal.latest) or proposal.proposer is None:
         raise Conflict(
-            "Only a plan that just reads, and is not of high risk, can stand approved.", code="not_read_only"
+            Phrase("Only a plan that just reads, and is not of high risk, can stand approved."),
+            code="not_read_only",
         )
     revision, until = proposal.latest, timezone.now() + timedelta(hours=hours)
     granted = StandingApproval(
@@ -80,7 +82,9 @@ def grant_reads(
     if unknown := set(nodes) - set(known):
         raise Invalid(f"nodes: there is no node called {min(unknown)!r}. The nodes are: {', '.join(known)}.")
     if incident and incident.closed_at:
-        raise Conflict(f"Incident {incident.pk} has ended. Leave `incident` out.", code="wrong_status")
+        raise Conflict(
+            Phrase("Incident {} has ended. Leave `incident` out.", incident.pk), code="wrong_status"
+        )
     granted = StandingApproval(
         scope=StandingApproval.Scope.READS,
         proposer=proposer,
@@ -113,7 +117,7 @@ def _put_in_force(granted: StandingApproval) -> None:
 def revoke(standing_id: int, *, actor: User) -> StandingApproval:
     require(actor, Permission.DECIDE)
     if not in_force().filter(pk=standing_id).update(revoked_at=timezone.now()):
-        raise NotFound(f"No standing approval {standing_id} is in force.")
+        raise NotFound(Phrase("No standing approval {} is in force.", standing_id))
     revoked = StandingApproval.objects.get(pk=standing_id)
     record(Event.STANDING_REVOKED, revoked, actor)
     return revoked

@@ -11,6 +11,7 @@ from django.conf import settings
 from ailab.core import nodes
 from ailab.core.errors import NotFound
 from ailab.core.models import Node
+from ailab.core.text.phrases import Phrase
 from governance.repairs.record import Record, record_of, verified
 from governance.repairs.services import services_of
 from incidents.models import Incident
@@ -47,7 +48,7 @@ class Catalogue:
 
 def catalogue(node: str) -> Catalogue:
     if node not in (known := nodes.names()):
-        raise NotFound(f"There is no node called {node!r}. The nodes are: {', '.join(known)}.")
+        raise NotFound(Phrase("There is no node called {}. The nodes are: {}.", repr(node), ", ".join(known)))
     if nodes.is_here(node):
         return own_catalogue()
     return announced_by(Node.objects.filter(name=node).first() or Node(name=node))

@@ -4,6 +4,7 @@ from typing import Any
 
 from ailab.core import nodes
 from ailab.core.errors import Unavailable
+from ailab.core.text.phrases import Phrase
 from governance.nodes import questions
 from governance.nodes.questions import Unanswered
 from machine.helper import Action, Refused, changed_since
@@ -17,7 +18,7 @@ def ask_helper(node: str, action: Action, **details: Any) -> Any:
     if nodes.is_here(node):
         return own_repairs.own_helper().ask(action, **details)
     if not nodes.is_joined(node):
-        raise Refused(f"The node {node} has been removed.")
+        raise Refused(Phrase("The node {} has been removed.", node))
     try:
         return questions.ask_helper(node, action, details)
     except Unanswered:

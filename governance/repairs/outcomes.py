@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from ailab.core.audit import SYSTEM, Event, audited
 from ailab.core.text.cleaning import digest
+from ailab.core.text.phrases import Phrase
 from governance.models import WAITING, Outcome, Proposal, RepairRun, Status
 from governance.proposals.lifecycle import advance, record
 from governance.repairs.services import checks_of, incident_of
@@ -32,7 +33,7 @@ def begin(proposal: Proposal) -> None:
     assert order
     if RepairRun.objects.filter(node=proposal.node, service=order.service, ended_at=None).exists():
         raise Refused(
-            f"Another repair of {order.service} is under way. Propose this again when it has ended."
+            Phrase("Another repair of {} is under way. Propose this again when it has ended.", order.service)
         )
     chosen = RESTORE_ARGUMENTS if order.restore else ()
     RepairRun.objects.create(
@@ -126,7 +127,7 @@ def cancel_needless(proposals: QuerySet[Proposal] | None = None) -> None:
 @audited()
 def _cancel(proposal: Proposal) -> None:
     if Proposal.objects.in_status(*WAITING).filter(pk=proposal.pk).exists():
-        why = "Its incident has ended."
+        why = Phrase("Its incident has ended.")
         proposal = advance(proposal, *WAITING, to=Status.CANCELLED, cancelled_by=SYSTEM, decision_reason=why)
         record(Event.COMMAND_CANCELLED, proposal, actor=SYSTEM, reason=why)
 

@@ -10,6 +10,7 @@ from ailab.core.audit import SYSTEM, Event, audited
 from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry
 from ailab.core.text.cleaning import digest
+from ailab.core.text.phrases import Phrase
 from governance import repairs
 from governance.admission.checking import recheck
 from governance.models import Proposal, Run, StandingApproval, Status
@@ -56,7 +57,7 @@ def start(proposal_id: str, plan_hash: str, **about_the_run: str) -> Proposal | 
     try:
         guard(Capability.RUN)
         if recheck(proposal).hash != plan_hash:
-            raise Refusal("", "has changed since it was checked", AGAIN)
+            raise Refusal("", Phrase("has changed since it was checked"), AGAIN)
         _check_approval(proposal)
         if proposal.repair:
             repairs.begin(proposal)
@@ -80,16 +81,18 @@ def _check_approval(proposal: Proposal) -> None:
     entries = AuditEntry.objects.order_by("-seq")
     approval = entries.filter(proposal=proposal.pk, event_type=Event.COMMAND_APPROVED).first()
     if approval is None or not proposal.decisions.filter(approves=True, revision=proposal.latest).exists():
-        raise Refusal("", "has no approval on record", AGAIN)
+        raise Refusal("", Phrase("has no approval on record"), AGAIN)
     # By the trail's order, because the machines' clocks may differ.
     switches = entries.filter(event_type=Event.MODE_SWITCHED, seq__gt=approval.seq)
     if any(switch.record["payload"]["mode"] != Mode.EXECUTE for switch in switches):
-        raise Refusal("", "was approved in an earlier period of execute mode", AGAIN)
+        raise Refusal("", Phrase("was approved in an earlier period of execute mode"), AGAIN)
     if proposal.standing_id is None:
         return
     covering = standing.in_force().filter(pk=proposal.standing_id).first()
     if covering is None or not standing.covers(covering, proposal):
-        raise Refusal("", f"was approved by standing approval {proposal.standing_id}, which has ended", AGAIN)
+        raise Refusal(
+            "", Phrase("was approved by standing approval {}, which has ended", proposal.standing_id), AGAIN
+        )
 
 
 def note_progress(proposal_id: str, grown: Output | None) -> str:

@@ -6,7 +6,9 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from ailab.core.errors import Invalid
 from ailab.core.rest.fields import Choice, Form, Lenient, Number, Page, Text, Time, Zone
+from ailab.core.text.phrases import Phrase
 from incidents.analytics.counts import LABELS
 from incidents.evidence.excerpts import Excerpt
 from incidents.models import Note, Severity
@@ -108,7 +110,7 @@ class OpenForm(Form):
 
     def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
         if not (asked["node"] or asked["service"]):
-            raise serializers.ValidationError({"service": "Give a node, a service or both."})
+            raise Invalid(Phrase("service: Give a node, a service or both."))
         is_down = asked["severity"] == Severity.CRITICAL
         return asked | {"event_type": EventType.SERVICE_DOWN if is_down else EventType.DEGRADED}
 

@@ -9,6 +9,7 @@ from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.text.cleaning import digest, storable
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import redact
 from incidents.actions import write_note
 from incidents.models import Incident, Note
@@ -71,14 +72,14 @@ def decide(pk: int, *, accept: bool, actor: User) -> Note:
     undecided = waiting() if accept else waiting() | known()
     status = Note.Status.ACCEPTED if accept else Note.Status.REJECTED
     if not undecided.filter(pk=pk).update(status=status, decided_by=actor.username):
-        raise Conflict("This note has been decided already.", code="wrong_status")
+        raise Conflict(Phrase("This note has been decided already."), code="wrong_status")
     note.refresh_from_db()
     audit(Event.NOTE_ACCEPTED if accept else Event.NOTE_REJECTED, actor=actor, note=pk)
     if not accept:
         discard(_memory_of(note))
     elif note.incident:
         if len(joined := f"{note.incident.note}\n{note.text}".strip()) > LONGEST_NOTE:
-            raise Invalid("The incident's note would be too long with this one. Shorten it first.")
+            raise Invalid(Phrase("The incident's note would be too long with this one. Shorten it first."))
         write_note(note.incident, actor=actor, note=joined)
     else:
         remember(Collection.INCIDENTS, [_item_of(note)], actor=SYSTEM)

@@ -15,6 +15,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core.config.schedules import next_run
+from ailab.core.fields import FactsField
 from incidents.models.episodes import LONGEST_NAME
 from incidents.models.states import State
 from machine.probes.results import Target
@@ -111,8 +112,10 @@ class Check(models.Model):
     # The latest results, one letter each.
     history = models.CharField(max_length=20, blank=True, editable=False)
     detail = models.TextField(_("last result"), blank=True, editable=False)
+    detail_facts = FactsField()
     # Why failures are not being counted: a maintenance window, or a dependency that is down.
     muted = models.CharField(max_length=200, blank=True, editable=False)
+    muted_facts = FactsField()
     checked_at = models.DateTimeField(_("checked"), null=True, editable=False)
     # When it was made or enabled. Unknown for one of the first release.
     watched_since = models.DateTimeField(null=True, editable=False)

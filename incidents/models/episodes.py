@@ -9,6 +9,7 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from ailab.core.fields import FactsField
 from memory.text.words import tokens
 
 LONGEST_NAME = 200
@@ -41,6 +42,7 @@ class Incident(models.Model):
     event_type = models.CharField(_("event"), max_length=64)
     severity = models.CharField(_("severity"), max_length=16, choices=Severity)
     message = models.TextField(_("message"), blank=True)
+    message_facts = FactsField()
     source = models.CharField(_("source"), max_length=LONGEST_NAME, blank=True)
     count = models.PositiveIntegerField(_("events"), default=0)
     opened_at = models.DateTimeField(_("opened"), db_index=True)
@@ -133,6 +135,7 @@ class Event(models.Model):
     node = models.CharField(max_length=LONGEST_NAME, blank=True)
     service = models.CharField(max_length=LONGEST_NAME, blank=True)
     message = models.TextField(blank=True)
+    message_facts = FactsField()
     source = models.CharField(max_length=LONGEST_NAME, blank=True)
     timestamp = models.DateTimeField()
     # The timestamp in quarter hours, which any database can group by, for any time zone.

@@ -11,6 +11,7 @@ from ailab.core.audit import audited
 from ailab.core.errors import Forbidden
 from ailab.core.models import User
 from ailab.core.row_values import values_of
+from ailab.core.text.phrases import Phrase
 from incidents.episodes.outages import covered
 from incidents.models import Check, Outage
 from incidents.watchdog.definitions import audit_change
@@ -21,7 +22,7 @@ UPTIME_OVER = timedelta(days=30)
 def require_editor(actor: User, verb: str) -> None:
     """A check can send any of the server's environment variables anywhere, and decides what counts as fixed."""
     if not actor.has_perm(f"incidents.{verb}_check"):
-        raise Forbidden("Only an admin may change the checks.")
+        raise Forbidden(Phrase("Only an admin may change the checks."))
 
 
 @audited()

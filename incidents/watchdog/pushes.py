@@ -9,6 +9,7 @@ from django.utils import timezone
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import NotFound
 from ailab.core.storage.database import giving_way, serialized
+from ailab.core.text.phrases import Phrase, joined
 from incidents.actions import LOCK, report
 from incidents.episodes import grouping
 from incidents.evidence.excerpts import Excerpt
@@ -37,9 +38,9 @@ def push(key: str, *, has_failed: bool, log: str = "") -> Check:
         if not (has_failed and _excuse_of(check)):  # That one counts as missed, once its excuse has ended.
             check.pushed_at = timezone.now()
         if has_failed:
-            _count(check, State.DOWN, "The job reported a failure", evidence)
+            _count(check, State.DOWN, Phrase("The job reported a failure"), evidence)
         else:
-            _count(check, State.UP, "The job reported a success", evidence)
+            _count(check, State.UP, Phrase("The job reported a success"), evidence)
     return check
 
 
@@ -53,7 +54,7 @@ def miss_the_overdue() -> None:
                 _count(
                     now,
                     State.DOWN,
-                    f"No push has come, and one was due at {due:%Y-%m-%d %H:%M %Z}",
+                    Phrase("No push has come, and one was due at {}", f"{due:%Y-%m-%d %H:%M %Z}"),
                     Excerpt(),
                 )
 
@@ -84,5 +85,5 @@ def _count(check: Check, state: State, detail: str, evidence: Excerpt) -> None:
         **{name: getattr(check, name) for name in [*STATE_FIELDS, "pushed_at"]}
     )
     if not check.muted and (state.is_failing or was_failing):
-        news = Report(*EVENTS[state], check.node, check.service, f"{check}: {detail}", "watchdog")
+        news = Report(*EVENTS[state], check.node, check.service, joined(check, detail, by=": "), "watchdog")
         report([replace(news, signal=check.signal, names=(check.node,), evidence=evidence)], actor=SYSTEM)

@@ -17,6 +17,7 @@ from ailab.core.nodes import LOCAL
 from ailab.core.process.background import take_lease
 from ailab.core.storage.database import serialized
 from ailab.core.text.cleaning import storable
+from ailab.core.text.phrases import Phrase, joined
 from ailab.core.text.redaction import redact
 from incidents.actions import LOCK, report
 from incidents.models import Check, Severity, Tick
@@ -33,7 +34,7 @@ EVENTS = {
     State.FLAPPING: (EventType.DEGRADED, Severity.WARNING),
     State.UP: (EventType.RECOVERED, Severity.INFO),
 }
-STATE_FIELDS = ["state", "history", "detail", "muted", "checked_at"]
+STATE_FIELDS = ["state", "history", "detail", "detail_facts", "muted", "muted_facts", "checked_at"]
 
 # Sent after a round and outside its transaction, with the `checks` that it left failing.
 found_failing = Signal()
@@ -126,12 +127,12 @@ def excuse(
     check: Check, checks: Mapping[int, Check], outcomes: Mapping[Check, Outcome], silenced: set[Check]
 ) -> str:
     if check in silenced:
-        return "in maintenance"
+        return Phrase("in maintenance")
     for ancestor in ancestors(check, checks):
         if ancestor.state == State.DOWN or (
             ancestor in outcomes and outcomes[ancestor].result is Result.DOWN
         ):
-            return f"{ancestor} is down"
+            return Phrase("{} is down", ancestor)
     return ""
 
 
@@ -147,12 +148,12 @@ def judge(check: Check, outcome: Outcome, moment: datetime, excuse: str) -> Repo
     check.state = state
     if state is before or not (state.is_failing or before.is_failing):
         return None
-    detail = "Flapping: it keeps failing and recovering" if state is State.FLAPPING else check.detail
+    detail = Phrase("Flapping: it keeps failing and recovering") if state is State.FLAPPING else check.detail
     return Report(
         *EVENTS[state],
         check.node,
         check.service,
-        f"{check}: {detail}",
+        joined(check, detail, by=": "),
         "watchdog",
         signal=check.signal,
         names=(check.node,),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ailab.core.storage.files import create_once
+from ailab.core.text.phrases import Phrase, from_facts, joined, with_phrases
 from machine.helper.definitions import Read
 from machine.helper.protocol import (
     HEADER,
@@ -73,7 +74,7 @@ class Helper:
         deadline = time.monotonic() + PATIENCE_WITH_REPAIRS
         request = RepairRequest(self._key(), action, **details)
         for _, content in self._ask(request, lambda: time.monotonic() > deadline):
-            return json.loads(content)
+            return with_phrases(json.loads(content))
         raise self._unreachable("no answer")
 
     def _key(self) -> str:
@@ -100,16 +101,16 @@ class Helper:
                         return
                     if kind == Frame.REFUSAL:
                         raise Refused(content.decode(errors="replace"))
+                    if kind == Frame.PHRASED_REFUSAL:
+                        raise Refused(from_facts(json.loads(content)))
                     yield kind, content
             except OSError as error:
                 raise self._unreachable(error.strerror or str(error)) from error
 
     def _unreachable(self, cause: str) -> Refused:
-        return Refused(
-            f"The helper at {self.socket} is not answering ({cause}). "
-            "The machine's owner can start it, and see why it stopped: sudo systemctl restart ailab-helper; "
-            "journalctl -u ailab-helper."
-        )
+        commands = "sudo systemctl restart ailab-helper; journalctl -u ailab-helper"
+        fix = Phrase("The machine's owner can start it, and see why it stopped: {}.", commands)
+        return Refused(joined(Phrase("The helper at {} is not answering ({}).", self.socket, cause), fix))
 
 
 def _receive(link: socket.socket, size: int, must_end: Callable[[], bool]) -> bytes | None:

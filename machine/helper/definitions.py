@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args, get_origin
 
+from ailab.core.text.phrases import Phrase
 from machine.helper.protocol import Refused
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -145,11 +146,13 @@ class Read(Definition):
             elif word.startswith("-") or self._value_of(word):
                 used.update(self._options(word, rest))
             elif not operands or not re.fullmatch(operands[0].removesuffix("..."), word):
-                raise Refused(f"The host read {self.name} does not allow the argument `{word}`.")
+                raise Refused(Phrase("The host read {} does not allow the argument `{}`.", self.name, word))
             elif not operands[0].endswith("..."):
                 operands.popleft()
         if self.requires and used.isdisjoint(self.requires.split()):
-            raise Refused(f"The host read {self.name} needs the option {self.requires.split()[0]}.")
+            raise Refused(
+                Phrase("The host read {} needs the option {}.", self.name, self.requires.split()[0])
+            )
         return [*command, *self.always, *argv[len(command) :]]
 
     def _value_of(self, option: str) -> str:
@@ -170,13 +173,18 @@ class Read(Definition):
                 break
             if position == len(letters):
                 return letters
-        raise Refused(f"The host read {self.name} does not allow the option `{name}`.")
+        raise Refused(Phrase("The host read {} does not allow the option `{}`.", self.name, name))
 
     def _check_value(self, option: str, attached: str | None, rest: deque[str]) -> None:
         value = rest.popleft() if attached is None and rest else attached
         if value is None or not re.fullmatch(self._value_of(option), value):
             raise Refused(
-                f"The host read {self.name} does not allow `{option}` with {f'`{value}`' if value else 'no value'}."
+                Phrase(
+                    "The host read {} does not allow `{}` with {}.",
+                    self.name,
+                    option,
+                    f"`{value}`" if value else "no value",
+                )
             )
 
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ailab.core.text.phrases import Phrase
 from machine.helper.protocol import Refused
 
 MOST_BYTES = 256 * 1024
@@ -63,7 +64,9 @@ def _folder_of(path: str) -> Iterator[int]:
             yield stack.enter_context(_descriptor(".", os.O_RDONLY, folder))
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
-            raise Refused(f"The path {path} leads through a link, which the helper never follows.") from None
+            raise Refused(
+                Phrase("The path {} leads through a link, which the helper never follows.", path)
+            ) from None
         raise Refused(f"The helper cannot use {path}: {error.strerror}.") from error
 
 
@@ -88,10 +91,10 @@ def _status(path: str, descriptor: int, *, or_folder: bool = False) -> os.stat_r
     """A file with a second name may be anyone's, linked into a folder that someone else can write."""
     status = os.fstat(descriptor)
     if stat.S_ISLNK(status.st_mode):
-        raise Refused(f"The path {path} leads through a link, which the helper never follows.")
+        raise Refused(Phrase("The path {} leads through a link, which the helper never follows.", path))
     is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
     if not (is_plain or (or_folder and stat.S_ISDIR(status.st_mode))):
-        raise Refused(f"The path {path} is not a regular file with a single name.")
+        raise Refused(Phrase("The path {} is not a regular file with a single name.", path))
     return status
 
 
@@ -117,7 +120,9 @@ def read(path: str, *, content: bool) -> Version:
                 held = file.read(MOST_BYTES + 1)
             if len(held) > MOST_BYTES:
                 raise Refused(
-                    f"The file {path} is larger than the {MOST_BYTES // 1024} KiB that are tracked."
+                    Phrase(
+                        "The file {} is larger than the {} KiB that are tracked.", path, MOST_BYTES // 1024
+                    )
                 )
         return Version(path, held, status.st_uid, status.st_gid, status.st_mode, status.st_ctime)
 

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ailab.core.text.phrases import Phrase, joined
 from machine.helper.protocol import Order, Progress, Refused, Restore, Step
 from machine.helper.repairs import Repair
 from machine.helper.trust import require_trusted
@@ -88,15 +89,17 @@ class Ledger:
         )
         today = [moment for _, moment in started if moment > now - DAY]
         if len(today) >= repair.daily_cap:
-            raise Refused(
-                f"The service {service} has had {len(today)} repairs in 24 hours, and its daily cap is "
-                f"{repair.daily_cap}. {_again(today[repair.daily_cap - 1] + DAY)}"
+            cause = Phrase(
+                "The service {} has had {} repairs in 24 hours, and its daily cap is {}.",
+                service,
+                len(today),
+                repair.daily_cap,
             )
+            raise Refused(joined(cause, _again(today[repair.daily_cap - 1] + DAY)))
         last = next((moment for name, moment in started if name == repair.name), 0)
         if repair.cooldown and last + repair.cooldown > now:
-            raise Refused(
-                f"The repair {repair.name} is in its cooldown for {service}. {_again(last + repair.cooldown)}"
-            )
+            cause = Phrase("The repair {} is in its cooldown for {}.", repair.name, service)
+            raise Refused(joined(cause, _again(last + repair.cooldown)))
 
     def require_unused(self, run: str) -> None:
         if self.sql("SELECT 1 FROM runs WHERE id = ?", run):
@@ -168,4 +171,4 @@ class Ledger:
 
 def _again(moment: float) -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(math.ceil(moment)))
-    return f"It can run again in {math.ceil(moment - time.time())} seconds, at {when}."
+    return Phrase("It can run again in {} seconds, at {}.", math.ceil(moment - time.time()), when)

@@ -25,6 +25,7 @@ class Frame(IntEnum):
     REFUSAL = 4
     DEFINITIONS = 5
     ANSWER = 6
+    PHRASED_REFUSAL = 7
 
 
 @dataclass(frozen=True)

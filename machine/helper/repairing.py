@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ailab.core.text.phrases import Phrase
 from machine.helper import files, programs
 from machine.helper.definitions import SHIPPED, choose, find_program
 from machine.helper.ledger import Ledger
@@ -83,14 +84,22 @@ class Repairer:
 
     def _pause(self) -> str:
         path = self.folder / PAUSE_FILE
-        return f"Repairs are paused on this machine, until its owner removes {path}." if path.exists() else ""
+        return (
+            Phrase("Repairs are paused on this machine, until its owner removes {}.", path)
+            if path.exists()
+            else ""
+        )
 
     def _order(self, request: RepairRequest) -> Order:
         """What would run, if it may run now."""
         repairs, given = self._definitions.repairs, request.arguments
         if (repair := repairs.get(request.repair)) is None:
-            valid = f"The repairs are: {', '.join(repairs)}." if repairs else "Its owner has declared none."
-            raise Refused(f"This machine has no repair called `{request.repair[:100]}`. {valid}")
+            valid = (
+                Phrase("The repairs are: {}.", ", ".join(repairs))
+                if repairs
+                else Phrase("Its owner has declared none.")
+            )
+            raise Refused(Phrase("This machine has no repair called `{}`. {}", request.repair[:100], valid))
         repair.judge(given)
         if paused := self._pause():
             raise Refused(paused)
@@ -208,4 +217,7 @@ def _require_programs(steps: Sequence[Sequence[str]]) -> None:
 
 
 def changed_since(name: str) -> str:
-    return f"The repair {name}, or the file that it restores, has changed since it was planned. Propose it again."
+    return Phrase(
+        "The repair {}, or the file that it restores, has changed since it was planned. Propose it again.",
+        name,
+    )

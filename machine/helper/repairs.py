@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ailab.core.text.phrases import Phrase, joined
 from machine.helper.definitions import LONGEST_TIMEOUT, Definition
 from machine.helper.protocol import Refused
 
@@ -76,17 +77,20 @@ class Repair(Definition):
         """Refuses unless every argument is declared, and every declared one is given."""
         known = [*self.arguments, *(RESTORE_ARGUMENTS if self.restores else ())]
         if unknown := arguments.keys() - set(known):
-            takes = f"It takes: {', '.join(known)}." if known else "It takes none."
-            raise Refused(f"The repair {self.name} has no argument `{min(unknown)[:100]}`. {takes}")
+            takes = Phrase("It takes: {}.", ", ".join(known)) if known else Phrase("It takes none.")
+            raise Refused(
+                Phrase("The repair {} has no argument `{}`. {}", self.name, min(unknown)[:100], takes)
+            )
         for name, allowed in self.arguments.items():
-            if name not in arguments:
-                raise Refused(f"The repair {self.name} needs `{name}`. {_describe(allowed)}")
-            if not _is_one_word(value := arguments[name]):
-                raise Refused(
-                    f"The value of `{name}` must be one word, without a leading dash. {_describe(allowed)}"
-                )
-            if not _allows(allowed, value):
-                raise Refused(f"The repair {self.name} does not allow `{name}={value}`. {_describe(allowed)}")
+            if (value := arguments.get(name)) is None:
+                cause = Phrase("The repair {} needs `{}`.", self.name, name)
+            elif not _is_one_word(value):
+                cause = Phrase("The value of `{}` must be one word, without a leading dash.", name)
+            elif not _allows(allowed, value):
+                cause = Phrase("The repair {} does not allow `{}`.", self.name, f"{name}={value}")
+            else:
+                continue
+            raise Refused(joined(cause, _describe(allowed)))
 
     def _flaw(self) -> str:
         if not _NAME.fullmatch(self.name):
@@ -179,7 +183,7 @@ def _allows(allowed: Any, value: str) -> bool:
 
 def _describe(allowed: Any) -> str:
     if isinstance(allowed, list):
-        return f"It must be one of: {', '.join(allowed)}."
+        return Phrase("It must be one of: {}.", ", ".join(allowed))
     if "pattern" in allowed:
-        return f"It must match `{allowed['pattern']}`."
-    return f"It must be a number from {allowed['min']} to {allowed['max']}."
+        return Phrase("It must match `{}`.", allowed["pattern"])
+    return Phrase("It must be a number from {} to {}.", allowed["min"], allowed["max"])

@@ -17,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ailab.core.text.phrases import facts_of, with_facts
 from machine.helper import reading
 from machine.helper.definitions import LONGEST_TIMEOUT, Read
 from machine.helper.protocol import (
@@ -85,7 +86,10 @@ class _Handler(socketserver.StreamRequestHandler):
                 self.answer()
             except Refused as refusal:
                 _log("refused", cause=str(refusal))
-                self.wfile.write(frame(Frame.REFUSAL, str(refusal).encode(errors="replace")))
+                if facts := facts_of(str(refusal)):
+                    self.wfile.write(frame(Frame.PHRASED_REFUSAL, json.dumps(facts).encode()))
+                else:
+                    self.wfile.write(frame(Frame.REFUSAL, str(refusal).encode(errors="replace")))
 
     def answer(self) -> None:
         signal.alarm(PATIENCE)  # It ends this process, however slowly a caller sends.
@@ -102,7 +106,7 @@ class _Handler(socketserver.StreamRequestHandler):
             if answer is None:
                 _log(request.action, run=request.run, repair=request.repair, arguments=request.arguments)
             with suppress(OSError):  # A repair that has begun does not depend on its caller.
-                self.wfile.write(frame(Frame.ANSWER, json.dumps(answer).encode()))
+                self.wfile.write(frame(Frame.ANSWER, json.dumps(with_facts(answer)).encode()))
 
         try:
             Repairer(self.server.definitions, self.server.state).serve(request, reply)

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from ailab.core.text.phrases import Phrase, joined
 from machine.helper import files
 from machine.helper.files import Version
 from machine.helper.ledger import Ledger
@@ -122,7 +123,7 @@ class History:
             for path in (each for each in paths if each == pattern or not Path(each).is_symlink()):
                 try:
                     if not (self._read(path).mode or self._kept(path)):
-                        yield f"There is no file {path} to track."
+                        yield Phrase("There is no file {} to track.", path)
                 except Refused as flaw:
                     yield str(flaw)
 
@@ -131,7 +132,9 @@ class History:
         self.look()
         paths, problems = self._paths(), []
         if file and file not in paths:
-            raise Refused(f"That file is not tracked. The tracked ones are: {', '.join(paths) or 'none'}.")
+            raise Refused(
+                Phrase("That file is not tracked. The tracked ones are: {}.", ", ".join(paths) or "none")
+            )
         for path in [file] if file else paths:
             try:
                 self._keep(self._read(path))
@@ -146,11 +149,12 @@ class History:
         if problems := problems or ([] if changes else [Refused(each) for each in self.flaws()]):
             raise problems[0]
         if kept := [f"{digest} ({each['file']})" for each in changes for digest in each["versions"]]:
-            cause = (
-                "That version is not kept." if version else "The latest changes have been restored already."
-            )
-            raise Refused(f"{cause} The kept versions are: {', '.join(kept)}.")
-        raise Refused(f"Nothing has changed in {file or ', '.join(self.tracked.paths)} since tracking began.")
+            latest = Phrase("The latest changes have been restored already.")
+            cause = Phrase("That version is not kept.") if version else latest
+            raise Refused(joined(cause, Phrase("The kept versions are: {}.", ", ".join(kept))))
+        raise Refused(
+            Phrase("Nothing has changed in {} since tracking began.", file or ", ".join(self.tracked.paths))
+        )
 
     def swap(self, path: str, old: str, new: str) -> str:
         """Put the version `new` in the place of `old`, and of no other. Says what it did."""
@@ -175,7 +179,7 @@ def _fits(path: str, pattern: str) -> bool:
 
 def _restore(now: Version, wanted: Version) -> Restore:
     if not now.mode and wanted.content is None:
-        raise Refused(f"The path {now.path} is gone, and only its owner and mode were kept.")
+        raise Refused(Phrase("The path {} is gone, and only its owner and mode were kept.", now.path))
     old, new = ((each.content or b"").decode(errors="backslashreplace").split("\n") for each in (now, wanted))
     diff = "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]).removesuffix("\n ")
     return Restore(now.path, wanted.digest, now.digest, now.changed_at, now.owner, wanted.owner, diff)

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ailab.core.text.sentence import Sentence
+
 ROOT = "/api/link/v1"
 MOST_BYTES = 4 * 1024 * 1024
 MOST_IN_HAND = 200
@@ -19,6 +21,7 @@ LAST_TIME = 10**11
 Time = Annotated[float, Field(ge=0, lt=LAST_TIME)]
 Word = Annotated[str, Field(max_length=100)]
 Line = Annotated[str, Field(max_length=5000)]
+Cause = Annotated[Sentence, Field(max_length=5000)]
 Lines = list[Line]
 # A capture keeps 64 KiB. Masking a short secret makes it longer.
 Stream = Annotated[str, Field(max_length=256 * 1024)]
@@ -50,7 +53,7 @@ class Menu(Message):
     repairs: dict[Word, dict[str, Any]] = {}
     changes: dict[Line, list[ChangedFile]] = {}
     untracked: Lines = []
-    problem: Line = ""
+    problem: Cause = ""
 
 
 class PolicySummary(Message):
@@ -111,7 +114,7 @@ class Work(Message):
 
 class Answer(Message):
     body: Any = None
-    error: Line = ""
+    error: Cause = ""
     about: About | None = None
 
 
@@ -126,7 +129,7 @@ class Started(Message):
 
 
 class Decline(Message):
-    reason: Line
+    reason: Cause
 
 
 class Output(Message):

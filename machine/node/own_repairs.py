@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from ailab.core.config.current import current_config
 from ailab.core.text.cleaning import storable, visible
+from ailab.core.text.phrases import Phrase, joined
 from ailab.core.text.redaction import redact
 from machine.helper import Action, Helper, Order, Refused, Repair, changed_since
 from machine.node.repair_lines import is_repair, line_of, meant_by, read_line
@@ -24,7 +25,9 @@ def own_helper() -> Helper:
     config = current_config()
     if config.helper_socket is None:
         raise Refused(
-            "This machine has no helper, and so no repairs. Its owner can install it with `sudo ./scripts/install`."
+            Phrase(
+                "This machine has no helper, and so no repairs. Its owner can install it with `sudo ./scripts/install`."
+            )
         )
     return Helper(config.helper_socket, config.home)
 
@@ -62,7 +65,9 @@ def plan_repair(line: str, *, dry_run: bool) -> Verdict | None:
         return Verdict(visible(str(refusal)))
     plan = Plan((), current_config().node, dry_run, order.timeout, PLAN_VERSION, order)
     reason = (
-        "It only tries a repair's precondition." if dry_run else "It changes the machine, through a repair."
+        Phrase("It only tries a repair's precondition.")
+        if dry_run
+        else Phrase("It changes the machine, through a repair.")
     )
     return Verdict(reason, Risk.MEDIUM, plan, effects=Effects(repairs=(order.name,)))
 
@@ -72,8 +77,8 @@ def name_the_repair(refusal: Verdict, line: str) -> Verdict:
     if (found := meant_by(line, _declared())) is None:
         return refusal
     suggestion = line_of(found[0].name, found[1])
-    hint = f"The repair {found[0].name} does that: propose `{suggestion}`."
-    return replace(refusal, reason=f"{refusal.reason} {hint}", suggestion=suggestion)
+    hint = Phrase("The repair {} does that: propose `{}`.", found[0].name, suggestion)
+    return replace(refusal, reason=joined(refusal.reason, hint), suggestion=suggestion)
 
 
 def recheck(plan: Plan) -> None:

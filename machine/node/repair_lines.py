@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
 
+from ailab.core.text.phrases import Phrase
 from machine.helper import PLACEHOLDER, Refused, Repair
 
 _START = ["ailab", "repair"]
-_ALONE = "A repair stands alone in its line, as `ailab repair NAME KEY=VALUE`."
+_ALONE = Phrase("A repair stands alone in its line, as `ailab repair NAME KEY=VALUE`.")
 
 
 def line_of(name: str, arguments: Mapping[str, str]) -> str:
@@ -28,7 +29,7 @@ def read_line(line: str) -> tuple[str, dict[str, str]]:
     if not all("=" in pair for pair in pairs):
         raise Refused(_ALONE)
     if len(arguments := dict(pair.split("=", 1) for pair in pairs)) < len(pairs):
-        raise Refused("Give each of a repair's arguments once.")
+        raise Refused(Phrase("Give each of a repair's arguments once."))
     return name, arguments
 
 

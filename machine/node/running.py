@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from ailab.core.errors import AppError, Unavailable
+from ailab.core.text.phrases import Phrase
 from machine.node import this_node
 from machine.node.messages import Job, Output, Result
 from machine.policy.judge import Access, recheck
@@ -18,7 +19,7 @@ from machine.sandbox.execution import KILLED, Execution
 
 logger = logging.getLogger(__name__)
 
-AGAIN = "Propose it again."
+AGAIN = Phrase("Propose it again.")
 
 shutting_down = threading.Event()
 
@@ -58,7 +59,7 @@ def recheck_here(plan: Plan, overwrites: Collection[str]) -> list[Access]:
     """Against today's policy and files. A stale mount can block this for good, so hold no lock."""
     for path in (path for stage in plan.stages for path in overwritten(stage)):
         if not plan.dry_run and path not in overwrites:
-            raise Refusal(path, "has appeared since the proposal, and would be overwritten", AGAIN)
+            raise Refusal(path, Phrase("has appeared since the proposal, and would be overwritten"), AGAIN)
     return recheck(plan, this_node.policy())
 
 
@@ -76,11 +77,13 @@ def _prepare(job: Job) -> Execution:
     try:
         plan = Plan.from_json(job.plan)
     except ValueError:
-        raise Refusal("", "has a plan that its node cannot read", AGAIN) from None
+        raise Refusal("", Phrase("has a plan that its node cannot read"), AGAIN) from None
     accesses = recheck_here(plan, job.overwrites)
     if job.is_unseen:
         if folders := outside_the_logs(path for access in accesses for path in access.searches):
-            raise Refusal(folders[0], "has become a folder, and a person must approve searching it", AGAIN)
+            raise Refusal(
+                folders[0], Phrase("has become a folder, and a person must approve searching it"), AGAIN
+            )
         accesses = [replace(access, named_only=True) for access in accesses]
     return Execution(plan, accesses, this_node.confinement())
 

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.addresses import Address
 from machine.policy.rules import Kind, Rule
 from machine.policy.text_tools import awk_only_prints, sed_only_prints
-from machine.policy.verdict import Refusal
+from machine.policy.verdict import Refusal, would_work
 
 NUMBER = re.compile(r"[+-]?\d+(?:\.\d+)?[A-Za-z]{0,3}", re.ASCII)
 OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -20,7 +21,7 @@ HEALTH_URL = re.compile(
 PS_SHOWS_ENVIRONMENTS = re.compile(
     r"[acfghjlmnrsuvwxHSTXZ]*e[acefghjlmnrsuvwxHSTXZ]*(?:[okOptU].*[a-z,].*)?", re.DOTALL
 )
-SHOWS_ENVIRONMENTS = "could show the environments of processes"
+SHOWS_ENVIRONMENTS = Phrase("could show the environments of processes")
 FIND_EXPRESSION = re.compile(r"[(!]|-(?![HLP-]$|O\d$).+", re.DOTALL)
 PS_BSD_LETTERS = re.compile(r"[acfhjlmnrsuvwxHSTZ]*(?P<valued>[okOpqtU].*)?")
 _FILE_TEST = re.compile(r"-[bcdefgGhkLNOprsSuwx]")
@@ -61,7 +62,7 @@ class Reader:
     urls: Sequence[str] = ()
 
     def refusal(self, argument: str, cause: str) -> Refusal:
-        return Refusal(f"{self.name} {argument}".strip(), cause, f"This would work: `{self.rule.allow[0]}`.")
+        return Refusal(f"{self.name} {argument}".strip(), cause, would_work(self.rule.allow[0]))
 
     def getopt(self) -> None:
         operands: list[str] = []
@@ -78,7 +79,7 @@ class Reader:
         if self.rule.requires and (self.rule.requires | {"--help", "--version"}).isdisjoint(
             self.call.options
         ):
-            raise self.refusal("", f"needs the option {min(self.rule.requires, key=len)}")
+            raise self.refusal("", Phrase("needs the option {}", min(self.rule.requires, key=len)))
 
     def options(self, argument: str) -> None:
         if argument in ("--help", "--version") or re.fullmatch(self.rule.flag_pattern or "", argument):
@@ -86,7 +87,7 @@ class Reader:
         elif argument.startswith("--") or self.knows(argument):
             option, equals, value = argument.partition("=")
             if not self.option(option, value if equals else None) and equals:
-                raise self.refusal(option, "takes no value")
+                raise self.refusal(option, Phrase("takes no value"))
         else:
             for position, letter in enumerate(argument[1:], start=2):
                 if self.option(f"-{letter}", argument[position:] or None):
@@ -99,41 +100,41 @@ class Reader:
         """Check one option, and say whether it takes a value."""
         self.call.options.append(option)
         if option in self.rule.refused:
-            raise self.refusal(option, self.rule.refused[option])
+            raise self.refusal(option, Phrase(self.rule.refused[option]))
         if option in self.rule.pairs:
             if attached is not None or len(self.rest) < 2:
-                raise self.refusal(option, "needs a name and a value")
+                raise self.refusal(option, Phrase("needs a name and a value"))
             self.rest.popleft(), self.rest.popleft()
             return True
         if option in self.rule.values:
             if attached is None and not self.rest:
-                raise self.refusal(option, "needs a value")
+                raise self.refusal(option, Phrase("needs a value"))
             self.value(
                 self.rule.values[option], self.rest.popleft() if attached is None else attached, option
             )
             return True
         if option not in self.rule.flags | self.rule.optional_values | self.rule.follow_links:
-            raise self.refusal(option, "is not an option that the policy knows to be harmless")
+            raise self.refusal(option, Phrase("is not an option that the policy knows to be harmless"))
         return option in self.rule.optional_values
 
     def operands(self, operands: list[str]) -> None:
         asks_about_itself = {"--help", "--version"} >= set(self.call.options) > set(operands)
         if pattern := self.rule.operand_pattern:
             if not (asks_about_itself or re.fullmatch(pattern, " ".join(operands))):
-                raise self.refusal(" ".join(operands), "is not a form that only reads")
+                raise self.refusal(" ".join(operands), Phrase("is not a form that only reads"))
             return
         if self.rule.verbs and not asks_about_itself and (operands or not self.rule.verb_optional):
             verb, *operands = operands or [""]
             if verb not in self.rule.verbs:
                 raise self.refusal(
-                    verb, f"is refused: the policy allows only {', '.join(sorted(self.rule.verbs))}"
+                    verb, Phrase("is refused: the policy allows only {}", ", ".join(sorted(self.rule.verbs)))
                 )
         kinds = deque(self.rule.operands)
         if kinds and self.rule.replace_first_operand.intersection(self.call.options):
             kinds.popleft()
         for operand in operands:
             if not kinds:
-                raise self.refusal(operand, "has an operand that the policy does not allow")
+                raise self.refusal(operand, Phrase("has an operand that the policy does not allow"))
             self.value(kinds[0].removesuffix("...") if kinds[0].endswith("...") else kinds.popleft(), operand)
 
     def value(self, kind: str, value: str, option: str = "") -> None:
@@ -146,15 +147,19 @@ class Reader:
             case Kind.WRITE:
                 self.call.writes.append(value)
             case Kind.NUMBER if not NUMBER.fullmatch(value):
-                raise self.refusal(subject, "needs a number there")
+                raise self.refusal(subject, Phrase("needs a number there"))
             case Kind.HEALTH_URL:
                 self._url(value, subject)
             case Kind.SED_SCRIPT if not sed_only_prints(value):
-                raise self.refusal(subject, "has a script that could write, run or read something else")
+                raise self.refusal(
+                    subject, Phrase("has a script that could write, run or read something else")
+                )
             case Kind.AWK_PROGRAM if not awk_only_prints(value):
-                raise self.refusal(subject, "has a program that could write, run or read something else")
+                raise self.refusal(
+                    subject, Phrase("has a program that could write, run or read something else")
+                )
             case _ if kind.startswith("/") and not re.fullmatch(kind[1:-1], value):
-                raise self.refusal(subject, "has a value that the policy does not allow")
+                raise self.refusal(subject, Phrase("has a value that the policy does not allow"))
 
     def _url(self, value: str, subject: str) -> None:
         address = Address.read(value)
@@ -164,12 +169,14 @@ class Reader:
             self.call.ports.append(address.port)
             self.call.hosts += [(address.host, address.port)] if address.host != "localhost" else []
         elif self.urls:
-            fix = f"The machine's owner has listed {', '.join(self.urls)}."
+            fix = Phrase("The machine's owner has listed {}.", ", ".join(self.urls))
             raise Refusal(
-                f"{self.name} {subject}", "is not /health or /healthz on loopback, and is not listed", fix
+                f"{self.name} {subject}",
+                Phrase("is not /health or /healthz on loopback, and is not listed"),
+                fix,
             )
         else:
-            raise self.refusal(subject, "is not /health or /healthz on loopback")
+            raise self.refusal(subject, Phrase("is not /health or /healthz on loopback"))
 
     def _test(self) -> None:
         words = ["", *self.rest, ""] if self.name == "test" else ["", *list(self.rest)[:-1], ""]
@@ -196,8 +203,8 @@ class Reader:
         for before, argument in zip(["", *arguments], arguments, strict=False):
             names_user = re.fullmatch(r"-\w*[uUgGtsp]", before) and PS_SHOWS_ENVIRONMENTS.fullmatch(argument)
             if names_user and before in ("-u", "-U"):
-                cause = "could be read as options that show the environments of processes"
-                raise Refusal(f"ps {before} {argument}", cause, f"This would work: `ps --user={argument}`.")
+                cause = Phrase("could be read as options that show the environments of processes")
+                raise Refusal(f"ps {before} {argument}", cause, would_work(f"ps --user={argument}"))
             if names_user or "environ" in argument:
                 raise self.refusal(argument, SHOWS_ENVIRONMENTS)
         while self.rest:
@@ -214,7 +221,7 @@ class Reader:
                     self.rest.popleft()
             elif not re.fullmatch(r"[\d,]+", argument):
                 shows = "e" in argument
-                raise self.refusal(argument, SHOWS_ENVIRONMENTS if shows else "is not known")
+                raise self.refusal(argument, SHOWS_ENVIRONMENTS if shows else Phrase("is not known"))
         used = set(self.call.options)
         if "-e" in used and used & {"-x", "-u", "-U", "-g", "-G", "-t", "-s"}:
             raise self.refusal(" ".join(arguments), SHOWS_ENVIRONMENTS)
@@ -238,5 +245,5 @@ class Reader:
         elif self.rest:
             self.call.code = self.rest.popleft()
         else:
-            raise self.refusal("-c", "needs a value")
+            raise self.refusal("-c", Phrase("needs a value"))
         self.call.script_arguments = tuple(self.rest)

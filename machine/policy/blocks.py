@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.plan import Link
-from machine.policy.verdict import Refusal
+from machine.policy.verdict import Refusal, would_work
 
 DEEPEST = 10
 # `sh` is a shell of its own, with no options set. `any` succeeds if one of its pipelines does.
@@ -74,25 +75,33 @@ def nest(items: Sequence[Item]) -> Body[Item]:
             step.parts.append((item, []))
             around.append(step)
         if len(around) > DEEPEST:
-            raise Refusal("", f"nests more than {DEEPEST} blocks", "Split it into several proposals.")
+            raise Refusal(
+                "", Phrase("nests more than {} blocks", DEEPEST), Phrase("Split it into several proposals.")
+            )
     if around:
         expected = _FOLLOWED_BY[around[-1].parts[-1][0].keyword][0]
         raise Refusal(
-            around[-1].item.keyword, "is never closed", f"Add `{expected}` after a `;` or a new line."
+            around[-1].item.keyword,
+            Phrase("is never closed"),
+            Phrase("Add `{}` after a `;` or a new line.", expected),
         )
     return whole
 
 
 def _check_order(keyword: str, block: Step[Item] | None) -> None:
     if block is None:
-        raise Refusal(keyword, "belongs to no block", "Remove it, or quote it if it is text.")
+        raise Refusal(keyword, Phrase("belongs to no block"), Phrase("Remove it, or quote it if it is text."))
     last, body = block.parts[-1]
     if keyword not in _FOLLOWED_BY[last.keyword]:
-        raise Refusal(keyword, f"cannot follow `{last.keyword}`", f"Add `{_FOLLOWED_BY[last.keyword][0]}`.")
+        raise Refusal(
+            keyword,
+            Phrase("cannot follow `{}`", last.keyword),
+            Phrase("Add `{}`.", _FOLLOWED_BY[last.keyword][0]),
+        )
     if last.keyword == "for" and body:
-        raise Refusal("for", "has a command before its `do`", "This would work: `for x in a b; do ls; done`.")
+        raise Refusal("for", Phrase("has a command before its `do`"), would_work("for x in a b; do ls; done"))
     if last.keyword != "for" and not body:
-        raise Refusal(last.keyword, "has no command after it", "Add one, such as `true`.")
+        raise Refusal(last.keyword, Phrase("has no command after it"), Phrase("Add one, such as `true`."))
 
 
 def numbered(items: Sequence[Item]) -> Iterator[tuple[int, Item]]:

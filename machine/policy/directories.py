@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.plan import Link
 from machine.policy.roots import resolve
 from machine.policy.verdict import Refusal
@@ -37,8 +38,12 @@ class Directories:
         self.running = {course for course in self.courses if link.runs_after(course.succeeded)}
         self.courses -= self.running
         if len(directories := {course.directory for course in self.likeliest}) > 1:
-            cause = "runs whether or not an earlier `cd` is skipped, so its directory cannot be frozen"
-            raise Refusal(subject, cause, "Put the `cd` first, use full paths, or send two proposals.")
+            cause = Phrase(
+                "runs whether or not an earlier `cd` is skipped, so its directory cannot be frozen"
+            )
+            raise Refusal(
+                subject, cause, Phrase("Put the `cd` first, use full paths, or send two proposals.")
+            )
         return directories.pop()
 
     @property
@@ -85,16 +90,16 @@ class Directories:
         """Where `cd` leads, spelled as bash would spell it."""
         spellings = {follow(operand, course) for course in self.likeliest}
         if len(spellings) > 1:
-            cause = "depends on whether an earlier `cd` is skipped, so its directory cannot be frozen"
-            raise Refusal(f"cd {operand}", cause, "Use full paths, or send two proposals.")
+            cause = Phrase("depends on whether an earlier `cd` is skipped, so its directory cannot be frozen")
+            raise Refusal(f"cd {operand}", cause, Phrase("Use full paths, or send two proposals."))
         return spellings.pop()
 
     def end_cd(self, target: str, spelling: str, *, negated: bool = False) -> None:
         if not (exists := os.path.isdir(target)):
             self.missing.add(target)
         if len(self.missing) > MOST_MISSING:
-            cause = f"makes more than {MOST_MISSING} directories that do not exist"
-            raise Refusal(f"cd {target}", cause, "Look for the directory first, with `ls` or `find`.")
+            cause = Phrase("makes more than {} directories that do not exist", MOST_MISSING)
+            raise Refusal(f"cd {target}", cause, Phrase("Look for the directory first, with `ls` or `find`."))
         for course in self.running:
             self.courses.add(Course(target, spelling, not negated, course.expected and exists))
             self.courses.add(replace(course, succeeded=negated, expected=course.expected and not exists))
@@ -106,7 +111,11 @@ def follow(operand: str, course: Course) -> str:
     reached, descended = course.spelling, False
     for part in Path(operand).parts:
         if part == ".." and descended and not os.path.isdir(reached):
-            raise Refusal(f"cd {operand}", "goes through a directory that does not exist", "Leave `..` out.")
+            raise Refusal(
+                f"cd {operand}",
+                Phrase("goes through a directory that does not exist"),
+                Phrase("Leave `..` out."),
+            )
         descended = part != ".."
         reached = os.path.normpath(os.path.join(reached, part))
     if not os.path.isdir(lettered) and os.path.isdir(physical):

@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from machine.policy.verdict import Refusal
+from ailab.core.text.phrases import Phrase
+from machine.policy.verdict import BY_HAND, Refusal
 
 PROGRAMS = {
-    "controls containers or virtual machines": (
+    Phrase("controls containers or virtual machines"): (
         "docker* containerd* podman* nerdctl ctr crictl runc lxc lxc-* incus virsh virt-* qm pct "
         "pwsh* powershell* hvc hvc.exe *-vm *-vm[a-z]* *hyperv* *hyper-v*"
     ),
-    "gains privileges": "sudo* su doas pkexec run0 runuser setpriv",
-    "changes permissions": "chmod chown chgrp chattr setfacl setcap",
-    "changes disks or mounts": "mount mount.* umount fusermount* dd mkfs* fdisk parted wipefs",
-    "changes the firewall": "iptables* ip6tables* xtables-* nft ufw firewall-cmd",
-    "reaches other machines": "ssh ssh-* sshpass scp sftp rsync",
-    "controls services or processes": (
+    Phrase("gains privileges"): "sudo* su doas pkexec run0 runuser setpriv",
+    Phrase("changes permissions"): "chmod chown chgrp chattr setfacl setcap",
+    Phrase("changes disks or mounts"): "mount mount.* umount fusermount* dd mkfs* fdisk parted wipefs",
+    Phrase("changes the firewall"): "iptables* ip6tables* xtables-* nft ufw firewall-cmd",
+    Phrase("reaches other machines"): "ssh ssh-* sshpass scp sftp rsync",
+    Phrase("controls services or processes"): (
         "kill killall* pkill skill service systemd-run reboot shutdown poweroff halt"
     ),
-    "installs software": "apt apt-* aptitude dnf yum pacman apk snap npx pipx uvx",
-    "controls the network": "unifi* ubnt* cloudflare* wrangler flarectl warp-cli",
-    "runs other programs": (
+    Phrase("installs software"): "apt apt-* aptitude dnf yum pacman apk snap npx pipx uvx",
+    Phrase("controls the network"): "unifi* ubnt* cloudflare* wrangler flarectl warp-cli",
+    Phrase("runs other programs"): (
         "sh bash dash zsh ksh fish busybox xargs nohup nice ionice timeout time watch setsid stdbuf "
         "chroot unshare nsenter strace eval exec source command python python[0-9].* ld.so ld-*"
     ),
@@ -31,6 +32,25 @@ VERBS = {
     "uv": "install add sync",
     "npm": "install i in ins inst insta instal isnt isnta isntal isntall add ci it install-test exec x",
 }
+# What the shipped policy files say of a refused option. They are listed so that gettext finds them.
+_OF_OPTIONS = (
+    Phrase("changes the file"),
+    Phrase("closes sockets"),
+    Phrase("deletes files"),
+    Phrase("follows redirects to other addresses"),
+    Phrase("is not a GET"),
+    Phrase("needs root, to see other users' processes"),
+    Phrase("reaches another machine"),
+    Phrase("reads a file that the plan does not show"),
+    Phrase("reads files that the plan does not show"),
+    Phrase("reads folders that the plan does not show"),
+    Phrase("runs a module that the plan does not show"),
+    Phrase("runs a program that the plan does not show"),
+    Phrase("runs a script that the plan does not show"),
+    Phrase("runs another program"),
+    Phrase("sets the clock"),
+    Phrase("writes a file, which only a redirect may do"),
+)
 
 
 def why_forbidden(name: str) -> str | None:
@@ -41,9 +61,8 @@ def why_forbidden(name: str) -> str | None:
 
 
 def refuse_forbidden(name: str, arguments: Sequence[str]) -> None:
-    fix = "No policy can allow it: ask a person to run it by hand."
     if cause := why_forbidden(name):
-        raise Refusal(name, f"is forbidden, because it {cause}", fix)
+        raise Refusal(name, Phrase("is forbidden, because it {}", cause), BY_HAND)
     for program, verbs in VERBS.items():
         if fnmatchcase(name, program) and (used := set(verbs.split()).intersection(arguments)):
-            raise Refusal(f"{name} {min(used)}", "is forbidden", fix)
+            raise Refusal(f"{name} {min(used)}", Phrase("is forbidden"), BY_HAND)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.lexer import QUOTED, Word
 from machine.policy.roots import Roots, resolve
 from machine.policy.verdict import Refusal
@@ -49,7 +50,11 @@ def matcher(word: Word) -> re.Pattern[str]:
             for name, characters in CLASSES.items():
                 text = text.replace(name, characters)
             if QUOTED in piece[0] or re.search(r"\[[:.=]", text[1:]):
-                raise Refusal(word.text, "is a pattern that is not supported", "Quote it, or name the files.")
+                raise Refusal(
+                    word.text,
+                    Phrase("is a pattern that is not supported"),
+                    Phrase("Quote it, or name the files."),
+                )
             pattern += re.sub(r"^\[\^", "[!", text)
         else:
             pattern += f"[{text}]" if text == "[" or (piece[0] == QUOTED and text in "*?") else text
@@ -75,7 +80,7 @@ class Expander:
 
     def matching(self, word: Word, directory: str) -> list[str]:
         if len(word.text) > LONGEST_PATTERN:
-            raise Refusal(word.text, "is too long for a pattern", "Quote it.")
+            raise Refusal(word.text, Phrase("is too long for a pattern"), Phrase("Quote it."))
         found = [""]
         parts = list(components(word))
         for position, part in enumerate(parts):
@@ -91,15 +96,19 @@ class Expander:
         found = sorted(path for path in found if self.exists(word, path, directory))
         self.matches += len(found)
         if self.matches > MOST_MATCHES:
-            fix = "Narrow the pattern, or use `find` or `grep -r`."
-            raise Refusal(word.text, f"makes more than {MOST_MATCHES:,} matches", fix)
+            fix = Phrase("Narrow the pattern, or use `find` or `grep -r`.")
+            raise Refusal(word.text, Phrase("makes more than {} matches", f"{MOST_MATCHES:,}"), fix)
         return found
 
     def walk(self, word: Word, steps: int) -> None:
         """Count path components, since a few thousand long paths take minutes to resolve."""
         self.steps += steps
         if self.steps > MOST_STEPS:
-            raise Refusal(word.text, "leads to too many paths to check", "Narrow the pattern, or use `find`.")
+            raise Refusal(
+                word.text,
+                Phrase("leads to too many paths to check"),
+                Phrase("Narrow the pattern, or use `find`."),
+            )
 
     def names(self, word: Word, part: Word, prefix: str, directory: str) -> list[str]:
         self.walk(word, prefix.count("/"))
@@ -109,7 +118,9 @@ class Expander:
         if not os.path.isdir(folder):
             return []
         if not (self.roots.contain(folder) or self.roots.list_anywhere):
-            raise self.roots.outside(word.text, "is an unquoted pattern that lists a folder")
+            raise self.roots.outside(
+                word.text, Phrase("is an unquoted pattern that lists a folder outside the roots")
+            )
         planned = {
             Path(path).name for path in self.certain | self.uncertain if str(Path(path).parent) == folder
         }
@@ -132,8 +143,8 @@ class Expander:
     def _refuse_private(self, word: Word, folder: str) -> None:
         """Nobody approves an expansion, so it must not tell what is in these."""
         if self.roots.list_anywhere and self.roots.is_private(folder):
-            cause = "is a pattern that looks into a home folder or the state folder"
-            raise Refusal(word.text, cause, "Use `ls` or `find` on the folder itself.")
+            cause = Phrase("is a pattern that looks into a home folder or the state folder")
+            raise Refusal(word.text, cause, Phrase("Use `ls` or `find` on the folder itself."))
 
     def refuse_if_changed(self, word: Word, folder: str) -> None:
         if self.workspace_changed and Roots(self.roots.workspace).contain(folder):
@@ -143,14 +154,16 @@ class Expander:
         for entry in scan(folder):
             self.entries += 1
             if self.entries > MOST_ENTRIES:
-                fix = "Narrow the pattern, or use `find`."
-                raise Refusal(word.text, f"searches more than {MOST_ENTRIES:,} names", fix)
+                fix = Phrase("Narrow the pattern, or use `find`.")
+                raise Refusal(word.text, Phrase("searches more than {} names", f"{MOST_ENTRIES:,}"), fix)
             yield entry.name
 
 
 def changes(word: Word) -> Refusal:
-    fix = "Send two proposals: the write first, then the pattern."
-    return Refusal(word.text, "could match a file that an earlier stage writes, so it cannot be frozen", fix)
+    fix = Phrase("Send two proposals: the write first, then the pattern.")
+    return Refusal(
+        word.text, Phrase("could match a file that an earlier stage writes, so it cannot be frozen"), fix
+    )
 
 
 def scan(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -168,10 +181,14 @@ def refuse_links_out(option: str, starts: list[str], roots: Roots) -> None:
     while waiting:
         for entry in scan(waiting.pop()):
             if (entries := entries + 1) > MOST_ENTRIES:
-                raise Refusal(option, "follows links in more files than can be checked", "Leave it out.")
+                raise Refusal(
+                    option, Phrase("follows links in more files than can be checked"), Phrase("Leave it out.")
+                )
             target = resolve(entry.path, "/") if entry.is_symlink() else entry.path
             if not roots.contain(target):
-                raise Refusal(option, "would follow a symbolic link out of the roots", "Leave it out.")
+                raise Refusal(
+                    option, Phrase("would follow a symbolic link out of the roots"), Phrase("Leave it out.")
+                )
             if target not in seen and os.path.isdir(target):
                 seen.add(target)
                 waiting.append(target)

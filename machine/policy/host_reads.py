@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
+from ailab.core.text.phrases import Phrase, joined
 from machine.helper import PROGRAM_FOLDERS, SHIPPED, Read, Refused, choose, load_reads
 from machine.policy.plan import HostRead, Link, Stage
 from machine.policy.roots import within
-from machine.policy.verdict import Refusal
+from machine.policy.verdict import ADD_A_RULE, BY_HAND, DECLARE_IT, Refusal
 
 if TYPE_CHECKING:
     from machine.policy.judge import Judgement, Policy
 
-_NO_HELPER = "This machine has none. Its owner can install it with `sudo ./scripts/install`."
+_NO_HELPER = Phrase("This machine has none. Its owner can install it with `sudo ./scripts/install`.")
 
 
 @cache
@@ -41,40 +42,45 @@ def privileged(stage: Stage, policy: "Policy", refusal: Refusal) -> Stage:
     """The stage as a host read, since the sandbox gave `refusal`. Raises that, or a more useful one."""
     if not (policy.helper or policy.roots.list_anywhere):
         raise refusal
-    trouble = ""
-    stage, declared, absence = _by_name(stage), dict[str, Read](), _NO_HELPER
+    stage, declared, trouble, absence = _by_name(stage), dict[str, Read](), "", _NO_HELPER
     if policy.helper:
         try:
             declared = dict(policy.helper.reads())
-            absence = "This machine's owner has not declared it. `sudo ailab setup --again` offers it."
+            absence = Phrase(
+                "This machine's owner has not declared it. `sudo ailab setup --again` offers it."
+            )
         except Refused as failure:
-            absence = trouble = str(failure)
+            trouble = str(failure)
     subject = " ".join(stage.argv[:2])
     try:
         read = choose(_for_command(declared, stage.argv) or _for_command(_shipped(), stage.argv), stage.argv)
     except Refused as failure:
-        raise Refusal(subject, "is not a read that the helper allows", str(failure)) from None
+        raise Refusal(subject, Phrase("is not a read that the helper allows"), str(failure)) from None
     if read is None:
         commands = [each for read in declared.values() if not read.listing for each in read.commands]
         if siblings := [each for each in dict.fromkeys(commands) if each.split()[0] == stage.argv[0]]:
-            fix = f"It allows {', '.join(siblings)}. Ask a person to make any change."
-            raise Refusal(subject, "is not a read that the helper allows", fix)
-        if policy.helper and refusal.fix.startswith("No policy"):
-            refusal.fix = (
-                "If it only reads, the machine's owner can declare it for the helper. Else ask a person."
-            )
-        if trouble and refusal.fix.startswith(("If it only reads", "An operator can add")):
-            refusal.fix += f" {trouble}"
+            fix = Phrase("It allows {}. Ask a person to make any change.", ", ".join(siblings))
+            raise Refusal(subject, Phrase("is not a read that the helper allows"), fix)
+        if policy.helper and refusal.advises(BY_HAND):
+            refusal.fix = DECLARE_IT
+        if trouble and refusal.advises(DECLARE_IT, ADD_A_RULE):
+            refusal.fix = joined(refusal.fix, trouble)
         raise refusal
     if read not in declared.values():
-        raise Refusal(subject, "needs root, so it runs only as a host read of the helper", absence)
+        raise Refusal(
+            subject, Phrase("needs root, so it runs only as a host read of the helper"), trouble or absence
+        )
     if stage.link is Link.PIPE:
         raise Refusal(
-            subject, "runs through the helper, which takes no input", "Put it first in its pipeline."
+            subject,
+            Phrase("runs through the helper, which takes no input"),
+            Phrase("Put it first in its pipeline."),
         )
     if foreign := [name for name, value in stage.environment if name not in ("LANG", "LC_ALL", "NO_COLOR")]:
         raise Refusal(
-            subject, f"runs through the helper, which takes no {foreign[0]}", "Leave the variable out."
+            subject,
+            Phrase("runs through the helper, which takes no {}", foreign[0]),
+            Phrase("Leave the variable out."),
         )
     return _through(stage, read)
 
@@ -106,8 +112,10 @@ def recheck(stage: Stage, policy: "Policy") -> Read:
             raise Refused(_NO_HELPER)
         read = policy.helper.reads().get(stage.host_read.name)
         if read is None or read.digest != stage.host_read.digest:
-            raise Refused(f"The host read {stage.host_read.name} has changed since. Propose it again.")
+            raise Refused(
+                Phrase("The host read {} has changed since. Propose it again.", stage.host_read.name)
+            )
         read.judge(stage.argv)
     except Refused as failure:
-        raise Refusal(stage.argv[0], "was planned for the helper", str(failure)) from None
+        raise Refusal(stage.argv[0], Phrase("was planned for the helper"), str(failure)) from None
     return read

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.globs import is_pattern
 from machine.policy.lexer import QUOTED, Operator, Word, needs_shell
-from machine.policy.verdict import Refusal
+from machine.policy.verdict import Refusal, would_work
 
 Tokens = Iterator[Word | Operator]
 _JOINERS = {"&&": "-a", "||": "-o", "(": "(", ")": ")"}
@@ -42,10 +43,12 @@ def loop_words(tokens: Tokens) -> list[Word]:
         elif token.text in (";", "\n"):
             break
         else:
-            raise Refusal(token.text, "cannot be among the words of `for`", "Quote it if it is text.")
+            raise Refusal(
+                token.text, Phrase("cannot be among the words of `for`"), Phrase("Quote it if it is text.")
+            )
     if len(words) < 2 or words[1].bare != "in" or not re.fullmatch(r"[A-Za-z_]\w*", words[0].bare, re.ASCII):
-        fix = "This would work: `for x in a b; do echo $x; done`."
-        return [Word("for", problem=needs_shell("for", "a loop over no list of words", fix))]
+        fix = would_work("for x in a b; do echo $x; done")
+        return [Word("for", problem=needs_shell("for", Phrase("a loop over no list of words"), fix))]
     return [words[0], *words[2:]]
 
 
@@ -62,9 +65,11 @@ def as_test(tokens: Tokens) -> list[Word]:
             references = tuple(replace(each, quoted=True) for each in token.references)
             words.append(replace(token, bare=QUOTED * len(token.text), references=references))
         elif token.text != "\n":
-            fix = "Use `grep -q`, or compare with quoted text."
-            words.append(Word(problem=needs_shell(f"[[ {token.text} ]]", "a match or an ordering", fix)))
-    raise Refusal("[[", "is never closed", "Add ` ]]`.")
+            fix = Phrase("Use `grep -q`, or compare with quoted text.")
+            words.append(
+                Word(problem=needs_shell(f"[[ {token.text} ]]", Phrase("a match or an ordering"), fix))
+            )
+    raise Refusal("[[", Phrase("is never closed"), Phrase("Add `{}`.", " ]]"))
 
 
 def _could_match(word: Word) -> bool:

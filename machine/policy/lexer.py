@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.references import REFERENCE, Reference, end_of_expansion
 from machine.policy.verdict import Refusal
 
@@ -53,7 +54,7 @@ class Operator:
 
 
 def needs_shell(subject: str, what: str, fix: str) -> Refusal:
-    return Refusal(subject, f"is {what}, which needs a shell", fix)
+    return Refusal(subject, Phrase("is {}, which needs a shell", what), fix)
 
 
 def refuse_misleading(line: str) -> None:
@@ -61,8 +62,10 @@ def refuse_misleading(line: str) -> None:
         joins_emoji = character == "\u200d" and position and not line[position - 1].isascii()
         hidden = unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
         if hidden and character not in "\t\n" and not joins_emoji:
-            fix = "End lines with a line feed alone." if character == "\r" else "Remove it."
-            raise Refusal(character, "is a control or invisible character that could mislead a reviewer", fix)
+            fix = Phrase("End lines with a line feed alone.") if character == "\r" else Phrase("Remove it.")
+            raise Refusal(
+                character, Phrase("is a control or invisible character that could mislead a reviewer"), fix
+            )
 
 
 class Lexer:
@@ -89,14 +92,14 @@ class Lexer:
         digits = match["descriptor"] or ""
         operator = Operator(match[0].removeprefix(digits), int(digits) if digits in ("0", "1", "2") else None)
         if digits and operator.descriptor is None:
-            cause = "redirects a descriptor other than 0, 1 and 2"
-            self._refuse(operator.body, Refusal(match[0], cause, "Put a space before it."))
+            cause = Phrase("redirects a descriptor other than 0, 1 and 2")
+            self._refuse(operator.body, Refusal(match[0], cause, Phrase("Put a space before it.")))
         if operator.text == "\n":
             self.read_bodies()
         elif operator.text in ("<<", "<<-"):
             self.take(BLANKS)
             if not (delimiter := self.word()).text:
-                raise Refusal(operator.text, "has no delimiter", "Write it as <<'EOF'.")
+                raise Refusal(operator.text, Phrase("has no delimiter"), Phrase("Write it as <<'EOF'."))
             operator.body.problem = operator.body.problem or delimiter.problem
             self.awaited.append((operator, delimiter))
         return operator
@@ -109,13 +112,13 @@ class Lexer:
                 if text == delimiter.text:
                     break
                 if not delimiter.has_quotes and re.search(r"[$`\\]", text):
-                    fix = f"Quote its delimiter: <<'{delimiter.text}'."
+                    fix = Phrase("Quote its delimiter: <<'{}'.", delimiter.text)
                     what = "a here-document with expansions"
                     self._refuse(operator.body, needs_shell(f"<<{delimiter.text}", what, fix))
                 operator.body.add(text + "\n", quoted=True)
             else:
-                fix = f"End it with a line that holds only {delimiter.text}."
-                raise Refusal(f"<<{delimiter.text}", "is a here-document that never ends", fix)
+                fix = Phrase("End it with a line that holds only {}.", delimiter.text)
+                raise Refusal(f"<<{delimiter.text}", Phrase("is a here-document that never ends"), fix)
         self.awaited.clear()
 
     def word(self) -> Word:
@@ -124,14 +127,19 @@ class Lexer:
             self.read_part(word)
         word.source = self.line[start : self.position]
         if DESCRIPTOR.fullmatch(word.bare) and self.line.startswith(("<", ">"), self.position):
-            raise Refusal(word.text, "would name the descriptor of a redirect", "Put a space after it.")
+            raise Refusal(
+                word.text, Phrase("would name the descriptor of a redirect"), Phrase("Put a space after it.")
+            )
         if has_braces(word.bare):
             self._refuse(
-                word, needs_shell(word.text, "a brace expansion", "Write each word out, or quote it.")
+                word,
+                needs_shell(
+                    word.text, Phrase("a brace expansion"), Phrase("Write each word out, or quote it.")
+                ),
             )
         if TILDE.match(word.bare):
-            fix = "Write a full path inside the roots, or quote it."
-            self._refuse(word, needs_shell(word.text, "a home folder", fix))
+            fix = Phrase("Write a full path inside the roots, or quote it.")
+            self._refuse(word, needs_shell(word.text, Phrase("a home folder"), fix))
         return word
 
     def read_part(self, word: Word) -> None:
@@ -152,7 +160,10 @@ class Lexer:
             word.add(self.double_quoted(), quoted=True)
         elif character == "$" and self.line[self.position :].lstrip("\\\n")[:1] in ("'", '"'):
             self._refuse(
-                word, needs_shell(f"${following}", "a special quotation", "Use plain single quotes.")
+                word,
+                needs_shell(
+                    f"${following}", Phrase("a special quotation"), Phrase("Use plain single quotes.")
+                ),
             )
         elif character == "$" or not following:
             word.add(character, quoted=False)
@@ -167,7 +178,7 @@ class Lexer:
     def single_quoted(self) -> str:
         text, closed, _ = self.line[self.position :].partition("'")
         if not closed:
-            raise Refusal(f"'{text}", "has a quote that is never closed", "Close it.")
+            raise Refusal(f"'{text}", Phrase("has a quote that is never closed"), Phrase("Close it."))
         self.position += len(text) + 1
         return text
 
@@ -180,7 +191,7 @@ class Lexer:
             if (character := self.advance()) == '"':
                 return text
             if not character:
-                raise Refusal(f'"{text}', "has a quote that is never closed", "Close it.")
+                raise Refusal(f'"{text}', Phrase("has a quote that is never closed"), Phrase("Close it."))
             if character == "\\" and self.line.startswith(("$", "`", '"', "\\", "\n"), self.position):
                 character = self.advance().strip("\n")
             text += character
@@ -208,9 +219,13 @@ class Lexer:
             return
         subject = self.line[self.position :].split(maxsplit=1)[0].rstrip('"')
         if match[0] in ("`", "$("):
-            fix = "Use two proposals: the inner command first, then its result in a second proposal."
-            raise needs_shell(subject, "a command substitution", fix)
-        raise needs_shell(subject, "a variable", "Write its value, or put it in single quotes if it is text.")
+            fix = Phrase("Use two proposals: the inner command first, then its result in a second proposal.")
+            raise needs_shell(subject, Phrase("a command substitution"), fix)
+        raise needs_shell(
+            subject,
+            Phrase("a variable"),
+            Phrase("Write its value, or put it in single quotes if it is text."),
+        )
 
 
 def has_braces(bare: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from ailab.core.text.phrases import Phrase
 from machine.policy import keywords
 from machine.policy.blocks import CLOSERS, nest
 from machine.policy.builtins import CHANGE_THE_SHELL
@@ -81,7 +82,9 @@ class Command:
             self.assignments.append(word.text)
             self.assigned.append(word)
         elif word.bare in KEYWORDS:
-            raise needs_shell(word.text, "shell syntax", "Join plain commands with |, &&, || or ;.")
+            raise needs_shell(
+                word.text, Phrase("shell syntax"), Phrase("Join plain commands with |, &&, || or ;.")
+            )
         else:
             self.words.append(word)
 
@@ -89,7 +92,11 @@ class Command:
 def parse(line: str, *, tolerant: bool = False) -> list[Command]:
     """If `tolerant`, a command that needs a shell carries its `problem`, so that all can be listed."""
     if len(line.encode(errors="replace")) > MOST_BYTES:
-        raise Refusal("", f"is longer than {MOST_BYTES // 1024} KiB", "Split it into several proposals.")
+        raise Refusal(
+            "",
+            Phrase("is longer than {} KiB", MOST_BYTES // 1024),
+            Phrase("Split it into several proposals."),
+        )
     line = line.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\r")
     refuse_misleading(line)
     commands = parse_within(_with_shebang_read(line), stages_before=0, depth=0, tolerant=tolerant)
@@ -101,7 +108,11 @@ def _with_shebang_read(line: str) -> str:
     if not (shebang := _SHEBANG.match(line)):
         return line
     if not SHELL.fullmatch(shebang["program"].rpartition("/")[2]):
-        raise Refusal(shebang[0], "names a program that is not a shell", "Send shell commands, without it.")
+        raise Refusal(
+            shebang[0],
+            Phrase("names a program that is not a shell"),
+            Phrase("Send shell commands, without it."),
+        )
     options = shebang["options"].strip()
     return f"set {options}{line[shebang.end() :]}" if options.strip("-l") else line
 
@@ -132,7 +143,9 @@ def _count(commands: list[Command]) -> int:
 
 def refuse_too_many(stages: int) -> None:
     if stages > MOST_STAGES:
-        raise Refusal("", f"has more than {MOST_STAGES} stages", "Split it into several proposals.")
+        raise Refusal(
+            "", Phrase("has more than {} stages", MOST_STAGES), Phrase("Split it into several proposals.")
+        )
 
 
 class Parser:
@@ -155,21 +168,27 @@ class Parser:
                 if not self._tolerant and self.current.problem:
                     raise self.current.problem
         if not self.done:
-            raise Refusal("", "is empty", "Send a command line, such as `uptime`.")
+            raise Refusal("", Phrase("is empty"), Phrase("Send a command line, such as `uptime`."))
         return self.done
 
     def step(self) -> bool:
         match token := next(self.tokens, None):
             case None:
                 if self.current.link is not Link.THEN and self.current._is_blank:
-                    raise Refusal(self.current.link, "has no command after it", "Add one, or remove it.")
+                    raise Refusal(
+                        self.current.link, Phrase("has no command after it"), Phrase("Add one, or remove it.")
+                    )
                 self.end("\n")
             case Word():
                 self._word(token)
             case Operator(text) if text in LINKS:
                 self.end(text)
             case Operator("&"):
-                self._refuse(needs_shell("&", "a background job", "Remove it, or quote it if it is text."))
+                self._refuse(
+                    needs_shell(
+                        "&", Phrase("a background job"), Phrase("Remove it, or quote it if it is text.")
+                    )
+                )
                 self.end(";")
             case Operator("("):
                 self._parenthesis()
@@ -195,7 +214,9 @@ class Parser:
             self.end(";")
         command = self.current
         if command.keyword:
-            raise Refusal(word.text, f"follows `{command.keyword}` directly", "Put `;` between them.")
+            raise Refusal(
+                word.text, Phrase("follows `{}` directly", command.keyword), Phrase("Put `;` between them.")
+            )
         match "" if command._every_word else word.bare:
             case "!" if command.link is not Link.PIPE:
                 command.negated = not command.negated
@@ -205,11 +226,13 @@ class Parser:
                 command.words = keywords.loop_words(self.tokens)
                 self._open_block("for")
             case "while" | "until":
-                fix = "Use `for` over listed words, or send two proposals: look first, then decide."
-                self._refuse(needs_shell(word.text, "a loop whose rounds are known only at run time", fix))
+                fix = Phrase("Use `for` over listed words, or send two proposals: look first, then decide.")
+                self._refuse(
+                    needs_shell(word.text, Phrase("a loop whose rounds are known only at run time"), fix)
+                )
                 self._open_block("while")
             case "case":
-                self._refuse(needs_shell("case", "shell syntax", "Use `if` and `elif`."))
+                self._refuse(needs_shell("case", Phrase("shell syntax"), Phrase("Use `if` and `elif`.")))
                 keywords.skip(self.tokens, "case", "esac")
             case "function":
                 self._refuse_function(next(self.tokens, word).text)
@@ -231,12 +254,14 @@ class Parser:
             return self._refuse_function(command.name)
         what = "an array" if command.assignments and not command.words else "a subshell or arithmetic"
         return self._refuse(
-            needs_shell("(", what, "Write the values out, and quote parentheses that are text.")
+            needs_shell("(", what, Phrase("Write the values out, and quote parentheses that are text."))
         )
 
     def _refuse_function(self, name: str) -> None:
         """The block that follows is its body, and carries the refusal."""
-        self._refuse(needs_shell(name, "a function", "Write its commands where they are used."))
+        self._refuse(
+            needs_shell(name, Phrase("a function"), Phrase("Write its commands where they are used."))
+        )
         self.current.words.clear()
 
     def _open_block(self, keyword: str) -> None:
@@ -248,9 +273,11 @@ class Parser:
     def _continue_block(self, keyword: str) -> None:
         if self.current.link is not Link.THEN or self.current.negated:
             subject = "!" if self.current.negated else self.current.link
-            raise Refusal(subject, "has no command after it", "Add one, or remove it.")
+            raise Refusal(subject, Phrase("has no command after it"), Phrase("Add one, or remove it."))
         if not self._open:
-            raise Refusal(keyword, "belongs to no block", "Remove it, or quote it if it is text.")
+            raise Refusal(
+                keyword, Phrase("belongs to no block"), Phrase("Remove it, or quote it if it is text.")
+            )
         # A block's last keyword stays current, since redirects may follow it.
         self.current.keyword = keyword
         if keyword not in CLOSERS:
@@ -261,10 +288,18 @@ class Parser:
         command = self.current
         if command._is_blank:
             if operator != "\n" or command.negated:
-                raise Refusal(operator.strip() or "!", "has no command before it", "Add one, or remove it.")
+                raise Refusal(
+                    operator.strip() or "!",
+                    Phrase("has no command before it"),
+                    Phrase("Add one, or remove it."),
+                )
             return
         if not (command.words or command.keyword) and command.redirections:
-            self._refuse(Refusal("", "has a redirect without a program", "To empty a file, use `: > FILE`."))
+            self._refuse(
+                Refusal(
+                    "", Phrase("has a redirect without a program"), Phrase("To empty a file, use `: > FILE`.")
+                )
+            )
         if operator == "|&":
             command.redirections.append(Redirection(2, Flow.COPY, Word("1")))
         if command.keyword:
@@ -282,19 +317,25 @@ class Parser:
         descriptor = usual if operator.descriptor is None else operator.descriptor
         goes_the_right_way = descriptor == 0 if "<" in text else descriptor != 0
         if text in (";;", "<>", "<&") or not goes_the_right_way:
-            raise Refusal(text, "is not supported here", "Use <, >, >>, 2>, 2>&1 or a here-document.")
+            raise Refusal(
+                text, Phrase("is not supported here"), Phrase("Use <, >, >>, 2>, 2>&1 or a here-document.")
+            )
         if text in ("<<", "<<-"):
             yield Redirection(0, Flow.TEXT, operator.body)
             return
         if not isinstance(target := next(self.tokens, None), Word):
             if target and target.text in ("(", "<"):
                 keywords.skip(self.tokens, "(", ")")
-                raise needs_shell(f"{text}(", "a process substitution", "Use a pipe, or a workspace file.")
-            raise Refusal(text, "has no file after it", "Name one, or quote it if it is text.")
+                raise needs_shell(
+                    f"{text}(", Phrase("a process substitution"), Phrase("Use a pipe, or a workspace file.")
+                )
+            raise Refusal(
+                text, Phrase("has no file after it"), Phrase("Name one, or quote it if it is text.")
+            )
         if text == "<<<":
             yield Redirection(0, Flow.TEXT, replace(target, text=target.text + "\n", bare=target.bare + "\n"))
         elif text == ">&" and target.text not in ("1", "2"):
-            raise Refusal(f">&{target.text}", "is not supported", "Use >&2, 2>&1 or &> FILE.")
+            raise Refusal(f">&{target.text}", Phrase("is not supported"), Phrase("Use >&2, 2>&1 or &> FILE."))
         elif text == ">&" or (text != "<" and target.text in ("/dev/stdout", "/dev/stderr")):
             yield Redirection(descriptor, Flow.COPY, Word(STREAMS[target.text]))
         else:
@@ -318,10 +359,12 @@ def unwrap(
     has_line = any(option[1:2] != "-" and "c" in option for option in texts)
     known = all(SHELL_OPTION.fullmatch(option) or _SET_OPTION.fullmatch(option) for option in texts)
     if not (has_line and known) or is_pattern(last) or last.references:
-        fix = f"Send the commands themselves, or as `{wrapper.name} -c 'LINE'` with no other option."
-        raise Refusal(wrapper.name, "would run commands that the plan does not show", fix)
+        fix = Phrase("Send the commands themselves, or as `{} -c 'LINE'` with no other option.", wrapper.name)
+        raise Refusal(wrapper.name, Phrase("would run commands that the plan does not show"), fix)
     if depth >= MOST_WRAPPERS:
-        raise Refusal(wrapper.name, "is nested too deeply", "Send the commands without the wrappers.")
+        raise Refusal(
+            wrapper.name, Phrase("is nested too deeply"), Phrase("Send the commands without the wrappers.")
+        )
     settings = [re.sub(r"(?<!pipefai)l|c", "", each) for each in texts if not SHELL_OPTION.fullmatch(each)]
     line = f"set {' '.join(settings)}\n{last.text}" if settings else last.text
     inner = parse_within(line, stages_before, depth + 1, tolerant=tolerant)

@@ -1,14 +1,16 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 
+from ailab.core.text.phrases import Phrase
 from machine.policy.effects import Effects
 from machine.policy.judge import Judgement
 from machine.policy.plan import Flow, Stage
 from machine.policy.roots import within
 from machine.policy.verdict import Risk
 
-OVERWRITES = "overwrites an existing file"
+OVERWRITES = Phrase("overwrites an existing file")
 SENSITIVE = re.compile(
     r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.ssh|\.netrc|\.pgpass|id_(?:rsa|dsa|ecdsa|ed25519))(?:/|$)"
     r"|\.(?:env|pem|key|p12|pfx|kdbx|keytab|keyring|jks|ovpn|nmconnection)$|(?:secret|credential|passw|shadow)[^/]*$"
@@ -28,20 +30,22 @@ def _secrets(judgement: Judgement) -> list[str]:
 def concerns(judgement: Judgement, dry_run: bool) -> Iterator[tuple[Risk, str]]:
     stage = judgement.stage
     if stage.script:
-        yield Risk.HIGH, "runs a script"
+        yield Risk.HIGH, Phrase("runs a script")
     elif judgement.call.ports:
         yield (
             Risk.MEDIUM,
-            "connects to a listed address" if judgement.call.hosts else "connects to a local port",
+            Phrase("connects to a listed address")
+            if judgement.call.hosts
+            else Phrase("connects to a local port"),
         )
     if judgement.rule.risk is not Risk.LOW:
-        yield judgement.rule.risk, f"uses {stage.argv[0]}"
+        yield judgement.rule.risk, Phrase("uses {}", stage.argv[0])
     if _secrets(judgement):
-        yield Risk.HIGH, "reads a file that may hold secrets"
+        yield Risk.HIGH, Phrase("reads a file that may hold secrets")
     if not dry_run and overwritten(stage):
         yield Risk.HIGH, OVERWRITES
     elif not dry_run and stage.writes:
-        yield Risk.MEDIUM, "writes in the workspace"
+        yield Risk.MEDIUM, Phrase("writes in the workspace")
 
 
 def overwritten(stage: Stage) -> list[str]:
@@ -54,9 +58,10 @@ def assess(judgements: Sequence[Judgement], dry_run: bool) -> tuple[Risk, str]:
     """The highest risk of any stage, and a sentence that gives the reasons."""
     found = [concern for judgement in judgements for concern in concerns(judgement, dry_run)]
     if not found:
-        return Risk.LOW, "It only reads."
+        return Risk.LOW, Phrase("It only reads.")
     reasons = dict.fromkeys(reason for _, reason in found)
-    return max((risk for risk, _ in found), key=lambda risk: risk.rank), f"It {' and '.join(reasons)}."
+    listed = reduce(lambda one, other: Phrase("{} and {}", one, other), reasons)
+    return max((risk for risk, _ in found), key=lambda risk: risk.rank), Phrase("It {}.", listed)
 
 
 def outside_the_logs(folders: Iterable[str]) -> tuple[str, ...]:

@@ -3,8 +3,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ailab.core.text.phrases import Phrase, joined
 from machine.policy.plan import NULL_DEVICE
 from machine.policy.verdict import Refusal
+
+_LISTING_WORKS = Phrase(
+    "`ls`, `stat`, `du` and `find` work anywhere, and the owner can add a folder to AILAB_READ_ROOTS."
+)
 
 
 def resolve(path: str, directory: str) -> str:
@@ -13,7 +18,9 @@ def resolve(path: str, directory: str) -> str:
         # Twice, because at a loop of links `realpath` returns the rest of the path unresolved.
         resolved = os.path.realpath(os.path.realpath(Path(directory, path)))
     except (OSError, RecursionError):
-        raise Refusal(path, "leads through links that cannot be followed", "Name the file itself.") from None
+        raise Refusal(
+            path, Phrase("leads through links that cannot be followed"), Phrase("Name the file itself.")
+        ) from None
     # /proc/self will be the stage, and not the process that plans it.
     own = f"/proc/{os.getpid()}"
     if within(resolved, own) and not re.match(r"/proc/\d", os.path.normpath(Path(directory, path))):
@@ -57,11 +64,11 @@ class Roots:
         )
         return is_home and not self.contain(resolved)
 
-    def outside(self, subject: str, how: str = "is") -> Refusal:
-        fix = f"Commands can read in {', '.join(self.all)}."
+    def outside(self, subject: str, cause: str = "") -> Refusal:
+        fix = Phrase("Commands can read in {}.", ", ".join(self.all))
         if self.list_anywhere:
-            fix += " `ls`, `stat`, `du` and `find` work anywhere, and the owner can add a folder to AILAB_READ_ROOTS."
-        return Refusal(subject, f"{how} outside the roots", fix)
+            fix = joined(fix, _LISTING_WORKS)
+        return Refusal(subject, cause or Phrase("is outside the roots"), fix)
 
     def listable(self, path: str, directory: str) -> str:
         """For a program that opens no file. Looking at a path outside the roots is left to run time."""
@@ -76,10 +83,12 @@ class Roots:
         if any(_fits(resolved, each) for each in self.patterns) and not self.is_private(resolved):
             return resolved
         by_link = self.contain(os.path.normpath(Path(directory, path)))
-        raise self.outside(path, "is a symbolic link that leads" if by_link else "is")
+        raise self.outside(path, Phrase("is a symbolic link that leads outside the roots") if by_link else "")
 
     def writable(self, path: str, directory: str) -> str:
         resolved = resolve(path, directory)
         if resolved == NULL_DEVICE or within(resolved, self.workspace):
             return resolved
-        raise Refusal(path, "would be written outside the workspace", f"Write in {self.workspace}.")
+        raise Refusal(
+            path, Phrase("would be written outside the workspace"), Phrase("Write in {}.", self.workspace)
+        )

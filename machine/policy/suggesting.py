@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from ailab.core.text.cleaning import storable
+from ailab.core.text.phrases import Phrase, joined
 from machine.policy.blocks import Body, Step, nest
 from machine.policy.equivalents import equivalents
 from machine.policy.parser import Command, Redirection
 from machine.policy.plan import Flow, Link, Stage
-from machine.policy.verdict import Problem, Refusal, Verdict
+from machine.policy.verdict import BY_HAND, Problem, Refusal, Verdict, would_work
 
 MOST_ROUNDS = 3
 # Of processor time, after which the refusal goes without further advice.
@@ -54,16 +55,15 @@ def explain(line: str, attempt: Attempt, retry: Callable[[str], Attempt] | None,
     for position, refusal in attempt.problems.items():
         if (instead := nearest.get(position)) and "$" not in instead:
             # The command itself is a better example than its rule's.
-            fix = "" if refusal.fix.startswith(("This would work", "No policy")) else f"{refusal.fix} "
-            refusal.fix = f"{fix}The nearest allowed command is `{instead}`."
+            fix = "" if refusal.advises(would_work(), BY_HAND) else refusal.fix
+            refusal.fix = joined(fix, Phrase("The nearest allowed command is `{}`.", instead))
         problems.append(Problem(refusal.stage, str(refusal)))
     reasons = [problem.message for problem in problems]
     if suggestion and suggestion not in nearest.values():
         is_whole = attempt.problems.keys() == nearest.keys()
-        reasons.append(
-            f"{'This' if is_whole else 'With what is refused left out, this'} would pass:\n{suggestion}"
-        )
-    return Verdict("\n".join(reasons), problems=tuple(problems), suggestion=suggestion)
+        partial = Phrase("With what is refused left out, this would pass:")
+        reasons += [Phrase("This would pass:") if is_whole else partial, suggestion]
+    return Verdict(joined(*reasons, by="\n"), problems=tuple(problems), suggestion=suggestion)
 
 
 @dataclass(frozen=True)

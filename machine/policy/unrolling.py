@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ailab.core.text.phrases import Phrase
 from machine.policy import builtins
 from machine.policy.blocks import Body, Step, nest
 from machine.policy.compressed import as_pipelines
@@ -17,7 +18,7 @@ from machine.policy.lexer import Word
 from machine.policy.parser import ASSIGNMENT, MOST_STAGES, Command, Redirection
 from machine.policy.plan import Flow, Link, Stage
 from machine.policy.variables import STATUS, Scope, reaches_programs
-from machine.policy.verdict import Refusal
+from machine.policy.verdict import Refusal, would_work
 
 if TYPE_CHECKING:
     from machine.policy.planner import Planner
@@ -34,7 +35,9 @@ class _TooMuch(Refusal):
     """Ends the walk, which any other refusal does not."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__("", cause, "Split it into several proposals, or give one command all the files.")
+        super().__init__(
+            "", cause, Phrase("Split it into several proposals, or give one command all the files.")
+        )
 
 
 class Unroller:
@@ -106,7 +109,9 @@ class Unroller:
                 return scope
             if command.name in ("break", "continue"):
                 if self._left is None or piped:
-                    raise Refusal(command.name, "is not directly inside a `for`", "Remove it.")
+                    raise Refusal(
+                        command.name, Phrase("is not directly inside a `for`"), Phrase("Remove it.")
+                    )
                 self._left.append(scope)
             freeze = self._planner.change_directory if command.name == "cd" else self._planner.run_program
             stage = freeze(command, directory, piped)
@@ -123,17 +128,17 @@ class Unroller:
         words = command.words[1:] or command.assigned
         if command.name == "shopt":
             if (asked := [word.text for word in words]) not in (["-s", "nullglob"], ["-u", "nullglob"]):
-                raise Refusal("shopt", "can set only nullglob", "Leave it out.")
+                raise Refusal("shopt", Phrase("can set only nullglob"), Phrase("Leave it out."))
             scope, shown = scope.having(_NULLGLOB, asked[0].removeprefix("-u")), ["shopt", *asked]
         elif not words or (command.words and command.assigned):
-            raise Refusal(command.name, "needs names after it", "This would work: `export LC_ALL=C`.")
+            raise Refusal(command.name, Phrase("needs names after it"), would_work("export LC_ALL=C"))
         else:
             shown = []
             if command.words:  # The words of `export` are all expanded before the first is assigned.
                 words = [each if not reaches_programs(each.text) else scope.whole(each) for each in words]
             for word in words:
                 if not (ASSIGNMENT.match(word.bare) or re.fullmatch(r"[A-Za-z_]\w*", word.bare, re.ASCII)):
-                    raise Refusal(word.text, "is not NAME=VALUE", "This would work: `export LC_ALL=C`.")
+                    raise Refusal(word.text, Phrase("is not NAME=VALUE"), would_work("export LC_ALL=C"))
                 name = word.text.partition("=")[0].removesuffix("+")
                 scope = scope.assigned(word, export=command.name == "export")
                 scope = scope.fixing(name) if command.name == "readonly" else scope
@@ -148,7 +153,7 @@ class Unroller:
         words = self._words(command.words, inner, directory) or [literal(":")]
         statuses = sum(each.name == "?" for word in command.words for each in word.references)
         if statuses and statuses != sum(word.text.count(STATUS) for word in words):
-            raise Refusal(STATUS, "is both text and the exit code here", "Use two commands.")
+            raise Refusal(STATUS, Phrase("is both text and the exit code here"), Phrase("Use two commands."))
         if alias := self._planner.policy.aliases.get(words[0].text):
             words[:1] = map(literal, alias.split())
         assignments = scope.environment() + [
@@ -172,7 +177,7 @@ class Unroller:
             found += (fields := scope.words(word))
             self._spend(sum(len(each.text) + 8 for each in fields))
         if scope.values.get(_NULLGLOB, "") is None:
-            raise Refusal("shopt", "is set in only some branches", "Set it at the start.")
+            raise Refusal("shopt", Phrase("is set in only some branches"), Phrase("Set it at the start."))
         if not scope.values.get(_NULLGLOB):
             return found
         matches = self._planner.expander.matching
@@ -185,11 +190,11 @@ class Unroller:
     def _spend(self, characters: int = 0) -> None:
         self._characters += characters
         if self._commands > MOST_STAGES or self._keywords > MOST_KEYWORDS:
-            raise _TooMuch(f"has more than {MOST_STAGES} stages, once its loops are written out")
+            raise _TooMuch(Phrase("has more than {} stages, once its loops are written out", MOST_STAGES))
         if self._characters > MOST_CHARACTERS:
-            raise _TooMuch(f"expands to more than {MOST_CHARACTERS // 1024} KiB")
+            raise _TooMuch(Phrase("expands to more than {} KiB", MOST_CHARACTERS // 1024))
         if time.thread_time() > self._deadline:
-            raise _TooMuch("takes too long to check")
+            raise _TooMuch(Phrase("takes too long to check"))
 
     def _search_compressed(self, step: Step[Command], command: Command, directory: str, piped: bool) -> None:
         arguments = [
@@ -255,7 +260,7 @@ class Unroller:
 
     def _rounds(self, step: Step[Command], scope: Scope, directory: str) -> list[str]:
         if len(step.parts) != 3:
-            raise Refusal("for", "needs one `do`", "This would work: `for x in a b; do echo $x; done`.")
+            raise Refusal("for", Phrase("needs one `do`"), would_work("for x in a b; do echo $x; done"))
         name, *words = step.item.words
         scope.set(name.text, "x")
         expand = self._planner.expander.expand
@@ -276,5 +281,9 @@ def _redirection(redirection: Redirection, scope: Scope) -> Redirection:
     target = redirection.target
     words = [scope.whole(target)] if redirection.flow is Flow.TEXT else scope.words(target)
     if len(words) != 1:
-        raise Refusal(target.text, "is not one word, and a redirect takes one", "Put it in double quotes.")
+        raise Refusal(
+            target.text,
+            Phrase("is not one word, and a redirect takes one"),
+            Phrase("Put it in double quotes."),
+        )
     return replace(redirection, target=words[0])

@@ -4,8 +4,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ailab.core.text.cleaning import shorten, storable, visible
+from ailab.core.text.phrases import Phrase, joined
+from ailab.core.text.sentence import Sentence
 from machine.policy.effects import Effects
 from machine.policy.plan import Plan
+
+BY_HAND = Phrase("No policy can allow it: ask a person to run it by hand.")
+ADD_A_RULE = Phrase("An operator can add a rule.")
+DECLARE_IT = Phrase("If it only reads, the machine's owner can declare it for the helper. Else ask a person.")
 
 
 class Risk(StrEnum):
@@ -30,7 +36,7 @@ class Problem:
 class Verdict:
     """`reason` explains a refusal, or else the assessed risk."""
 
-    reason: str
+    reason: Sentence
     risk: Risk = Risk.HIGH
     plan: Plan | None = None
     policy_version: str = ""
@@ -52,9 +58,17 @@ class Refusal(Exception):
         self.stage: int | None = None
 
     def __str__(self) -> str:
-        subject = f"`{visible(shorten(self.subject, 120))}`" if self.subject else "The command"
-        where = f" (stage {self.stage})" if self.stage else ""
-        return storable(f"{subject}{where} {visible(self.cause)}. {visible(self.fix)}")
+        subject = f"`{visible(shorten(self.subject, 120))}`" if self.subject else Phrase("The command")
+        where = Phrase("(stage {})", self.stage) if self.stage else ""
+        return storable(joined(joined(subject, where, visible(self.cause)), visible(self.fix), by=". "))
+
+    def advises(self, *fixes: Phrase) -> bool:
+        """Whether its fix is one of these, whatever their arguments."""
+        return isinstance(self.fix, Phrase) and self.fix.code in [each.code for each in fixes]
+
+
+def would_work(example: str = "") -> Phrase:
+    return Phrase("This would work: `{}`.", example)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from ailab.core.config.current import current_config
+from ailab.core.text.phrases import Phrase
 from machine.helper import Helper, Read, Refused, choose
 from machine.probes.results import Result
 
@@ -13,14 +14,14 @@ from machine.probes.results import Result
 def container_state(name: str, timeout: float) -> tuple[Result, str]:
     state = _inspect(name, timeout)
     if state is None:
-        return Result.DOWN, f"There is no container {name}"
+        return Result.DOWN, Phrase("There is no container {}", name)
     if isinstance(state, str):
-        return Result.DEGRADED, f"Its state is not known: {state}"
+        return Result.DEGRADED, Phrase("Its state is not known: {}", state)
     if state.get("Status") != "running":
         cause = "out of memory" if state.get("OOMKilled") else f"exit code {state.get('ExitCode')}"
-        return Result.DOWN, f"The container {name} is {state.get('Status')} ({cause})"
+        return Result.DOWN, Phrase("The container {} is {} ({})", name, state.get("Status"), cause)
     if (state.get("Health") or {}).get("Status") == "unhealthy":
-        return Result.DEGRADED, f"The container {name} is unhealthy"
+        return Result.DEGRADED, Phrase("The container {} is unhealthy", name)
     return Result.UP, ""
 
 

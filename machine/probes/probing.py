@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from ailab.core.config.current import current_config
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
+from ailab.core.text.phrases import Phrase, joined
 from machine.probes.containers import container_state
 from machine.probes.results import Outcome, Result, Target
 from machine.probes.units import unit_state
@@ -32,8 +33,8 @@ _RENEWED_DAILY = timedelta(hours=25)
 being_measured: set[str] = set()
 
 
-class _Forecast(str):
-    __slots__ = ()
+class _Forecast(Phrase):
+    pass
 
 
 class Failure(Exception):
@@ -63,7 +64,8 @@ def probe_all(checks: Sequence[Target]) -> list[Outcome]:
 async def probe(check: Target, slots: asyncio.Semaphore) -> Outcome:
     if check.kind not in PROBES:
         return Outcome(
-            Result.DEGRADED, "Its state is not known: this node's release has no such kind of check"
+            Result.DEGRADED,
+            Phrase("Its state is not known: {}", "this node's release has no such kind of check"),
         )
     async with slots:
         start = time.monotonic()
@@ -71,16 +73,16 @@ async def probe(check: Target, slots: asyncio.Semaphore) -> Outcome:
             async with asyncio.timeout(check.timeout):
                 flaw = await PROBES[check.kind](check)
         except TimeoutError:
-            return Outcome(Result.DOWN, f"No answer within {check.timeout:g} s")
+            return Outcome(Result.DOWN, Phrase("No answer within {} s", f"{check.timeout:g}"))
         except (Failure, OSError, ValueError) as error:
             return Outcome(Result.DOWN, cause_of(error))
     took = time.monotonic() - start
     if not flaw and check.slow_after and took > check.slow_after:
-        flaw = f"Slow: answered in {took * 1000:.0f} ms"
+        flaw = Phrase("Slow: answered in {} ms", f"{took * 1000:.0f}")
     return (
         Outcome(Result.DEGRADED, str(flaw), isinstance(flaw, _Forecast))
         if flaw
-        else Outcome(Result.UP, f"Answered in {took * 1000:.0f} ms")
+        else Outcome(Result.UP, Phrase("Answered in {} ms", f"{took * 1000:.0f}"))
     )
 
 
@@ -114,7 +116,7 @@ async def _get(check: Target, url: str, *, read: bool) -> _Page:
 async def _page_of(check: Target, answer: "httpx.Response", *, read: bool) -> _Page:
     detour = _detour(answer)
     if answer.status_code != check.status if check.status else answer.status_code >= 400:
-        raise Failure(f"{detour}Answered HTTP {answer.status_code}")
+        raise Failure(joined(detour, Phrase("Answered HTTP {}", answer.status_code)))
     flaw, body = _expiry_of(answer, check.certificate_days), bytearray()
     if read:
         async for chunk in answer.aiter_bytes():  # Some servers compress whatever they are asked.
@@ -139,9 +141,10 @@ def _expiry_of(answer: "httpx.Response", days: int) -> str:
     warning = lifetime / 6 if lifetime <= _RENEWED_DAILY else timedelta(days)
     if (left := ends - datetime.now(UTC)) > warning:
         return ""
-    return _Forecast(
-        f"Its certificate {'expires' if left > timedelta() else 'expired'} on {ends:%Y-%m-%d %H:%M} UTC"
-    )
+    when = f"{ends:%Y-%m-%d %H:%M} UTC"
+    if left > timedelta():
+        return _Forecast("Its certificate expires on {}", when)
+    return _Forecast("Its certificate expired on {}", when)
 
 
 def _detour(answer: "httpx.Response") -> str:
@@ -149,7 +152,10 @@ def _detour(answer: "httpx.Response") -> str:
     if not (answer.next_request or answer.history):
         return ""
     url = (answer.next_request or answer.request).url
-    return f"Redirected to {url.host}{url.path[:200]}{', which is not followed' if answer.next_request else ''}. "
+    place = f"{url.host}{url.path[:200]}"
+    if answer.next_request:
+        return Phrase("Redirected to {}, which is not followed.", place)
+    return Phrase("Redirected to {}.", place)
 
 
 async def http(check: Target) -> str:
@@ -161,7 +167,7 @@ async def http(check: Target) -> str:
     encodings = ["utf-8", page.encoding or "cp1252", "latin-1"]
     text = UnicodeDammit(page.body, user_encodings=encodings).unicode_markup if page.body else ""
     if check.contains not in (text or ""):
-        raise Failure(f"{page.detour}The answer does not contain “{check.contains}”")
+        raise Failure(joined(page.detour, Phrase("The answer does not contain “{}”", check.contains)))
     return page.flaw
 
 
@@ -172,9 +178,9 @@ async def model(check: Target) -> str:
     try:
         listed = listed_models(json.loads(page.body))
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise Failure(f"{page.detour}The answer is not a list of models") from None
+        raise Failure(joined(page.detour, Phrase("The answer is not a list of models"))) from None
     missing = check.model and untagged(check.model) not in listed
-    return f"The model {check.model} is not listed" if missing else page.flaw
+    return Phrase("The model {} is not listed", check.model) if missing else page.flaw
 
 
 async def tcp(check: Target) -> str:
@@ -201,16 +207,14 @@ async def disk(check: Target) -> str:
 
     used, inodes = await asyncio.to_thread(measure)
     if used >= max(FULL, check.full_percent):
-        raise Failure(f"The disk of {check.target} is full: {used:.0f}% used")
+        raise Failure(Phrase("The disk of {} is full: {} used", check.target, f"{used:.0f}%"))
     if inodes >= max(FULL, check.full_percent):
-        raise Failure(f"The disk of {check.target} has run out of inodes: {inodes:.0f}% used")
+        raise Failure(Phrase("The disk of {} has run out of inodes: {} used", check.target, f"{inodes:.0f}%"))
     if used >= check.full_percent:
-        return f"The disk of {check.target} is nearly full: {used:.0f}% used"
-    return (
-        f"The disk of {check.target} is running out of inodes: {inodes:.0f}% used"
-        if inodes >= check.full_percent
-        else ""
-    )
+        return Phrase("The disk of {} is nearly full: {} used", check.target, f"{used:.0f}%")
+    if inodes >= check.full_percent:
+        return Phrase("The disk of {} is running out of inodes: {} used", check.target, f"{inodes:.0f}%")
+    return ""
 
 
 async def _service(check: Target) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ailab.core.text.sentence import Sentence
+
 
 class Result(StrEnum):
     UP = "u"
@@ -32,6 +34,6 @@ class Target:
 @dataclass(frozen=True)
 class Outcome:
     result: Result
-    detail: str
+    detail: Sentence
     # It works, and the result only warns of what is to come.
     is_forecast: bool = False

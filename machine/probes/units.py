@@ -2,6 +2,7 @@
 
 import subprocess
 
+from ailab.core.text.phrases import Phrase
 from machine.probes.results import Result
 
 
@@ -12,17 +13,17 @@ def unit_state(name: str, timeout: float) -> tuple[Result, str]:
     except subprocess.TimeoutExpired:
         raise TimeoutError from None
     except FileNotFoundError:
-        return Result.DEGRADED, "Its state is not known: this machine has no systemd"
+        return Result.DEGRADED, Phrase("Its state is not known: {}", "this machine has no systemd")
     unit = dict(line.partition("=")[::2] for line in shown.stdout.splitlines())
     if "ActiveState" not in unit:
-        return Result.DEGRADED, f"Its state is not known: {shown.stderr.strip()[:200]}"
+        return Result.DEGRADED, Phrase("Its state is not known: {}", shown.stderr.strip()[:200])
     if unit["ActiveState"] in ("active", "reloading", "refreshing"):
         return Result.UP, ""
     if unit["LoadState"] == "not-found":
-        return Result.DOWN, f"There is no unit {name}"
+        return Result.DOWN, Phrase("There is no unit {}", name)
     cause = unit["SubState"] if unit.get("Result", "success") == "success" else unit["Result"]
     is_starting = unit["ActiveState"] == "activating" and not unit["SubState"].startswith("auto-restart")
     return (
         Result.DEGRADED if is_starting else Result.DOWN,
-        f"The unit {name} is {unit['ActiveState']} ({cause})",
+        Phrase("The unit {} is {} ({})", name, unit["ActiveState"], cause),
     )

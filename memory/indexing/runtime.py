@@ -10,6 +10,7 @@ from django.conf import settings
 
 from ailab.core.errors import Unavailable
 from ailab.core.process.installing import is_memory_being_installed
+from ailab.core.text.phrases import Phrase
 from memory.models import Gist, IndexState
 
 if TYPE_CHECKING:
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-LOADING = "The embedding model is still loading. The first start downloads it."
-OFF = "Search by meaning is off, because AILAB_EMBEDDER is none."
+LOADING = Phrase("The embedding model is still loading. The first start downloads it.")
+OFF = Phrase("Search by meaning is off, because AILAB_EMBEDDER is none.")
 _INSTALLING = "Search by meaning is still being installed."
 RETRY_AFTER = 20
 # An endpoint's model can be swapped at any time. It is asked only while in use, so that it can unload.
@@ -33,7 +34,7 @@ class Runtime:
         self.lock = threading.Lock()
         self.embedder: Embedder | None = None
         self.engine: Engine | None = None
-        self.problem = LOADING
+        self.problem: str = LOADING
         self.leading = self.searched = False
         self.retry_at = self.checked_at = 0.0
 

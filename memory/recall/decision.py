@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean
 
+from ailab.core.text.phrases import Phrase
 from memory.recall.block import write_block
 from memory.recall.quality import MOST_RISK, assess_query, doubt
 from memory.text.small_talk import is_small_talk
@@ -62,31 +63,37 @@ class Recall:
 
 def reason_to_skip(query: str, profile: Profile) -> str:
     if not profile.sources:
-        return f"The profile {profile.name} has no sources."
+        return Phrase("The profile {} has no sources.", profile.name)
     if len(query.strip()) < SHORTEST_QUERY:
-        return f"The query is shorter than {SHORTEST_QUERY} characters."
+        return Phrase("The query is shorter than {} characters.", SHORTEST_QUERY)
     if is_small_talk(query[:LONGEST_QUERY]):
-        return "The query is a greeting, thanks or an acknowledgement."
+        return Phrase("The query is a greeting, thanks or an acknowledgement.")
     return ""
 
 
 def decide(hits: Sequence[Hit], profile: Profile, *, now: datetime, language: str) -> Recall:
     chosen, dropped = choose(hits, profile)
     if not chosen:
-        reason = f"No memory reaches the lowest score, {profile.min_score:g}."
+        reason = Phrase("No memory reaches the lowest score, {}.", f"{profile.min_score:g}")
         return Recall(
-            reason if hits else "There are no memories to recall yet.", dropped=dropped, searched=True
+            reason if hits else Phrase("There are no memories to recall yet."), dropped=dropped, searched=True
         )
     candidates = _candidates(hits) if any(hit.is_candidate for hit in chosen) else []
     block, fitted = write_block(chosen, profile.max_chars, now=now, language=language, candidates=candidates)
-    dropped += [Dropped(hit, "The block has no room for it.") for hit in chosen[fitted:]]
+    dropped += [Dropped(hit, Phrase("The block has no room for it.")) for hit in chosen[fitted:]]
     chosen = chosen[:fitted]
     risk = assess_query(chosen).contamination_risk
     if risk > MOST_RISK:
         gated = [Dropped(hit, doubt(hit).reason) for hit in chosen]
-        reason = f"The gate discarded the recall: its contamination risk, {risk:g}, is over {MOST_RISK:g}."
+        reason = Phrase(
+            "The gate discarded the recall: its contamination risk, {}, is over {}.",
+            f"{risk:g}",
+            f"{MOST_RISK:g}",
+        )
         return Recall(reason, dropped=gated + dropped, searched=True, contamination_risk=risk)
-    reason = f"{len(chosen)} of {len(hits)} hits reached {profile.min_score:g} and passed the gate."
+    reason = Phrase(
+        "{} of {} hits reached {} and passed the gate.", len(chosen), len(hits), f"{profile.min_score:g}"
+    )
     return Recall(reason, block, chosen, dropped, True, risk, candidates=candidates)
 
 
@@ -113,17 +120,17 @@ def choose(hits: Sequence[Hit], profile: Profile) -> tuple[list[Hit], list[Dropp
     dropped: list[Dropped] = []
     for hit in sorted(hits, key=precedence):
         if hit.score < profile.min_score:
-            dropped.append(Dropped(hit, f"It scores under {profile.min_score:g}."))
+            dropped.append(Dropped(hit, Phrase("It scores under {}.", f"{profile.min_score:g}")))
         elif any_sound and doubt(hit).risk > MOST_RISK:
             dropped.append(Dropped(hit, doubt(hit).reason))
         elif any_advice and hit.is_filler:
-            dropped.append(Dropped(hit, "It does not say what to do, and another does."))
+            dropped.append(Dropped(hit, Phrase("It does not say what to do, and another does.")))
         elif any(
             rival.collection == hit.collection and rival.score - hit.score > FAR_BEHIND for rival in chosen
         ):
-            dropped.append(Dropped(hit, "It is far behind the best match."))
+            dropped.append(Dropped(hit, Phrase("It is far behind the best match.")))
         elif len(chosen) == profile.max_memories:
-            dropped.append(Dropped(hit, f"The profile takes {profile.max_memories} at most."))
+            dropped.append(Dropped(hit, Phrase("The profile takes {} at most.", profile.max_memories)))
         else:
             chosen.append(hit)
     return chosen, dropped

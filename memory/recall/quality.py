@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median, pstdev
 
+from ailab.core.text.phrases import Phrase
 from memory.values import Collection, Hit
 
 RELEVANT, WEAK, NOISE = 0.5, 0.4, 0.35
@@ -49,11 +50,11 @@ def queries_for(collection: str) -> list[str]:
 def doubt(hit: Hit) -> Doubt:
     """How likely a hit is to mislead a model that reads it."""
     if hit.other_node:
-        return Doubt(1, f"It is about {hit.other_node}, and the query is about another node.")
+        return Doubt(1, Phrase("It is about {}, and the query is about another node.", hit.other_node))
     if hit.other_service:
-        return Doubt(1, f"It is about {hit.other_service}, and the query is about another service.")
+        return Doubt(1, Phrase("It is about {}, and the query is about another service.", hit.other_service))
     if hit.score < RELEVANT:
-        return Doubt(min((RELEVANT - hit.score) / (RELEVANT - WEAK), 1), "It is a weak match.")
+        return Doubt(min((RELEVANT - hit.score) / (RELEVANT - WEAK), 1), Phrase("It is a weak match."))
     return Doubt(0, "")
 
 

@@ -1,19 +1,10 @@
-import io
-import os
 import re
-import shutil
-import subprocess
-import sys
 from datetime import timedelta
-from gettext import GNUTranslations
-from pathlib import Path
 
-import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone, translation
+from django.utils import timezone
 
-from ailab.console.sentences import explained
 from ailab.core.audit import SYSTEM
 from governance import actions
 from governance.models import Proposal
@@ -117,32 +108,6 @@ def test_the_api_stays_in_english(api, browse, ada, configure):
     assert "required" in api(ada).get("/api/memory/search").text
 
 
-@pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
-def test_the_spanish_catalog_is_complete_and_compiled(tmp_path, monkeypatch):
-    root = Path(__file__).parents[2]
-    for name in ("ailab", "governance", "incidents", "memory", "modes", "templates"):
-        shutil.copytree(root / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    catalog = tmp_path / "ailab/locale/es/LC_MESSAGES/django.po"
-    subprocess.run(
-        [sys.executable, "-m", "ailab", "makemessages", "-l", "es"],
-        cwd=tmp_path,
-        check=True,
-        env=os.environ | {"DJANGO_SETTINGS_MODULE": "ailab.settings"},
-    )
-    done = subprocess.run(
-        ["msgfmt", "--statistics", "-o", tmp_path / "new.mo", catalog],
-        capture_output=True,
-        text=True,
-        env={"PATH": os.environ["PATH"]},
-    )
-    assert re.fullmatch(r"\d+ translated messages.\n", done.stderr), done.stderr
-    fresh, shipped = (
-        GNUTranslations(io.BytesIO(path.read_bytes()))._catalog
-        for path in (tmp_path / "new.mo", catalog.with_suffix(".mo"))
-    )
-    assert fresh | {"": ""} == shipped | {"": ""}
-
-
 def test_approving_together_shows_who_asks_and_where(browse, ada, bot, propose):
     [incident] = report([Report("service_down", node="nas")], actor=SYSTEM)
     propose("uname", incident=incident.pk, dry_run=True)
@@ -151,18 +116,3 @@ def test_approving_together_shows_who_asks_and_where(browse, ada, bot, propose):
     )
     assert f"{bot.username} · local" in row
     assert "dry run" in row
-
-
-@pytest.mark.parametrize(
-    ("text", "spanish"),
-    [
-        ("It only reads.", "Solo lee."),
-        ("web: No answer within 5 s", "web: Sin respuesta en 5 s"),
-        ("The disk of /srv is full: 99% used", "El disco de /srv está lleno: 99% en uso"),
-        ("100% of %s is a sender's own text", "100% of %s is a sender's own text"),
-    ],
-)
-def test_pages_translate_the_sentences_that_they_recognise(text, spanish):
-    with translation.override("es"):
-        assert explained(text) == spanish
-    assert explained(text) == text

@@ -7,7 +7,7 @@ from ailab.assistant.content import runbooks
 from ailab.assistant.diagnosis import triage
 from ailab.assistant.values import CuratedItem
 from ailab.console import notifier
-from ailab.console.sentences import explained
+from ailab.core.templatetags.ailab import translated
 from governance.models import Proposal, RepairRun
 from tests.console.test_notifications import received, receiver  # noqa: F401
 from tests.console.test_spanish import english_in
@@ -106,4 +106,4 @@ def test_the_pages_and_the_refusals_in_spanish(toy, helper, outage, repair, prop
     ]
     reasons = [propose(f"ailab repair {line}").decision_reason for line in lines]
     with translation.override("es"):
-        assert [found for reason in reasons for found in english_in(explained(reason))] == []
+        assert [found for reason in reasons for found in english_in(translated(reason))] == []

@@ -1,10 +1,16 @@
 """No page, in Spanish, shows text that is still English."""
 
 import ast
+import gettext
 import html
+import io
 import json
+import os
 import re
-import tomllib
+import shutil
+import subprocess
+import sys
+from gettext import GNUTranslations
 from pathlib import Path
 
 import pytest
@@ -13,17 +19,16 @@ from django.urls import reverse
 from django.utils import translation
 
 from ailab.assistant.models import Turn
-from ailab.console.sentences import explained
 from ailab.core.actions import create_token
 from ailab.core.audit import SYSTEM, Event
-from ailab.core.pages.labels import EVENTS, PERMISSIONS
-from ailab.core.permissions import Permission
+from ailab.core.pages.labels import EVENTS
+from ailab.core.templatetags.ailab import translated
+from ailab.core.text.phrases import Phrase
 from governance import actions
 from incidents.actions import report
 from incidents.models import Check
 from incidents.reports import Report
 from machine.node import this_node
-from machine.policy.forbidden import PROGRAMS
 from machine.policy.planner import make_plan
 
 ROOT = Path(__file__).parents[2]
@@ -50,7 +55,7 @@ def test_every_page(browse, admin, bot, propose, configure):
         propose(line, incident=incident.pk) for line in ("uname", "sudo ls; sort $(id)", "cat .env > x")
     ]
     actions.approve(propose("date"), actor=admin, execute_for=600, allow_reads_minutes=5)
-    turn = Turn.objects.create(turn=1, recall={"reason": "There are no memories to recall yet."})
+    turn = Turn.objects.create(turn=1, recall={"reason": Phrase("There are no memories to recall yet.")})
     paths = [
         "/ops",
         "/ops/commands",
@@ -88,22 +93,60 @@ def test_every_refusal_of_the_policys_cases(configure, workspace, packs):
     configure(policy_packs=packs)
     files = [ROOT / f"tests/machine/policy/{name}.jsonl" for name in ("cases", "host")]
     lines = [json.loads(line)["command"] for file in files for line in file.read_text().splitlines()]
-    reasons = {make_plan(line, this_node.policy(), suggest=False).reason for line in lines}
+    reasons = [make_plan(line, this_node.policy(), suggest=False).reason for line in lines]
     with translation.override("es"):
-        assert [found for reason in reasons for found in english_in(html.escape(explained(reason)))] == []
+        assert [found for reason in reasons for found in english_in(html.escape(translated(reason)))] == []
 
 
-def test_every_phrase_of_a_refusal_in_the_source_has_its_translation():
-    tables = tomllib.loads((ROOT / "ailab/locale/es/phrases.toml").read_text())
-    known, wanted = {*tables["causes"], *tables["sentences"]}, set(PROGRAMS)
-    for path in (ROOT / "governance").rglob("*.py"):
-        for call in (each for each in ast.walk(ast.parse(path.read_text())) if isinstance(each, ast.Call)):
-            if ast.unparse(call.func) in ("Refusal", "self.refusal", "needs_shell"):
-                for text in (each.value for each in call.args[1:] if isinstance(each, ast.Constant)):
-                    wanted.update(re.split(r"(?<=\.) (?=[A-Z])", text))
-    assert {each for each in wanted - known if not each.startswith(("This would work", "Add `"))} == set()
+@pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
+def test_the_spanish_catalog_is_complete_and_compiled(tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    for name in ("ailab", "governance", "incidents", "machine", "memory", "modes", "templates"):
+        shutil.copytree(root / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    catalog = tmp_path / "ailab/locale/es/LC_MESSAGES/django.po"
+    subprocess.run(
+        [sys.executable, "-m", "ailab", "makemessages", "-l", "es"],
+        cwd=tmp_path,
+        check=True,
+        env=os.environ | {"DJANGO_SETTINGS_MODULE": "ailab.settings"},
+    )
+    done = subprocess.run(
+        ["msgfmt", "--statistics", "-o", tmp_path / "new.mo", catalog],
+        capture_output=True,
+        text=True,
+        env={"PATH": os.environ["PATH"]},
+    )
+    assert re.fullmatch(r"\d+ translated messages.\n", done.stderr), done.stderr
+    fresh, shipped = (
+        GNUTranslations(io.BytesIO(path.read_bytes()))._catalog
+        for path in (tmp_path / "new.mo", catalog.with_suffix(".mo"))
+    )
+    assert fresh | {"": ""} == shipped | {"": ""}
 
 
-def test_every_event_and_permission_has_a_name():
+def test_no_refusal_in_the_source_is_plain_text():
+    plain = [
+        f"{path}:{text.lineno}"
+        for path in [*(ROOT / "machine").rglob("*.py"), *(ROOT / "governance").rglob("*.py")]
+        for call in ast.walk(ast.parse(path.read_text()))
+        if isinstance(call, ast.Call) and ast.unparse(call.func) in ("Refusal", "self.refusal", "needs_shell")
+        for text in call.args[1:]
+        if isinstance(text, ast.Constant | ast.JoinedStr)
+    ]
+    assert plain == []
+
+
+def test_what_the_shipped_policy_files_say_of_an_option_is_translated(configure, workspace):
+    configure(policy_packs=("host", "diagnostics"))
+    causes = {cause for rule in this_node.policy().rules.values() for cause in rule.refused.values()}
+    with translation.override("es"):
+        assert [cause for cause in causes if translation.gettext(cause) == cause] == []
+
+
+def test_a_translation_has_a_blank_for_each_argument():
+    catalog = gettext.translation("django", ROOT / "ailab/locale", ["es"])._catalog
+    assert [code for code, said in catalog.items() if str(code).count("{}") != said.count("{}")] == []
+
+
+def test_every_event_has_a_name():
     assert set(EVENTS) == set(Event)
-    assert set(PERMISSIONS) == {each.codename for each in Permission}

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from machine.probes.results import Result
 from machine.probes.containers import container_state
+from machine.probes.results import Result
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import redact
 from incidents.models import Incident
 
@@ -38,18 +39,19 @@ _LONGEST_ANSWER = 8000
 def conversation_of(user: User, number: int) -> Conversation:
     if found := Conversation.objects.filter(user=user, pk=min(number, 2**62)).first():
         return found
-    raise NotFound(f"You have no conversation {number}. Leave it out to start a new one.")
+    raise NotFound(Phrase("You have no conversation {}. Leave it out to start a new one.", number))
 
 
 def ask(text: str, *, actor: User, conversation: Conversation | None = None, language: str = "") -> Question:
     """`language` is for a question that does not show its own."""
     require(actor, Permission.CHAT)
     if not 1 <= len(text := storable(text).strip()) <= LONGEST_QUESTION:
-        raise Invalid(f"question: must have from 1 to {LONGEST_QUESTION} characters.")
+        raise Invalid(Phrase("question: must have from {} to {} characters.", 1, LONGEST_QUESTION))
     earlier = list(conversation.questions.all()) if conversation else []
     if len(earlier) >= MOST_QUESTIONS:
         raise Conflict(
-            f"A conversation holds {MOST_QUESTIONS} questions. Start a new one.", code="conversation_full"
+            Phrase("A conversation holds {} questions. Start a new one.", MOST_QUESTIONS),
+            code="conversation_full",
         )
     question = Question(text=redact(text), language=language_of(text, language or settings.AILAB.language))
     with translation.override(question.language):
@@ -58,7 +60,7 @@ def ask(text: str, *, actor: User, conversation: Conversation | None = None, lan
         question.answer, question.answered_at = "\n".join(answer.lines), timezone.now()
         have_diagnosed(answer.incidents, actor=actor)
     elif Question.objects.filter(conversation__user=actor, answered_at=None).exists():
-        raise TooMany("Your last question still waits for the model. Ask again when it is answered.")
+        raise TooMany(Phrase("Your last question still waits for the model. Ask again when it is answered."))
     with transaction.atomic():
         question.conversation = conversation or _begin(actor)
         question.save()

@@ -17,6 +17,7 @@ from ailab.assistant.chat.upstream import ask
 from ailab.assistant.llm import PING, Chunk, as_chunk
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.text.cleaning import LONG, is_long
+from ailab.core.text.phrases import Phrase
 
 NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
@@ -29,7 +30,7 @@ def traced(request: ChatRequest) -> Iterator[None]:
         request.turn.error = str(error)
         raise
     except (asyncio.CancelledError, GeneratorExit):
-        request.turn.error = "The client left."
+        request.turn.error = Phrase("The client left.")
         raise
     finally:
         if request.turn.attempts:

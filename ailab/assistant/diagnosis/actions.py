@@ -15,6 +15,7 @@ from ailab.core.errors import Conflict, TooMany
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
+from ailab.core.text.phrases import Phrase
 from governance.actions import allow_reads
 from governance.proposals import standing
 from governance.queries import TRIAGE, triage_user
@@ -55,7 +56,7 @@ def diagnose(
         incident.refresh_from_db()
         if incident.closed_at:
             raise Conflict(
-                "This incident has ended, so there is nothing left to diagnose.", code="wrong_status"
+                Phrase("This incident has ended, so there is nothing left to diagnose."), code="wrong_status"
             )
         diagnosis = _queue(incident, actor)
         if allowing_reads and node and not standing.allows_reads(TRIAGE, node, incident.pk):
@@ -72,7 +73,7 @@ def _queue(incident: incidents.Incident, actor: User) -> Diagnosis:
     if diagnosis and diagnosis.state in (State.IDLE, State.QUEUED, State.WAITING):
         diagnosis.move(State.QUEUED, asked_by=asked_by or diagnosis.asked_by)
     elif incident.diagnoses.count() >= (most := FOR_AN_INCIDENT if asked_by else UNASKED_FOR_AN_INCIDENT):
-        raise TooMany(f"This incident has been diagnosed {most} times, which is the limit.")
+        raise TooMany(Phrase("This incident has been diagnosed {} times, which is the limit.", most))
     else:
         diagnosis = Diagnosis.objects.create(incident=incident, asked_by=asked_by)
     audit(Event.DIAGNOSIS_REQUESTED, actor=actor, incident=incident.pk)
@@ -91,7 +92,7 @@ def stop(incident: incidents.Incident, *, actor: User) -> Diagnosis:
 def _stop(incident: incidents.Incident, actor: User, found: dict[str, Any]) -> Diagnosis:
     diagnosis = incident.diagnoses.filter(state__in=Diagnosis.UNSETTLED).last()
     if diagnosis is None or not diagnosis.move(State.STOPPED, finished_at=timezone.now(), **found):
-        raise Conflict("No diagnosis of this incident is under way.", code="wrong_status")
-    proposing.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
+        raise Conflict(Phrase("No diagnosis of this incident is under way."), code="wrong_status")
+    proposing.withdraw_unfinished(diagnosis, Phrase("The diagnosis has ended."))
     audit(Event.DIAGNOSIS_STOPPED, actor=actor, incident=incident.pk)
     return diagnosis

@@ -11,6 +11,7 @@ from ailab.assistant.llm.backends import Target, targets
 from ailab.assistant.models import Profile, Turn
 from ailab.core.errors import AppError
 from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.phrases import Phrase
 from governance.queries import TRIAGE
 from incidents.intake.history import CLIENTS_FAULT
 
@@ -65,7 +66,7 @@ def ask(
         turn.backend = call.attempts[-1].target.name
         turn.reply = shorten(storable(text_in(choice.get("message") or {})), _LONGEST_REPLY)
         if choice.get("finish_reason") == "length":
-            raise Dropped("The model used up its output limit before it had answered.")
+            raise Dropped(Phrase("The model used up its output limit before it had answered."))
         return object_in(turn.reply)
     except (AppError, Dropped) as error:
         turn.error = str(error)

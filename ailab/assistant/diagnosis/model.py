@@ -25,6 +25,7 @@ from ailab.core.models import Lease
 from ailab.core.process.background import take_lease
 from ailab.core.process.queue import enqueue
 from ailab.core.text.cleaning import storable
+from ailab.core.text.phrases import Phrase
 from governance import repairs
 from governance.repairs import Offer
 from incidents.evidence.excerpts import Excerpt
@@ -41,7 +42,7 @@ _LEASE, _LEASE_TERM = "diagnosis", timedelta(seconds=10)
 _QUEUE_AGAIN_AFTER = 2
 _MOST_LINES, _MOST_REPAIRS = 20, 8
 _LANGUAGE_NAMES = {"en": "English", "es": "Spanish"}
-_NO_ANSWER = "No model has answered. The trace has the cause."
+_NO_ANSWER = Phrase("No model has answered. The trace has the cause.")
 _OF_MODEL_CALLS = ("routing", "cognitive")
 
 _queued_at = 0.0
@@ -61,7 +62,7 @@ def may_help(diagnosis: Diagnosis, examination: Examination) -> bool:
 def call_the_next(thinking: QuerySet[Diagnosis]) -> None:
     global _queued_at
     for diagnosis in thinking.filter(thinking_since__lt=timezone.now() - THINKING_TIME):
-        _end(diagnosis, remark="The model ran out of time.")
+        _end(diagnosis, remark=Phrase("The model ran out of time."))
     for diagnosis in thinking.filter(incident__closed_at__isnull=False):
         _end(diagnosis)
     is_busy = Lease.objects.filter(name=_LEASE, expires_at__gt=timezone.now()).exists()
@@ -137,12 +138,12 @@ def _require_more_than_a_symptom(
         and errors
         and not any(line.text in errors or line.proposal in its_reads for line in quotes)
     ):
-        raise Dropped("The model's answer passed over the errors in the log, and was dropped.")
+        raise Dropped(Phrase("The model's answer passed over the errors in the log, and was dropped."))
 
 
 def _end(diagnosis: Diagnosis, **fields: object) -> None:
     if diagnosis.move(State.DONE, finished_at=timezone.now(), **fields):
-        proposing.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
+        proposing.withdraw_unfinished(diagnosis, Phrase("The diagnosis has ended."))
 
 
 def _may_read_more(examination: Examination, own: Sequence[Step]) -> bool:

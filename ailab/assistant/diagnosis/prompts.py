@@ -12,6 +12,7 @@ from typing import Any
 from ailab.assistant.diagnosis.rules import Line
 from ailab.core.text.cleaning import one_line, shorten, storable
 from ailab.core.text.markers import neutralise
+from ailab.core.text.phrases import Phrase
 
 MOST_TOKENS, ANSWER_TOKENS = 4096, 700
 # Logs are dense: times, paths and ids take a token for every two characters or so.
@@ -98,16 +99,16 @@ class Sheet:
     def conclusion(self, answer: Mapping[str, Any], repairs: Iterable[str]) -> Conclusion:
         numbers, cause, repair = (answer.get(name) for name in ("lines", "cause", "repair"))
         if not (isinstance(numbers, list) and isinstance(cause, str) and isinstance(repair, str)):
-            raise Dropped("The model's answer did not follow the schema.")
+            raise Dropped(Phrase("The model's answer did not follow the schema."))
         if not numbers or not (cause := one_line(storable(cause))):
-            raise Dropped("The model found no cause.")
+            raise Dropped(Phrase("The model found no cause."))
         if not all(type(number) is int and 1 <= number <= len(self.lines) for number in numbers):
-            raise Dropped("The model quoted something that is not in the evidence.")
+            raise Dropped(Phrase("The model quoted something that is not in the evidence."))
         quoted = (next(filter(None, found)).strip(" .,") for found in _QUOTED.findall(cause))
         if not all(text.casefold() in self.text.casefold() for text in quoted):
-            raise Dropped("The model quoted something that is not in the evidence.")
+            raise Dropped(Phrase("The model quoted something that is not in the evidence."))
         if repair not in (NO_REPAIR, *repairs):
-            raise Dropped("The model named a repair that this service does not have.")
+            raise Dropped(Phrase("The model named a repair that this service does not have."))
         quotes = [self.lines[number - 1] for number in dict.fromkeys(numbers)][:MOST_QUOTES]
         return Conclusion(shorten(cause, LONGEST_CAUSE), quotes, "" if repair == NO_REPAIR else repair)
 
@@ -147,5 +148,5 @@ def object_in(text: str) -> dict[str, Any]:
     try:
         found, _ = json.JSONDecoder().raw_decode(answer, answer.index("{"))
     except (ValueError, RecursionError):
-        raise Dropped("The model's answer did not follow the schema.") from None
+        raise Dropped(Phrase("The model's answer did not follow the schema.")) from None
     return dict(found["arguments"] if isinstance(found.get("arguments"), dict) else found)

@@ -8,6 +8,7 @@ from ailab.assistant.diagnosis.reads import Read
 from ailab.assistant.diagnosis.subject import Subject
 from ailab.assistant.models import Diagnosis, Step
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid
+from ailab.core.text.phrases import Phrase, joined
 from governance.actions import admit, cancel
 from governance.admission import Draft, check
 from governance.models import Proposal, Status
@@ -37,8 +38,8 @@ def take(diagnosis: Diagnosis, subject: Subject, reads: Sequence[Read]) -> None:
 def _propose(step: Step) -> Proposal:
     incident, actor = step.diagnosis.incident, triage_user()
     if not standing.allows_reads(TRIAGE, step.node, incident.pk):
-        raise Invalid(f"Diagnosis may not read on {step.node}.")
-    reason = f"Evidence for {incident}"
+        raise Invalid(Phrase("Diagnosis may not read on {}.", step.node))
+    reason = Phrase("Evidence for {}", incident)
     draft = Draft(
         step.command, reason, timeout=READ_SECONDS, node=step.node, incident=incident.pk, is_evidence=True
     )
@@ -46,11 +47,11 @@ def _propose(step: Step) -> Proposal:
     if not verdict.allowed:
         raise Invalid(verdict.reason)
     if not (verdict.effects and verdict.effects.only_reads):
-        raise Invalid(f"{verdict.reason} An approval for reads does not cover that.")
+        raise Invalid(joined(verdict.reason, Phrase("An approval for reads does not cover that.")))
     # With the key, a second attempt after a crash runs nothing twice.
     proposal, _ = admit(draft, verdict, actor, f"diagnosis:{step.diagnosis_id}:{step.key}")
     if proposal.status == Status.PENDING:
-        withdraw(proposal, "The approval for reads has ended.")
+        withdraw(proposal, Phrase("The approval for reads has ended."))
     return proposal
 
 
@@ -86,7 +87,9 @@ def _propose_repair(diagnosis: Diagnosis, offer: Offer) -> Proposal:
     if waiting := pending().filter(node=offer.node, revision__command=offer.command).first():
         return waiting
     incident, actor = incident_of(offer.node, offer.service) or diagnosis.incident, triage_user()
-    draft = Draft(offer.command, f"Repair of {incident}", Risk.MEDIUM, node=offer.node, incident=incident.pk)
+    draft = Draft(
+        offer.command, Phrase("Repair of {}", incident), Risk.MEDIUM, node=offer.node, incident=incident.pk
+    )
     if not (verdict := check(draft, actor=actor)).allowed:
         raise Invalid(verdict.reason)
     return admit(draft, verdict, actor, "")[0]

@@ -13,6 +13,7 @@ from ailab.assistant.diagnosis.concluding import NODE_DOWN, conclude, machines_d
 from ailab.assistant.diagnosis.examining import Examination, examine
 from ailab.assistant.models import Diagnosis, Step
 from ailab.core.storage.database import giving_way
+from ailab.core.text.phrases import Phrase, with_facts
 from governance.models import Proposal
 from governance.proposals import standing
 from governance.queries import TRIAGE
@@ -29,8 +30,8 @@ MOST_READS = 40
 READING_TIME = timedelta(seconds=90)
 # After a repair, the checks get this long to end the incident.
 _AFTER_A_REPAIR = timedelta(seconds=20)
-_TOO_MANY = "Too many diagnoses have started in the last hour."
-_FAILED = "The diagnosis failed. The server's log has the cause."
+_TOO_MANY = Phrase("Too many diagnoses have started in the last hour.")
+_FAILED = Phrase("The diagnosis failed. The server's log has the cause.")
 
 
 def advance_all() -> bool:
@@ -52,7 +53,7 @@ def advance_all() -> bool:
         except Exception:  # Evidence can be anything, and must not hold up the other diagnoses.
             logger.exception("The diagnosis of incident %s failed", diagnosis.incident_id)
             diagnosis.move(State.DONE, finished_at=timezone.now(), remark=_FAILED)
-            proposing.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
+            proposing.withdraw_unfinished(diagnosis, Phrase("The diagnosis has ended."))
     if State.THINKING in states:
         model.call_the_next(unsettled.filter(state=State.THINKING))
     return unsettled.filter(state__in=[State.QUEUED, State.READING]).exists()
@@ -92,7 +93,7 @@ def _begin(queued: QuerySet[Diagnosis]) -> None:
         recent = Diagnosis.objects.filter(asked_by="", begun_at__gt=timezone.now() - timedelta(hours=1))
         with giving_way():
             if not diagnosis.asked_by and recent.exclude(pk=diagnosis.pk).count() >= IN_AN_HOUR:
-                queued.filter(asked_by="").update(state=State.IDLE, remark=_TOO_MANY)
+                queued.filter(asked_by="").update(state=State.IDLE, **with_facts({"remark": _TOO_MANY}))
                 return
             diagnosis.move(State.READING, begun_at=timezone.now(), remark="")
 
@@ -114,7 +115,7 @@ def _read_on(diagnosis: Diagnosis) -> None:
         for each in chain:
             proposing.take(diagnosis, each.subject, each.unread)
     else:
-        proposing.withdraw_unfinished(diagnosis, "The diagnosis has ended.")
+        proposing.withdraw_unfinished(diagnosis, Phrase("The diagnosis has ended."))
         _finish(diagnosis, chain)
 
 
@@ -151,4 +152,4 @@ def _withdraw_earlier_repairs(diagnosis: Diagnosis, *, but: Proposal | None) -> 
     earlier = diagnosis.incident.diagnoses.exclude(pk=diagnosis.pk).values("proposal")
     for proposal in Proposal.objects.filter(pk__in=earlier, incident=diagnosis.incident, proposed_by=TRIAGE):
         if proposal != but:
-            proposing.withdraw(proposal, "A newer diagnosis has replaced it.", only_pending=True)
+            proposing.withdraw(proposal, Phrase("A newer diagnosis has replaced it."), only_pending=True)

@@ -15,6 +15,7 @@ from ailab.assistant.values import CuratedItem
 from ailab.core.errors import AppError, Conflict, Forbidden, Invalid, Unavailable
 from ailab.core.storage.database import giving_way
 from ailab.core.text.cleaning import fold
+from ailab.core.text.phrases import Phrase
 from governance.actions import cancel, propose
 from governance.admission import Draft
 from governance.models import Status
@@ -86,7 +87,12 @@ def withdraw_outdated() -> None:
     for proposal in outdated.select_related("proposer"):
         if proposal.proposer:
             with suppress(Conflict, Forbidden):  # A person was quicker, or has deactivated that user.
-                cancel(proposal, actor=proposal.proposer, only_pending=True, reason="Its incident has ended.")
+                cancel(
+                    proposal,
+                    actor=proposal.proposer,
+                    only_pending=True,
+                    reason=Phrase("Its incident has ended."),
+                )
 
 
 def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
@@ -97,18 +103,21 @@ def propose_all(triage: Triage) -> Iterator[dict[str, str]]:
         try:
             command = fill(command, incident.node, incident.service)
             if node is None:
-                raise Invalid(f"No worker is running on {incident.node or 'the node of this incident'}.")
-            draft = Draft(
-                command,
-                f"{'Repair' if is_repair(command) else 'Diagnosis'} of {incident}, from the runbook “{triage.runbook}”",
-                node=node,
-                incident=incident.pk,
+                raise Invalid(
+                    Phrase("No worker is running on {}.", incident.node or "the node of this incident")
+                )
+            purpose = (
+                Phrase("Repair of {}", incident)
+                if is_repair(command)
+                else Phrase("Diagnosis of {}", incident)
             )
+            reason = Phrase("{}, from the runbook “{}”", purpose, triage.runbook)
+            draft = Draft(command, reason, node=node, incident=incident.pk)
             proposal, _ = propose(draft, actor=triage_user(), key=f"{incident.pk}:{number}")
             if proposal.status == Status.REFUSED:
                 raise Invalid(proposal.decision_reason)
             if proposal.status == Status.REJECTED and proposal.incident_id != incident.pk:
-                raise Invalid(f"{proposal.decided_by} has just rejected the same command.")
+                raise Invalid(Phrase("{} has just rejected the same command.", proposal.decided_by))
         except AppError as error:
             if error.code == "node_unavailable" and timezone.now() < triage.created_at + PATIENCE:
                 raise

@@ -14,6 +14,7 @@ from ailab.assistant.llm.wire import PING, Chunk, Failure, post, wait_for
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.http import cause_of
 from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import MASK, redact
 from incidents.intake.history import CLIENTS_FAULT
 
@@ -28,6 +29,7 @@ _READS_ONLY_TEXT = re.compile(
 
 # By URL and model.
 suspect_until: dict[tuple[str, str], float] = {}
+_NO_BACKEND = Phrase("There is no backend. Set AILAB_LLM_URL and AILAB_LLM_MODEL, or add one in the admin.")
 
 
 class BackendError(AppError):
@@ -120,12 +122,11 @@ class Call:
 
     def _nobody_answered(self) -> AppError:
         if not self.attempts:
-            fix = "Set AILAB_LLM_URL and AILAB_LLM_MODEL, or add one in the admin."
-            return Unavailable(f"There is no backend. {fix}", code="no_backend")
+            return Unavailable(_NO_BACKEND, code="no_backend")
         if all(attempt.unsuited for attempt in self.attempts):
             return _failed(self.attempts[0], 400)
         causes = "; ".join(f"{attempt.target.name}: {attempt}" for attempt in self.attempts)
-        return Unavailable(f"No backend answered. {causes}", code="no_backend")
+        return Unavailable(Phrase("No backend answered. {}", causes), code="no_backend")
 
 
 def _failed(attempt: Attempt, status: int) -> BackendError:

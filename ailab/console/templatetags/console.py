@@ -8,14 +8,12 @@ from django.utils.html import format_html
 from django.utils.translation import get_language
 from django.utils.translation import gettext_lazy as _
 
-from ailab.console.sentences import explained
 from ailab.core.text import times
 from governance.models import Outcome
 from incidents.models.states import State
 from incidents.reports import EventType
 
 register = template.Library()
-register.filter(explained)
 
 LABELS = {
     EventType.SERVICE_DOWN: _("down"),

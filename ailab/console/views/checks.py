@@ -17,6 +17,7 @@ from ailab.core.errors import AppError, Conflict
 from ailab.core.pages.admin_base import show_refusal, visitor
 from ailab.core.permissions import Permission
 from ailab.core.text.cleaning import storable
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import redact
 from governance.nodes import questions
 from incidents.models import Check, Event
@@ -94,13 +95,15 @@ def _about(check: Check, *, with_key: bool) -> dict[str, Any]:
 def _try(check: Check) -> dict[str, str]:
     """Nothing is saved, and the result is not counted."""
     if check.is_push:
-        raise Conflict("A push check waits for its job. Save it, and call its address.")
+        raise Conflict(Phrase("A push check waits for its job. Save it, and call its address."))
     if nodes.is_joined(check.runs_on):
         [outcome] = questions.probe(check.runs_on, [check])
     elif nodes.is_here(check.runs_on):
         [outcome] = probe_all([check.to_probe])
     else:
-        raise Conflict("A worker probes only saved checks. Save it, and its result appears in a few seconds.")
+        raise Conflict(
+            Phrase("A worker probes only saved checks. Save it, and its result appears in a few seconds.")
+        )
     return {"state": _STATES[outcome.result], "detail": redact(storable(outcome.detail))}
 
 

@@ -25,6 +25,7 @@ from ailab.core.permissions import Permission
 from ailab.core.rest.params import validated_form
 from ailab.core.roles import Role
 from ailab.core.text.cleaning import digest
+from ailab.core.text.phrases import Phrase
 from governance import actions as commands
 from governance import repairs
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
@@ -218,7 +219,9 @@ def repair(request: HttpRequest, pk: str) -> HttpResponse:
     offers = [] if found.closed_at else repairs.offers_for(found, compare(found).proven_commands)
     if (offer := next((each for each in offers if f"{each.node} {each.command}" == chosen), None)) is None:
         raise Conflict(_("That repair is no longer offered for this incident, so nothing was proposed."))
-    draft = Draft(offer.command, f"Repair of {found}", Risk.MEDIUM, node=offer.node, incident=found.pk)
+    draft = Draft(
+        offer.command, Phrase("Repair of {}", found), Risk.MEDIUM, node=offer.node, incident=found.pk
+    )
     return redirect(commands.propose(draft, actor=visitor(request))[0])
 
 

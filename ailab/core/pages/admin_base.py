@@ -9,10 +9,10 @@ from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import AppError
 from ailab.core.models import User
 from ailab.core.pages.forms import KnowsItsRow, VariableField
-from ailab.core.pages.phrases import translate
 from ailab.core.permissions import Permission
 from ailab.core.roles import audit_denial
 from ailab.core.row_values import differences, shown, values_of
+from ailab.core.templatetags.ailab import translated
 
 Row = TypeVar("Row", bound=Model)
 
@@ -24,7 +24,7 @@ def visitor(request: HttpRequest) -> User:
 def show_refusal(request: HttpRequest, error: AppError) -> None:
     """Show an action's refusal on the next page."""
     audit_denial(error, request.path)
-    messages.error(request, translate(str(error)))
+    messages.error(request, translated(str(error)))
 
 
 class ReadOnlyAdmin(admin.ModelAdmin[Row]):

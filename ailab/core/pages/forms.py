@@ -14,9 +14,10 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core.models import Token, User
-from ailab.core.pages.labels import PERMISSIONS
+from ailab.core.permissions import Permission
 from ailab.core.roles import Role
 from ailab.core.row_values import is_variable_name, values_of
+from ailab.core.templatetags.ailab import translated
 from ailab.core.text.cleaning import digest
 
 _VERBS = {"add": _("add"), "change": _("change"), "delete": _("delete"), "view": _("view")}
@@ -83,8 +84,8 @@ class PermissionsField(forms.ModelMultipleChoiceField[StoredPermission]):
     """Django stores each permission's name in English."""
 
     def label_from_instance(self, obj: StoredPermission) -> str:
-        if obj.codename in PERMISSIONS:
-            return f"AI-LAB | {PERMISSIONS[obj.codename]}"
+        if ours := Permission.__members__.get(obj.codename.upper()):
+            return f"AI-LAB | {translated(ours.value)}"
         verb = obj.codename.partition("_")[0]
         return f"{capfirst(obj.content_type.name)} | {_VERBS.get(verb, obj.name)}"
 

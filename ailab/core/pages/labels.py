@@ -58,21 +58,6 @@ EVENTS = {
     "mirror_diverged": _("mirror diverged"),
     "mirror_acknowledged": _("mirror acknowledged"),
 }
-PERMISSIONS = {
-    "read_mode": _("read the mode"),
-    "switch_mode": _("switch the mode"),
-    "propose": _("check and propose commands"),
-    "read_commands": _("read everyone's proposals"),
-    "decide": _("approve and reject proposals"),
-    "approve_own": _("approve their own proposals"),
-    "read_audit": _("read the audit trail"),
-    "read_memory": _("read memory and incidents"),
-    "forget": _("forget memories"),
-    "resolve": _("resolve incidents and write their notes"),
-    "chat": _("chat with the assistant"),
-    "read_traces": _("read chat traces"),
-    "report": _("report incidents, history and memories"),
-}
 TOKEN_STATES = {
     "active": pgettext_lazy("token", "active"),
     "revoked": pgettext_lazy("token", "revoked"),

@@ -1,8 +1,10 @@
 from django import template
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
+from django.utils.translation import gettext
 
 from ailab.core.text.cleaning import reveal
+from ailab.core.text.phrases import translate
 
 register = template.Library()
 
@@ -16,3 +18,8 @@ def revealed(text: object) -> SafeString:
             for piece, hidden in reveal(str(text))
         )
     )
+
+
+@register.filter
+def translated(text: str) -> str:
+    return translate(text, gettext)

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from ailab.core.text.phrases import keeps_facts
+
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # Letters, marks and symbols by their category, but drawn as nothing.
 BLANK = re.compile(
@@ -20,6 +22,7 @@ def is_long(text: str) -> bool:
     return len(text) > LONG
 
 
+@keeps_facts
 def storable(text: str) -> str:
     """Replace what PostgreSQL, or UTF-8 itself, cannot hold."""
     return UNSTORABLE.sub(lambda match: "␀" if match[0] == "\x00" else "\ufffd", text)
@@ -42,6 +45,7 @@ def reveal(text: str) -> Iterator[tuple[str, bool]]:
             yield piece, False
 
 
+@keeps_facts
 def visible(text: str) -> str:
     """Spell out control and invisible characters, so that they cannot mislead or drive a terminal."""
     return "".join(piece for piece, _ in reveal(text))

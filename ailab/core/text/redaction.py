@@ -5,6 +5,7 @@ from typing import Any
 import regex
 
 from ailab.core.text.cleaning import is_long, storable
+from ailab.core.text.phrases import keeps_facts
 
 MASK = "[REDACTED]"
 
@@ -98,6 +99,7 @@ def hide(match: regex.Match[str]) -> str:
     return match.string[match.start() : match.start(match.lastindex)] + MASK
 
 
+@keeps_facts
 def redact(text: str) -> str:
     if _PLAIN_NAME.fullmatch(text):
         return text

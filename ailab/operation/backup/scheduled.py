@@ -14,6 +14,7 @@ from ailab.core.errors import AppError, Invalid
 from ailab.core.models import Lease
 from ailab.core.nodes import LOCAL
 from ailab.core.process.background import take_lease
+from ailab.core.text.phrases import Phrase
 from ailab.operation.backup.writing import write_backup
 from incidents.actions import report, withdraw_signal
 from incidents.episodes import grouping
@@ -44,7 +45,7 @@ def back_up_if_due() -> None:
         return
     Lease.objects.filter(name=_LEASE).delete()
     if _is_failing():
-        _report(EventType.RECOVERED, Severity.INFO, "The scheduled backup has worked again")
+        _report(EventType.RECOVERED, Severity.INFO, Phrase("The scheduled backup has worked again"))
 
 
 def made_in(folder: Path) -> dict[datetime, Path]:

@@ -20,6 +20,7 @@ from ailab.core.errors import Conflict, Invalid
 from ailab.core.models import AuditHead
 from ailab.core.storage import files
 from ailab.core.storage.faults import disk_fault
+from ailab.core.text.phrases import with_facts
 from ailab.operation.backup import FORMAT, MANIFEST, OPERATOR_FILES
 
 # These mean something only to the processes that wrote them.
@@ -122,7 +123,7 @@ def fill(archive: zipfile.ZipFile) -> int:
         tables[table] = columns = [field.attname for field in model._meta.fields]
         with archive.open(f"tables/{table}.jsonl", "w", force_zip64=True) as file:
             for row in model._base_manager.order_by("pk").values_list(*columns).iterator(500):
-                file.write(json.dumps(row, default=encode).encode() + b"\n")
+                file.write(json.dumps(with_facts(row), default=encode).encode() + b"\n")
     home = settings.AILAB.home
     for path in (path for name in OPERATOR_FILES for path in files_under(home / name)):
         archive.write(path, f"files/{path.relative_to(home)}")

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from ailab.core.errors import AppError, Invalid, Misconfigured, Unavailable
 from ailab.core.http import is_loopback
+from ailab.core.text.phrases import with_facts
 from machine.node.join_code import fingerprint
 from machine.node.messages import ROOT, Message
 
@@ -56,7 +57,9 @@ class Connection:
     def post(self, route: str, message: Message, reply: type[Reply], *, wait: float = 0) -> Reply:
         """Raises Unavailable if it is worth trying again, and else the server's own error."""
         status, content = self._exchange(
-            f"{ROOT}/{route}", message.model_dump_json().encode(), PATIENCE + wait
+            f"{ROOT}/{route}",
+            json.dumps(with_facts(message.model_dump()), ensure_ascii=False).encode(),
+            PATIENCE + wait,
         )
         with suppress(ValidationError, ValueError, LookupError, TypeError):
             if status == 200:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.text.cleaning import shorten
+from ailab.core.text.phrases import Phrase
 from machine.node import running
 from machine.node.joined.connection import Connection
 from machine.node.joined.journal import Journal
@@ -89,6 +90,6 @@ class ServerLink:
 def run(job: Job, server: Connection, journal: Journal) -> None:
     link = ServerLink(job.id, server, journal)
     if journal.has_begun(job.id):
-        link.refuse("Its node has run this once already, and the server has lost its record of that.")
+        link.refuse(Phrase("Its node has run this once already, and the server has lost its record of that."))
     elif not shutting_down.is_set() and (execution := running.claim(job, link)):
         running.see_through(running.Monitor(execution, link))

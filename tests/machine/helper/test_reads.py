@@ -201,12 +201,12 @@ def test_a_shipped_validator_follows_what_loads_code(folder, name, line):
 
 
 def test_it_loads_only_the_standard_library():
-    code = "import sys; before = set(sys.modules); import ailab.cli, governance.host; print(*set(sys.modules) - before)"
+    code = "import sys; before = set(sys.modules); import ailab.cli, machine.helper.server; print(*set(sys.modules) - before)"
     loaded = {
         name.partition(".")[0]
         for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     }
-    assert loaded - set(sys.stdlib_module_names) == {"ailab", "governance"}
+    assert loaded - set(sys.stdlib_module_names) == {"ailab", "machine"}
 
 
 def test_a_host_read_feeds_the_sandbox_and_the_page_marks_it(helper, ada, browse, executing, propose, run):
