@@ -7,8 +7,8 @@ django.setup(set_prefix=False)
 
 # These need the apps loaded.
 from ailab.core.process.logs import identified
-from ailab.core.web import Handler
 from ailab.core.web.asgi import limit_body, with_background
+from ailab.core.web.handler import Handler
 from governance.link.port import with_link_port
 
 application = with_link_port(with_background(identified(limit_body(Handler()))))

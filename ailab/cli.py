@@ -47,7 +47,7 @@ def manage() -> None:
 
 def _refuse_on_a_joined_node(name: str) -> None:
     """The command would make an empty installation here, and report on that."""
-    from ailab.core.config import Source
+    from ailab.core.config.source import Source
 
     home = Source(os.environ).home
     if os.path.exists(home / "node.json") and not os.path.exists(home / "secret_key"):
@@ -66,11 +66,11 @@ def main() -> None:
 
         sys.exit(parser.main(name, CLIENT_COMMANDS[name], sys.argv[2:]))
     elif name == "helper":
-        from machine import helper
+        from machine.helper import server
 
-        sys.exit(helper.main(sys.argv[2:]))
+        sys.exit(server.main(sys.argv[2:]))
     elif name == "setup":
-        from machine import setup
+        from machine.setup import command as setup
 
         sys.exit(setup.main(sys.argv[2:]))
     elif name == "node" and sys.argv[2:3] in (["join"], ["run"], ["apply-setup"]):

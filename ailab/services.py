@@ -22,7 +22,7 @@ def exit_with_supervisor() -> None:
 def web(descriptor: str) -> None:
     import uvicorn
 
-    from ailab.core.config import Config
+    from ailab.core.config.values import Config
 
     # After each query a thread waits this long for every busy one. At the usual 5 ms, a storm delays approvals.
     sys.setswitchinterval(0.001)
@@ -79,14 +79,14 @@ def worker(kind: str) -> None:
 
     from ailab.celery import app
     from ailab.core import nodes
-    from ailab.core.config import SLOTS
+    from ailab.core.config.values import SLOTS
 
     queue = (nodes.commands_queue if kind == "worker" else nodes.chores_queue)(settings.AILAB.node)
     queues = [queue]
     if queue == "chores":
-        from ailab.assistant import diagnosis
+        from ailab.assistant.diagnosis import model
 
-        queues.append(diagnosis.QUEUE)  # It calls one model at a time, so it takes one thread.
+        queues.append(model.QUEUE)  # It calls one model at a time, so it takes one thread.
     if kind == "chores":
         from ailab.core.process.broker import Transport
 
@@ -107,7 +107,7 @@ def worker(kind: str) -> None:
 
 def helper() -> None:
     """The demo's own, as this user."""
-    from machine.helper import main as serve
+    from machine.helper.server import main as serve
 
     home = os.environ["AILAB_HOME"]
     sys.exit(serve(["--definitions", f"{home}/host.d", "--socket", f"{home}/helper.sock"]))

@@ -6,7 +6,7 @@ from typing import Any
 import dj_database_url
 import django_stubs_ext
 
-from ailab.core.config import Config
+from ailab.core.config.values import Config
 
 django_stubs_ext.monkeypatch()
 

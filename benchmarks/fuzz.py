@@ -26,8 +26,9 @@ def main(target: str, *flags: str) -> None:
 
             from ailab.core.storage.database import migrate
             from ailab.operation.importing.importer import FileImport
-            from machine.helper import SHIPPED, Refused, choose, load_reads
-            from machine.helper.protocol import parse_request
+            from machine.helper.definitions import SHIPPED, choose
+            from machine.helper.loading import load_reads
+            from machine.helper.protocol import Refused, parse_request
             from machine.node import this_node
             from machine.policy.plan import Plan
             from machine.policy.planner import make_plan

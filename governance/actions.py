@@ -20,7 +20,6 @@ from ailab.core.roles import require
 from ailab.core.storage.faults import release_reserve
 from ailab.core.text.cleaning import digest, shorten
 from ailab.core.text.phrases import Phrase
-from governance import repairs
 from governance.admission import refusals
 from governance.admission.checking import Draft, check, recheck, recheck_on_node
 from governance.models import (
@@ -36,6 +35,7 @@ from governance.nodes.waking import wake
 from governance.proposals import standing
 from governance.proposals.lifecycle import add_revision, advance, record, refuse, wrong_status
 from governance.queries import pending
+from governance.repairs import services
 from incidents.models import Incident
 from incidents.queries import incident_by_id
 from machine.node import this_node
@@ -134,7 +134,7 @@ def _create_proposal(draft: Draft, verdict: Verdict, actor: User) -> Proposal:
         plan
         and plan.repair
         and not incident_id
-        and (own := repairs.incident_of(draft.node, plan.repair.service))
+        and (own := services.incident_of(draft.node, plan.repair.service))
     ):
         incident_id = own.pk
     proposal = Proposal.objects.create(

@@ -23,11 +23,13 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import audit_denial, require
 from ailab.core.templatetags.ailab import revealed
 from ailab.core.text.cleaning import shorten
-from governance import actions, repairs
+from governance import actions
 from governance.admission.editing import edit
 from governance.models import LONGEST_REASON, RISKS, Proposal, Status
 from governance.proposals.standing import only_reads
 from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
+from governance.repairs import record, services
+from governance.repairs.steps import steps_of
 from governance.templatetags.governance import as_lines
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
@@ -179,15 +181,15 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
 def _about_repair(proposal: Proposal) -> dict[str, Any]:
     if (order := proposal.repair) is None:
         return {}
-    run, steps = proposal.repair_result, repairs.steps_of(proposal)
+    run, steps = proposal.repair_result, steps_of(proposal)
     is_left = proposal.is_finished and proposal.repair_under_way
     return {
         "title": _("Review a repair"),
         "repair": order,
         "steps": [step for step in steps if step.part != "undo"],
         "undo": [step for step in steps if step.part == "undo"],
-        "checks": run.checks if run else repairs.checks_of(proposal.node, order.service),
-        "record": repairs.record_of(proposal.node, order.name, order.service),
+        "checks": run.checks if run else services.checks_of(proposal.node, order.service),
+        "record": record.record_of(proposal.node, order.name, order.service),
         "diff": [
             ({"+": "added", "-": "removed"}.get(line[:1]), line) for line in order.restore.diff.split("\n")
         ]

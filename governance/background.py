@@ -1,7 +1,7 @@
 from ailab.core.process.background import in_background
 from ailab.core.storage.faults import keep_reserve
-from governance import repairs
 from governance.proposals import memories
+from governance.repairs import outcomes
 
 
 @in_background(every=0.6, when_idle=60)
@@ -9,5 +9,5 @@ def remember_commands() -> bool:
     return memories.catch_up()
 
 
-in_background(every=1, when_idle=5)(repairs.cancel_needless)
+in_background(every=1, when_idle=5)(outcomes.cancel_needless)
 in_background(every=60)(keep_reserve)

@@ -8,9 +8,10 @@ from ailab.core.process.serving import lock_path
 from ailab.core.storage.files import is_locked
 from governance.link.port import port_problem
 from governance.nodes.overview import members
-from governance.repairs import checks_of, own_catalogue
+from governance.repairs.catalogue import own_catalogue
+from governance.repairs.services import checks_of
 from governance.runs import trials
-from machine.helper import PLACEHOLDER
+from machine.helper.repairs import PLACEHOLDER
 from machine.kernel import landlock
 from machine.node import this_node
 from machine.policy.judge import recheck

@@ -7,7 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from machine.helper import SHIPPED, Helper
+from machine.helper.client import Helper
+from machine.helper.definitions import SHIPPED
 from testbed.installation import eventually
 
 

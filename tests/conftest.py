@@ -21,7 +21,7 @@ from hypothesis import settings as hypothesis_settings
 
 from ailab.core.actions import create_first_users, create_token, ensure_user
 from ailab.core.audit import SYSTEM
-from ailab.core.config import EmbedderConfig
+from ailab.core.config.values import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.models import AuditEntry, User
 from ailab.core.roles import Role
@@ -32,7 +32,7 @@ from governance.runs import runner
 from incidents.actions import resolve
 from incidents.models import Check, Incident
 from incidents.watchdog.tick import tick
-from machine.helper import Action
+from machine.helper.protocol import Action
 from machine.node import this_node
 from machine.sandbox.confinement import obstacle
 from machine.sandbox.workspace import prepare_workspace

@@ -7,9 +7,8 @@ class AssistantConfig(AppConfig):
     verbose_name = _("Assistant")
 
     def ready(self) -> None:
-        from ailab.assistant import diagnosis
         from ailab.assistant.content import personas, runbooks
-        from ailab.assistant.diagnosis import triage
+        from ailab.assistant.diagnosis import actions, report, triage
         from ailab.core.process.serving import starting
         from incidents.actions import failed
         from incidents.queries import describing
@@ -17,5 +16,5 @@ class AssistantConfig(AppConfig):
         starting.connect(personas.announce)
         starting.connect(runbooks.install_starters)
         failed.connect(triage.notice)
-        failed.connect(diagnosis.notice)
-        describing.connect(diagnosis.describe)
+        failed.connect(actions.notice)
+        describing.connect(report.describe)

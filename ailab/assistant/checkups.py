@@ -4,8 +4,9 @@ import httpx
 
 from ailab.assistant.content import personas as folders
 from ailab.assistant.content.runbooks import items as stored_runbooks
-from ailab.assistant.diagnosis import trusted_targets, try_out
+from ailab.assistant.diagnosis.calling import trusted_targets
 from ailab.assistant.diagnosis.triage import fill
+from ailab.assistant.diagnosis.trial import try_out
 from ailab.assistant.llm.backends import targets
 from ailab.assistant.models import Profile
 from ailab.core.doctor import Finding, checkup, ok, warning

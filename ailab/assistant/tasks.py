@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from ailab.assistant import diagnosis, traces
+from ailab.assistant import traces
+from ailab.assistant.diagnosis import model
 
 
 @shared_task
@@ -10,4 +11,4 @@ def expire_traces() -> None:
 
 @shared_task
 def think(diagnosis_id: str) -> None:
-    diagnosis.think(int(diagnosis_id))
+    model.think(int(diagnosis_id))

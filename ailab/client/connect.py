@@ -7,7 +7,7 @@ from argparse import Namespace
 from urllib.parse import urlsplit
 
 from ailab.client.rest import Server
-from ailab.core.config import Source
+from ailab.core.config.source import Source
 
 PROFILES = ("auto", "fast", "general", "coding", "reasoning")
 _USUAL_WINDOW = 16384

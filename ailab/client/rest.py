@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import httpx
 
-from ailab.core.config import Source
+from ailab.core.config.source import Source
 from ailab.core.errors import AppError, Misconfigured, Unavailable
 from ailab.core.http import cause_of, tls_context
 

@@ -7,7 +7,7 @@ class ConsoleConfig(AppConfig):
     def ready(self) -> None:
         from ailab.console import outbox
         from governance.actions import needs_a_person
-        from governance.repairs import concluded
+        from governance.repairs.outcomes import concluded
         from incidents.actions import failed, recovered
 
         needs_a_person.connect(outbox.proposal_waits)

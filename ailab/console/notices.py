@@ -9,16 +9,16 @@ from django.urls import reverse
 from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 
-from ailab.assistant.diagnosis import Report, likeness
+from ailab.assistant.diagnosis.report import Report, likeness
 from ailab.assistant.models import Diagnosis, Triage
 from ailab.console.models import Notification
 from ailab.core.nodes import LOCAL
 from ailab.core.text.cleaning import one_line, shorten, visible
 from ailab.core.text.redaction import redact
 from ailab.core.text.times import span
-from governance import repairs
 from governance.models import Outcome, Proposal, Status
 from governance.queries import host_of, pending
+from governance.repairs import catalogue, record
 from incidents.fixes.similar import Comparison, compare
 from incidents.models import Incident, Severity
 
@@ -111,7 +111,7 @@ def _title_of(proposal: Proposal) -> str:
 
 def _record_of(proposal: Proposal) -> str:
     order = proposal.repair
-    return str(repairs.record_of(proposal.node, order.name, order.service)) if order else ""
+    return str(record.record_of(proposal.node, order.name, order.service)) if order else ""
 
 
 def _asking(proposal: Proposal) -> str:
@@ -204,7 +204,7 @@ def about_opening(incident: Incident) -> Notice:
     offers = (
         []
         if incident.closed_at or compared.looks_new or is_known
-        else repairs.offers_for(incident, compared.proven_commands)
+        else catalogue.offers_for(incident, compared.proven_commands)
     )
     for offer in offers[:1]:
         if offer.record.fixed and offer.command not in (each.latest.command for each in asked):

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from kombu.exceptions import OperationalError
 
-from ailab.core.config import unknown_settings
+from ailab.core.config.values import unknown_settings
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.process.serving import lock_path
 from ailab.core.storage.database import unapplied_migrations

@@ -25,7 +25,7 @@ from ailab.core.rest.fields import Form
 from ailab.core.rest.schema import reads
 from ailab.core.storage.faults import is_full
 from governance.models import Proposal, Status
-from governance.repairs import count_outcomes
+from governance.repairs.record import count_outcomes
 from incidents.models import Severity
 from incidents.queries import open_incidents, watchdog
 from memory import queries as memory

@@ -8,10 +8,10 @@ from ailab.core.nodes import LOCAL
 from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.text.phrases import Phrase, joined
-from governance import repairs
 from governance.models import Proposal
 from governance.nodes.planning import plan_on
-from machine.helper import Refused
+from governance.repairs import helper
+from machine.helper.protocol import Refused
 from machine.node.running import AGAIN, recheck_here
 from machine.policy.effects import Effects
 from machine.policy.judge import Access
@@ -81,7 +81,7 @@ def recheck(proposal: Proposal) -> Plan:
         plan = None
     seen = {proposal.latest.plan_hash, *proposal.decisions.values_list("plan_hash", flat=True)}
     if plan is None or seen != {plan.hash}:
-        raise Refusal("", Phrase("has a stored plan that does not match its hash"), AGAIN)
+        raise Refusal("", "has a stored plan that does not match its hash", AGAIN)
     proposer = User.objects.select_related("profile").filter(pk=proposal.proposer_id or 0).first()
     if proposer is None or not proposer.may(Permission.PROPOSE):
         raise Refusal("", Phrase("came from {}, who may no longer propose", proposal.proposed_by), AGAIN)
@@ -97,8 +97,8 @@ def recheck_on_node(proposal: Proposal) -> tuple[Plan, list[Access]]:
     plan = recheck(proposal)
     if plan.repair:
         try:
-            repairs.recheck(plan)
+            helper.recheck(plan)
         except Refused as refusal:
-            raise Refusal(plan.repair.name, Phrase("cannot run now"), str(refusal)) from None
+            raise Refusal(plan.repair.name, "cannot run now", str(refusal)) from None
         return plan, []
     return plan, recheck_here(plan, (proposal.latest.effects or Effects()).overwrites)

@@ -17,7 +17,7 @@ from ailab.core.rest.fields import Form, Page, page
 from ailab.core.rest.params import params
 from ailab.core.rest.schema import reads, writes
 from ailab.core.roles import require
-from ailab.core.web import answer_later, can_continue
+from ailab.core.web.handler import answer_later, can_continue
 from governance import actions
 from governance.admission import Draft, check
 from governance.admission.editing import edit

@@ -14,7 +14,8 @@ from governance.admission import Draft
 from governance.api.commands import CommandView
 from governance.api.serializers import Proposed
 from governance.models import LONGEST_REASON
-from governance.repairs import catalogue, line_of
+from governance.repairs.catalogue import catalogue
+from machine.node.repair_lines import line_of
 
 
 class RepairsForm(Form):

@@ -11,8 +11,8 @@ from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
 from ailab.core.text.cleaning import digest
 from governance.models import LONGEST_REASON, Outcome, Proposal, StandingApproval, Status
 from governance.proposals.standing import LONGEST_HOURS, LONGEST_READS_MINUTES
-from governance.repairs import steps_of
-from machine.helper import PARTS
+from governance.repairs.steps import steps_of
+from machine.helper.repairs import PARTS
 from machine.policy.plan import Plan
 from machine.policy.verdict import Risk
 

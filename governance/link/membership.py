@@ -14,7 +14,6 @@ from ailab.core.errors import Conflict, Forbidden, Invalid, NotFound
 from ailab.core.models import JoinedNode, Node, User
 from ailab.core.text.cleaning import digest
 from ailab.core.text.phrases import Phrase, joined
-from governance import repairs
 from governance.link.certificate import pin
 from governance.link.port import link_url
 from governance.link.watching import signal_of
@@ -22,6 +21,7 @@ from governance.models import WAITING, Invitation, Proposal, Status
 from governance.nodes.waking import INVITED, wake
 from governance.proposals import standing
 from governance.proposals.lifecycle import advance, record
+from governance.repairs import outcomes
 from incidents.actions import withdraw_signal
 from incidents.models import Check
 from machine.node.join_code import Code
@@ -138,7 +138,7 @@ def _cancel_its_work(name: str, actor: User | str) -> None:
         )
         record(Event.COMMAND_CANCELLED, cancelled, actor=actor, reason=why)
     for repairing in Proposal.objects.filter(node=name, repair_run__isnull=False, repair_run__ended_at=None):
-        repairs.conclude(repairing, None)
+        outcomes.conclude(repairing, None)
 
 
 def forget_old_invitations() -> None:

@@ -20,8 +20,8 @@ from ailab.core.models import JoinedNode
 from ailab.core.nodes import LOOPBACK
 from ailab.core.rest.errors import error_body
 from ailab.core.storage.database import in_thread
-from ailab.core.web import LINK
 from ailab.core.web.asgi import Application, Message, Receive, Send, send_json
+from ailab.core.web.turns import LINK
 from governance.link.certificate import certificate_file, pin
 from governance.link.jobs import nodes_with_work
 from governance.models import Invitation

@@ -20,8 +20,8 @@ from ailab.core.rest.params import parse_json
 from ailab.core.storage.database import in_thread
 from ailab.core.text.cleaning import storable
 from ailab.core.text.phrases import with_phrases
-from ailab.core.web import Continued, can_continue
 from ailab.core.web.asgi import Send, send_json
+from ailab.core.web.handler import Continued, can_continue
 from ailab.core.web.uploads import admits_uploads
 from governance.link import jobs, membership, watching
 from governance.nodes import waking

@@ -10,11 +10,11 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from pydantic import TypeAdapter
 
-from ailab.core.config import SLOTS
+from ailab.core.config.values import SLOTS
 from ailab.core.fields import FactsField, PhrasedJSONField
 from ailab.core.nodes import is_away
 from ailab.core.text.cleaning import digest
-from machine.helper import Order
+from machine.helper.protocol import Order
 from machine.policy.effects import Effects
 from machine.policy.plan import Plan
 from machine.policy.verdict import Risk

@@ -16,7 +16,7 @@ from ailab.core.text.phrases import Phrase, joined
 from governance.models import Question
 from governance.nodes.waking import wake
 from incidents.models import Check
-from machine.helper import Action
+from machine.helper.protocol import Action
 from machine.node.messages import LAST_TIME, Answer, Kind
 from machine.node.own_repairs import PLAN_VERSION
 from machine.node.repair_lines import is_repair

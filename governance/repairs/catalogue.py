@@ -16,7 +16,8 @@ from governance.repairs.record import Record, record_of, verified
 from governance.repairs.services import services_of
 from incidents.models import Incident
 from incidents.reports import tidy
-from machine.helper import EMPTY, Refused, Repair, fill
+from machine.helper.protocol import Refused
+from machine.helper.repairs import EMPTY, Repair, fill
 from machine.node.own_repairs import own_menu
 from machine.node.repair_lines import line_of
 

@@ -20,7 +20,8 @@ from governance.repairs.helper import ask_helper
 from governance.repairs.outcomes import conclude, note_steps
 from governance.repairs.verifying import Verification
 from incidents.watchdog.at_once import count_passes
-from machine.helper import PARTS, Action, Order, Progress, Refused
+from machine.helper.protocol import Action, Order, Progress, Refused
+from machine.helper.repairs import PARTS
 from machine.sandbox.capture import Capture
 from modes.queries import read_mode
 from modes.rules import Capability

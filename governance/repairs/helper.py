@@ -7,7 +7,8 @@ from ailab.core.errors import Unavailable
 from ailab.core.text.phrases import Phrase
 from governance.nodes import questions
 from governance.nodes.questions import Unanswered
-from machine.helper import Action, Refused, changed_since
+from machine.helper.protocol import Action, Refused
+from machine.helper.repairing import changed_since
 from machine.node import own_repairs
 from machine.node.repair_lines import line_of
 from machine.policy.plan import Plan

@@ -18,7 +18,8 @@ from incidents.actions import link_repair
 from incidents.models import Check
 from incidents.models.states import State
 from incidents.reports import tidy
-from machine.helper import RESTORE_ARGUMENTS, Progress, Refused
+from machine.helper.protocol import Progress, Refused
+from machine.helper.repairs import RESTORE_ARGUMENTS
 from machine.node.repair_lines import line_of
 
 RELAPSE_WITHIN = timedelta(minutes=15)

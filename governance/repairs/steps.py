@@ -7,7 +7,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from governance.models import Proposal, Status
-from machine.helper import PARTS
+from machine.helper.repairs import PARTS
 
 
 class StepState(models.TextChoices):

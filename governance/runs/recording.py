@@ -11,12 +11,12 @@ from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry
 from ailab.core.text.cleaning import digest
 from ailab.core.text.phrases import Phrase
-from governance import repairs
 from governance.admission.checking import recheck
 from governance.models import Proposal, Run, StandingApproval, Status
 from governance.proposals import standing
 from governance.proposals.lifecycle import advance, record, refuse
-from machine.helper import Refused
+from governance.repairs import outcomes
+from machine.helper.protocol import Refused
 from machine.node.messages import Job, Output
 from machine.node.running import AGAIN
 from machine.policy.verdict import Refusal
@@ -57,10 +57,10 @@ def start(proposal_id: str, plan_hash: str, **about_the_run: str) -> Proposal | 
     try:
         guard(Capability.RUN)
         if recheck(proposal).hash != plan_hash:
-            raise Refusal("", Phrase("has changed since it was checked"), AGAIN)
+            raise Refusal("", "has changed since it was checked", AGAIN)
         _check_approval(proposal)
         if proposal.repair:
-            repairs.begin(proposal)
+            outcomes.begin(proposal)
     except (Refusal, Refused, AppError) as refusal:
         refuse(proposal, Status.APPROVED, actor=SYSTEM, reason=str(refusal))
         return None
@@ -81,11 +81,11 @@ def _check_approval(proposal: Proposal) -> None:
     entries = AuditEntry.objects.order_by("-seq")
     approval = entries.filter(proposal=proposal.pk, event_type=Event.COMMAND_APPROVED).first()
     if approval is None or not proposal.decisions.filter(approves=True, revision=proposal.latest).exists():
-        raise Refusal("", Phrase("has no approval on record"), AGAIN)
+        raise Refusal("", "has no approval on record", AGAIN)
     # By the trail's order, because the machines' clocks may differ.
     switches = entries.filter(event_type=Event.MODE_SWITCHED, seq__gt=approval.seq)
     if any(switch.record["payload"]["mode"] != Mode.EXECUTE for switch in switches):
-        raise Refusal("", Phrase("was approved in an earlier period of execute mode"), AGAIN)
+        raise Refusal("", "was approved in an earlier period of execute mode", AGAIN)
     if proposal.standing_id is None:
         return
     covering = standing.in_force().filter(pk=proposal.standing_id).first()

@@ -15,14 +15,14 @@ from ailab.core.models import Node
 from ailab.core.nodes import LOCAL, commands_queue, is_here, is_joined
 from ailab.core.process.queue import enqueue
 from ailab.core.storage.faults import is_full
-from governance import repairs
 from governance.actions import dispatch
 from governance.admission.checking import recheck, recheck_on_node
 from governance.models import UNFINISHED, Proposal, Run, Status, overdue
 from governance.nodes.questions import Unanswered
 from governance.proposals.lifecycle import advance, record
 from governance.queries import host_of
-from governance.repairs import RepairExecution
+from governance.repairs import outcomes
+from governance.repairs.following import RepairExecution
 from governance.runs import recording
 from machine.node import running
 from machine.node.messages import Output, Result
@@ -104,7 +104,7 @@ def run(proposal_id: str) -> None:
 
 def resume(proposal_id: str) -> None:
     """Take up a repair that its worker has left. This starts nothing but the undo that was approved with it."""
-    left = Proposal.objects.whole().filter(pk=proposal_id, repair_run__in=repairs.to_resume()).first()
+    left = Proposal.objects.whole().filter(pk=proposal_id, repair_run__in=outcomes.to_resume()).first()
     if (
         left is None
         or not is_here(_worker_for(left.node))
@@ -146,7 +146,7 @@ def claim(proposal_id: str) -> tuple[Proposal, _AnyExecution] | None:
 
 
 def _claim_repair(link: _DatabaseLink) -> RepairExecution | None:
-    repairs.cancel_needless(Proposal.objects.filter(pk=link.proposal.pk))
+    outcomes.cancel_needless(Proposal.objects.filter(pk=link.proposal.pk))
     plan, _ = recheck_on_node(link.proposal)
     execution = RepairExecution(link.proposal, shutting_down)
     return execution if link.start(plan, execution.confinement) else None
@@ -159,7 +159,7 @@ def sweep() -> None:
     away = Node.objects.filter(heartbeat_at__lt=now - Node.AWAY_AFTER).values("name")
     if Proposal.objects.filter(status__in=UNFINISHED).exists():
         _sweep_unfinished(now, away)
-    for repair in repairs.to_resume().exclude(node__in=away):
+    for repair in outcomes.to_resume().exclude(node__in=away):
         enqueue("governance.tasks.resume", repair.pk, queue=commands_queue(_worker_for(repair.node)))
 
 

@@ -9,7 +9,10 @@ from pathlib import Path
 
 from ailab.core.doctor import Finding, error, ok, warning
 from ailab.core.text.cleaning import one_line, shorten
-from machine.helper import SHIPPED, Helper, Refused, load_reads
+from machine.helper.client import Helper
+from machine.helper.definitions import SHIPPED
+from machine.helper.loading import load_reads
+from machine.helper.protocol import Refused
 from machine.node import this_node
 from machine.policy.judge import Policy, locate, recheck
 from machine.policy.planner import make_plan

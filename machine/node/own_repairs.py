@@ -11,7 +11,10 @@ from ailab.core.config.current import current_config
 from ailab.core.text.cleaning import storable, visible
 from ailab.core.text.phrases import Phrase, joined
 from ailab.core.text.redaction import redact
-from machine.helper import Action, Helper, Order, Refused, Repair, changed_since
+from machine.helper.client import Helper
+from machine.helper.protocol import Action, Order, Refused
+from machine.helper.repairing import changed_since
+from machine.helper.repairs import Repair
 from machine.node.repair_lines import is_repair, line_of, meant_by, read_line
 from machine.policy.effects import Effects
 from machine.policy.plan import Plan

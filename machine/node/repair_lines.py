@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import groupby
 
 from ailab.core.text.phrases import Phrase
-from machine.helper import PLACEHOLDER, Refused, Repair
+from machine.helper.protocol import Refused
+from machine.helper.repairs import PLACEHOLDER, Repair
 
 _START = ["ailab", "repair"]
 _ALONE = Phrase("A repair stands alone in its line, as `ailab repair NAME KEY=VALUE`.")

@@ -59,7 +59,7 @@ def recheck_here(plan: Plan, overwrites: Collection[str]) -> list[Access]:
     """Against today's policy and files. A stale mount can block this for good, so hold no lock."""
     for path in (path for stage in plan.stages for path in overwritten(stage)):
         if not plan.dry_run and path not in overwrites:
-            raise Refusal(path, Phrase("has appeared since the proposal, and would be overwritten"), AGAIN)
+            raise Refusal(path, "has appeared since the proposal, and would be overwritten", AGAIN)
     return recheck(plan, this_node.policy())
 
 
@@ -77,13 +77,11 @@ def _prepare(job: Job) -> Execution:
     try:
         plan = Plan.from_json(job.plan)
     except ValueError:
-        raise Refusal("", Phrase("has a plan that its node cannot read"), AGAIN) from None
+        raise Refusal("", "has a plan that its node cannot read", AGAIN) from None
     accesses = recheck_here(plan, job.overwrites)
     if job.is_unseen:
         if folders := outside_the_logs(path for access in accesses for path in access.searches):
-            raise Refusal(
-                folders[0], Phrase("has become a folder, and a person must approve searching it"), AGAIN
-            )
+            raise Refusal(folders[0], "has become a folder, and a person must approve searching it", AGAIN)
         accesses = [replace(access, named_only=True) for access in accesses]
     return Execution(plan, accesses, this_node.confinement())
 

@@ -10,10 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ailab.core.config import Config
 from ailab.core.config.current import current_config
+from ailab.core.config.values import Config
 from ailab.core.errors import Misconfigured, Unavailable
-from machine.helper import Helper, Read, Refused
+from machine.helper.client import Helper
+from machine.helper.definitions import Read
+from machine.helper.protocol import Refused
 from machine.kernel import landlock
 from machine.node import own_repairs
 from machine.policy.judge import Policy

@@ -87,7 +87,7 @@ class Reader:
         elif argument.startswith("--") or self.knows(argument):
             option, equals, value = argument.partition("=")
             if not self.option(option, value if equals else None) and equals:
-                raise self.refusal(option, Phrase("takes no value"))
+                raise self.refusal(option, "takes no value")
         else:
             for position, letter in enumerate(argument[1:], start=2):
                 if self.option(f"-{letter}", argument[position:] or None):
@@ -100,28 +100,28 @@ class Reader:
         """Check one option, and say whether it takes a value."""
         self.call.options.append(option)
         if option in self.rule.refused:
-            raise self.refusal(option, Phrase(self.rule.refused[option]))
+            raise self.refusal(option, self.rule.refused[option])
         if option in self.rule.pairs:
             if attached is not None or len(self.rest) < 2:
-                raise self.refusal(option, Phrase("needs a name and a value"))
+                raise self.refusal(option, "needs a name and a value")
             self.rest.popleft(), self.rest.popleft()
             return True
         if option in self.rule.values:
             if attached is None and not self.rest:
-                raise self.refusal(option, Phrase("needs a value"))
+                raise self.refusal(option, "needs a value")
             self.value(
                 self.rule.values[option], self.rest.popleft() if attached is None else attached, option
             )
             return True
         if option not in self.rule.flags | self.rule.optional_values | self.rule.follow_links:
-            raise self.refusal(option, Phrase("is not an option that the policy knows to be harmless"))
+            raise self.refusal(option, "is not an option that the policy knows to be harmless")
         return option in self.rule.optional_values
 
     def operands(self, operands: list[str]) -> None:
         asks_about_itself = {"--help", "--version"} >= set(self.call.options) > set(operands)
         if pattern := self.rule.operand_pattern:
             if not (asks_about_itself or re.fullmatch(pattern, " ".join(operands))):
-                raise self.refusal(" ".join(operands), Phrase("is not a form that only reads"))
+                raise self.refusal(" ".join(operands), "is not a form that only reads")
             return
         if self.rule.verbs and not asks_about_itself and (operands or not self.rule.verb_optional):
             verb, *operands = operands or [""]
@@ -134,7 +134,7 @@ class Reader:
             kinds.popleft()
         for operand in operands:
             if not kinds:
-                raise self.refusal(operand, Phrase("has an operand that the policy does not allow"))
+                raise self.refusal(operand, "has an operand that the policy does not allow")
             self.value(kinds[0].removesuffix("...") if kinds[0].endswith("...") else kinds.popleft(), operand)
 
     def value(self, kind: str, value: str, option: str = "") -> None:
@@ -147,19 +147,15 @@ class Reader:
             case Kind.WRITE:
                 self.call.writes.append(value)
             case Kind.NUMBER if not NUMBER.fullmatch(value):
-                raise self.refusal(subject, Phrase("needs a number there"))
+                raise self.refusal(subject, "needs a number there")
             case Kind.HEALTH_URL:
                 self._url(value, subject)
             case Kind.SED_SCRIPT if not sed_only_prints(value):
-                raise self.refusal(
-                    subject, Phrase("has a script that could write, run or read something else")
-                )
+                raise self.refusal(subject, "has a script that could write, run or read something else")
             case Kind.AWK_PROGRAM if not awk_only_prints(value):
-                raise self.refusal(
-                    subject, Phrase("has a program that could write, run or read something else")
-                )
+                raise self.refusal(subject, "has a program that could write, run or read something else")
             case _ if kind.startswith("/") and not re.fullmatch(kind[1:-1], value):
-                raise self.refusal(subject, Phrase("has a value that the policy does not allow"))
+                raise self.refusal(subject, "has a value that the policy does not allow")
 
     def _url(self, value: str, subject: str) -> None:
         address = Address.read(value)
@@ -171,12 +167,10 @@ class Reader:
         elif self.urls:
             fix = Phrase("The machine's owner has listed {}.", ", ".join(self.urls))
             raise Refusal(
-                f"{self.name} {subject}",
-                Phrase("is not /health or /healthz on loopback, and is not listed"),
-                fix,
+                f"{self.name} {subject}", "is not /health or /healthz on loopback, and is not listed", fix
             )
         else:
-            raise self.refusal(subject, Phrase("is not /health or /healthz on loopback"))
+            raise self.refusal(subject, "is not /health or /healthz on loopback")
 
     def _test(self) -> None:
         words = ["", *self.rest, ""] if self.name == "test" else ["", *list(self.rest)[:-1], ""]
@@ -245,5 +239,5 @@ class Reader:
         elif self.rest:
             self.call.code = self.rest.popleft()
         else:
-            raise self.refusal("-c", Phrase("needs a value"))
+            raise self.refusal("-c", "needs a value")
         self.call.script_arguments = tuple(self.rest)

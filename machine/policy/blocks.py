@@ -76,13 +76,13 @@ def nest(items: Sequence[Item]) -> Body[Item]:
             around.append(step)
         if len(around) > DEEPEST:
             raise Refusal(
-                "", Phrase("nests more than {} blocks", DEEPEST), Phrase("Split it into several proposals.")
+                "", Phrase("nests more than {} blocks", DEEPEST), "Split it into several proposals."
             )
     if around:
         expected = _FOLLOWED_BY[around[-1].parts[-1][0].keyword][0]
         raise Refusal(
             around[-1].item.keyword,
-            Phrase("is never closed"),
+            "is never closed",
             Phrase("Add `{}` after a `;` or a new line.", expected),
         )
     return whole
@@ -90,7 +90,7 @@ def nest(items: Sequence[Item]) -> Body[Item]:
 
 def _check_order(keyword: str, block: Step[Item] | None) -> None:
     if block is None:
-        raise Refusal(keyword, Phrase("belongs to no block"), Phrase("Remove it, or quote it if it is text."))
+        raise Refusal(keyword, "belongs to no block", "Remove it, or quote it if it is text.")
     last, body = block.parts[-1]
     if keyword not in _FOLLOWED_BY[last.keyword]:
         raise Refusal(
@@ -99,9 +99,9 @@ def _check_order(keyword: str, block: Step[Item] | None) -> None:
             Phrase("Add `{}`.", _FOLLOWED_BY[last.keyword][0]),
         )
     if last.keyword == "for" and body:
-        raise Refusal("for", Phrase("has a command before its `do`"), would_work("for x in a b; do ls; done"))
+        raise Refusal("for", "has a command before its `do`", would_work("for x in a b; do ls; done"))
     if last.keyword != "for" and not body:
-        raise Refusal(last.keyword, Phrase("has no command after it"), Phrase("Add one, such as `true`."))
+        raise Refusal(last.keyword, "has no command after it", "Add one, such as `true`.")
 
 
 def numbered(items: Sequence[Item]) -> Iterator[tuple[int, Item]]:

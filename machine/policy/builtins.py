@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from ailab.core.text.phrases import Phrase
 from machine.policy.verdict import Refusal, would_work
 
 # The planner does what these ask, and leaves a `:` in the plan.
@@ -39,11 +38,7 @@ def check_builtin(argv: Sequence[str]) -> None:
     form, example = _FORMS[argv[0]]
     arguments = "".join(f" {word.replace(' ', '/')}" for word in argv[1:])
     if not re.fullmatch(form, arguments, re.ASCII | re.DOTALL):
-        raise Refusal(
-            " ".join(argv),
-            Phrase("is a form that is not understood"),
-            would_work(example),
-        )
+        raise Refusal(" ".join(argv), "is a form that is not understood", would_work(example))
 
 
 def options_set(arguments: Sequence[str]) -> dict[str, bool]:

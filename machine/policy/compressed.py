@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from ailab.core.text.phrases import Phrase
 from machine.policy.arguments import read_arguments
 from machine.policy.judge import Policy
 from machine.policy.keywords import literal
@@ -15,9 +14,7 @@ def as_pipelines(command: Command, arguments: list[str], policy: Policy) -> list
     rule = policy.rules["grep"]
     call = read_arguments("zgrep", rule, arguments)
     if used := (rule.recursive | {"-f", "--file", "--exclude-from"}).intersection(call.options):
-        raise Refusal(
-            f"zgrep {min(used)}", Phrase("is not supported"), Phrase("Name the files, or use a pattern.")
-        )
+        raise Refusal(f"zgrep {min(used)}", "is not supported", "Name the files, or use a pattern.")
     options = arguments[::-1]
     for name in call.reads:
         options.remove(name)

@@ -41,9 +41,7 @@ class Directories:
             cause = Phrase(
                 "runs whether or not an earlier `cd` is skipped, so its directory cannot be frozen"
             )
-            raise Refusal(
-                subject, cause, Phrase("Put the `cd` first, use full paths, or send two proposals.")
-            )
+            raise Refusal(subject, cause, "Put the `cd` first, use full paths, or send two proposals.")
         return directories.pop()
 
     @property
@@ -91,7 +89,7 @@ class Directories:
         spellings = {follow(operand, course) for course in self.likeliest}
         if len(spellings) > 1:
             cause = Phrase("depends on whether an earlier `cd` is skipped, so its directory cannot be frozen")
-            raise Refusal(f"cd {operand}", cause, Phrase("Use full paths, or send two proposals."))
+            raise Refusal(f"cd {operand}", cause, "Use full paths, or send two proposals.")
         return spellings.pop()
 
     def end_cd(self, target: str, spelling: str, *, negated: bool = False) -> None:
@@ -99,7 +97,7 @@ class Directories:
             self.missing.add(target)
         if len(self.missing) > MOST_MISSING:
             cause = Phrase("makes more than {} directories that do not exist", MOST_MISSING)
-            raise Refusal(f"cd {target}", cause, Phrase("Look for the directory first, with `ls` or `find`."))
+            raise Refusal(f"cd {target}", cause, "Look for the directory first, with `ls` or `find`.")
         for course in self.running:
             self.courses.add(Course(target, spelling, not negated, course.expected and exists))
             self.courses.add(replace(course, succeeded=negated, expected=course.expected and not exists))
@@ -111,11 +109,7 @@ def follow(operand: str, course: Course) -> str:
     reached, descended = course.spelling, False
     for part in Path(operand).parts:
         if part == ".." and descended and not os.path.isdir(reached):
-            raise Refusal(
-                f"cd {operand}",
-                Phrase("goes through a directory that does not exist"),
-                Phrase("Leave `..` out."),
-            )
+            raise Refusal(f"cd {operand}", "goes through a directory that does not exist", "Leave `..` out.")
         descended = part != ".."
         reached = os.path.normpath(os.path.join(reached, part))
     if not os.path.isdir(lettered) and os.path.isdir(physical):

@@ -65,4 +65,4 @@ def refuse_forbidden(name: str, arguments: Sequence[str]) -> None:
         raise Refusal(name, Phrase("is forbidden, because it {}", cause), BY_HAND)
     for program, verbs in VERBS.items():
         if fnmatchcase(name, program) and (used := set(verbs.split()).intersection(arguments)):
-            raise Refusal(f"{name} {min(used)}", Phrase("is forbidden"), BY_HAND)
+            raise Refusal(f"{name} {min(used)}", "is forbidden", BY_HAND)

@@ -50,11 +50,7 @@ def matcher(word: Word) -> re.Pattern[str]:
             for name, characters in CLASSES.items():
                 text = text.replace(name, characters)
             if QUOTED in piece[0] or re.search(r"\[[:.=]", text[1:]):
-                raise Refusal(
-                    word.text,
-                    Phrase("is a pattern that is not supported"),
-                    Phrase("Quote it, or name the files."),
-                )
+                raise Refusal(word.text, "is a pattern that is not supported", "Quote it, or name the files.")
             pattern += re.sub(r"^\[\^", "[!", text)
         else:
             pattern += f"[{text}]" if text == "[" or (piece[0] == QUOTED and text in "*?") else text
@@ -80,7 +76,7 @@ class Expander:
 
     def matching(self, word: Word, directory: str) -> list[str]:
         if len(word.text) > LONGEST_PATTERN:
-            raise Refusal(word.text, Phrase("is too long for a pattern"), Phrase("Quote it."))
+            raise Refusal(word.text, "is too long for a pattern", "Quote it.")
         found = [""]
         parts = list(components(word))
         for position, part in enumerate(parts):
@@ -104,11 +100,7 @@ class Expander:
         """Count path components, since a few thousand long paths take minutes to resolve."""
         self.steps += steps
         if self.steps > MOST_STEPS:
-            raise Refusal(
-                word.text,
-                Phrase("leads to too many paths to check"),
-                Phrase("Narrow the pattern, or use `find`."),
-            )
+            raise Refusal(word.text, "leads to too many paths to check", "Narrow the pattern, or use `find`.")
 
     def names(self, word: Word, part: Word, prefix: str, directory: str) -> list[str]:
         self.walk(word, prefix.count("/"))
@@ -144,7 +136,7 @@ class Expander:
         """Nobody approves an expansion, so it must not tell what is in these."""
         if self.roots.list_anywhere and self.roots.is_private(folder):
             cause = Phrase("is a pattern that looks into a home folder or the state folder")
-            raise Refusal(word.text, cause, Phrase("Use `ls` or `find` on the folder itself."))
+            raise Refusal(word.text, cause, "Use `ls` or `find` on the folder itself.")
 
     def refuse_if_changed(self, word: Word, folder: str) -> None:
         if self.workspace_changed and Roots(self.roots.workspace).contain(folder):
@@ -161,9 +153,7 @@ class Expander:
 
 def changes(word: Word) -> Refusal:
     fix = Phrase("Send two proposals: the write first, then the pattern.")
-    return Refusal(
-        word.text, Phrase("could match a file that an earlier stage writes, so it cannot be frozen"), fix
-    )
+    return Refusal(word.text, "could match a file that an earlier stage writes, so it cannot be frozen", fix)
 
 
 def scan(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -181,14 +171,10 @@ def refuse_links_out(option: str, starts: list[str], roots: Roots) -> None:
     while waiting:
         for entry in scan(waiting.pop()):
             if (entries := entries + 1) > MOST_ENTRIES:
-                raise Refusal(
-                    option, Phrase("follows links in more files than can be checked"), Phrase("Leave it out.")
-                )
+                raise Refusal(option, "follows links in more files than can be checked", "Leave it out.")
             target = resolve(entry.path, "/") if entry.is_symlink() else entry.path
             if not roots.contain(target):
-                raise Refusal(
-                    option, Phrase("would follow a symbolic link out of the roots"), Phrase("Leave it out.")
-                )
+                raise Refusal(option, "would follow a symbolic link out of the roots", "Leave it out.")
             if target not in seen and os.path.isdir(target):
                 seen.add(target)
                 waiting.append(target)

@@ -7,7 +7,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from ailab.core.text.phrases import Phrase, joined
-from machine.helper import PROGRAM_FOLDERS, SHIPPED, Read, Refused, choose, load_reads
+from machine.helper.definitions import PROGRAM_FOLDERS, SHIPPED, Read, choose
+from machine.helper.loading import load_reads
+from machine.helper.protocol import Refused
 from machine.policy.plan import HostRead, Link, Stage
 from machine.policy.roots import within
 from machine.policy.verdict import ADD_A_RULE, BY_HAND, DECLARE_IT, Refusal
@@ -55,32 +57,28 @@ def privileged(stage: Stage, policy: "Policy", refusal: Refusal) -> Stage:
     try:
         read = choose(_for_command(declared, stage.argv) or _for_command(_shipped(), stage.argv), stage.argv)
     except Refused as failure:
-        raise Refusal(subject, Phrase("is not a read that the helper allows"), str(failure)) from None
+        raise Refusal(subject, "is not a read that the helper allows", str(failure)) from None
     if read is None:
         commands = [each for read in declared.values() if not read.listing for each in read.commands]
         if siblings := [each for each in dict.fromkeys(commands) if each.split()[0] == stage.argv[0]]:
             fix = Phrase("It allows {}. Ask a person to make any change.", ", ".join(siblings))
-            raise Refusal(subject, Phrase("is not a read that the helper allows"), fix)
+            raise Refusal(subject, "is not a read that the helper allows", fix)
         if policy.helper and refusal.advises(BY_HAND):
             refusal.fix = DECLARE_IT
         if trouble and refusal.advises(DECLARE_IT, ADD_A_RULE):
             refusal.fix = joined(refusal.fix, trouble)
         raise refusal
     if read not in declared.values():
-        raise Refusal(
-            subject, Phrase("needs root, so it runs only as a host read of the helper"), trouble or absence
-        )
+        raise Refusal(subject, "needs root, so it runs only as a host read of the helper", trouble or absence)
     if stage.link is Link.PIPE:
         raise Refusal(
-            subject,
-            Phrase("runs through the helper, which takes no input"),
-            Phrase("Put it first in its pipeline."),
+            subject, "runs through the helper, which takes no input", "Put it first in its pipeline."
         )
     if foreign := [name for name, value in stage.environment if name not in ("LANG", "LC_ALL", "NO_COLOR")]:
         raise Refusal(
             subject,
             Phrase("runs through the helper, which takes no {}", foreign[0]),
-            Phrase("Leave the variable out."),
+            "Leave the variable out.",
         )
     return _through(stage, read)
 
@@ -117,5 +115,5 @@ def recheck(stage: Stage, policy: "Policy") -> Read:
             )
         read.judge(stage.argv)
     except Refused as failure:
-        raise Refusal(stage.argv[0], Phrase("was planned for the helper"), str(failure)) from None
+        raise Refusal(stage.argv[0], "was planned for the helper", str(failure)) from None
     return read

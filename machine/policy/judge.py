@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ailab.core.text.phrases import Phrase
-from machine.helper import Helper
+from machine.helper.client import Helper
 from machine.policy import builtins, host_reads
 from machine.policy.arguments import Call, read_arguments
 from machine.policy.blocks import nest, numbered
@@ -101,7 +101,7 @@ def judge(stage: Stage, policy: Policy, *, dry_run: bool) -> Judgement:
         fix = Phrase(
             "Use `grep`, `cut`, `head` and `tail`, or run AI-LAB where the kernel can confine commands."
         )
-        raise Refusal(name, Phrase("cannot run without the kernel's sandbox"), fix)
+        raise Refusal(name, "cannot run without the kernel's sandbox", fix)
     for variable, value in stage.environment:
         check_environment(variable, value)
     named = dict.fromkeys([*call.reads, *filter(None, [call.script_file])])
@@ -141,7 +141,7 @@ def _with_redirects(stage: Stage, roots: Roots) -> Stage:
 def check_environment(variable: str, value: str) -> None:
     if not (VARIABLE.fullmatch(variable) and VARIABLE_VALUE.fullmatch(value)):
         fix = Phrase("Only a plain LANG, LC_*, TZ, COLUMNS or NO_COLOR can be set.")
-        raise Refusal(f"{variable}={value}", Phrase("could change what the program does"), fix)
+        raise Refusal(f"{variable}={value}", "could change what the program does", fix)
 
 
 def choose_way(stage: Stage, policy: Policy, *, dry_run: bool) -> Judgement:
@@ -162,14 +162,12 @@ def _judge_outside_sandbox(stage: Stage, policy: Policy) -> Judgement:
     read = host_reads.recheck(stage, policy) if stage.host_read else None
     if not (read or stage.keyword):
         if not builtins.is_builtin(stage.argv):
-            raise Refusal(stage.argv[0], Phrase("is not in the policy"), Phrase("Propose it again."))
+            raise Refusal(stage.argv[0], "is not in the policy", "Propose it again.")
         builtins.check_builtin(stage.argv)
     resolved = _with_redirects(stage, policy.roots)
     if any(each.descriptor == 0 and each.target != NULL_DEVICE for each in resolved.redirects):
         raise Refusal(
-            stage.argv[0],
-            Phrase("cannot take its input from a redirect"),
-            Phrase("Use `cat FILE | …`, or leave it out."),
+            stage.argv[0], "cannot take its input from a redirect", "Use `cat FILE | …`, or leave it out."
         )
     return Judgement(resolved, Call(), _NO_PROGRAM, shows_secrets=bool(read and read.secrets))
 
@@ -189,7 +187,7 @@ def find_rule(argv: Sequence[str], policy: Policy) -> tuple[str, Rule]:
     if (rule := policy.rules.get(name, _TEST if name in ("test", "[") else None)) is None:
         pack = policy.available.get(name)
         fix = Phrase("An operator can enable the {} pack.", pack) if pack else ADD_A_RULE
-        raise Refusal(argv[0] or "''", Phrase("is not in the policy"), fix)
+        raise Refusal(argv[0] or "''", "is not in the policy", fix)
     if slash and folder not in PROGRAM_FOLDERS and argv[0] != rule.path:
         raise Refusal(argv[0], Phrase("is not the system's {}", name), Phrase("Write `{}` alone.", name))
     return name, rule
@@ -201,9 +199,7 @@ def locate(name: str, rule: Rule, arguments: Sequence[str], roots: Roots) -> str
     program = next(filter(os.path.isfile, candidates), candidates[0])
     real = resolve(program, "/")
     if within(real, roots.workspace):
-        raise Refusal(
-            name, Phrase("is a file that commands could rewrite"), Phrase("Install it outside the workspace.")
-        )
+        raise Refusal(name, "is a file that commands could rewrite", "Install it outside the workspace.")
     # A forbidden program keeps its nature under another name. Busybox, pidof and python3 are links by design.
     if Path(real).name not in (name, "busybox") and name != "pidof" and rule.syntax != "python":
         refuse_forbidden(Path(real).name, arguments)
@@ -213,22 +209,16 @@ def locate(name: str, rule: Rule, arguments: Sequence[str], roots: Roots) -> str
 def refuse_script(name: str, policy: Policy, dry_run: bool) -> None:
     if not policy.confined:
         fix = Phrase("Use the listed programs, or run AI-LAB where the kernel can confine commands.")
-        raise Refusal(name, Phrase("cannot run without the kernel's sandbox"), fix)
+        raise Refusal(name, "cannot run without the kernel's sandbox", fix)
     if not dry_run:
-        raise Refusal(
-            name, Phrase("runs only in a dry run"), Phrase("Propose it again with `dry_run` set to true.")
-        )
+        raise Refusal(name, "runs only in a dry run", "Propose it again with `dry_run` set to true.")
 
 
 def resolve_redirect(redirect: Redirect, directory: str, roots: Roots) -> Redirect:
     if redirect.flow in (Flow.COPY, Flow.TEXT):
         return redirect
     if redirect.target.rpartition("/")[2] in ("", ".", ".."):
-        raise Refusal(
-            redirect.target or "''",
-            Phrase("is not the name of a file"),
-            Phrase("Redirect to or from a file."),
-        )
+        raise Refusal(redirect.target or "''", "is not the name of a file", "Redirect to or from a file.")
     check = roots.readable if redirect.flow is Flow.READ else roots.writable
     return replace(redirect, target=check(redirect.target, directory))
 
@@ -265,6 +255,4 @@ def enterable(path: str, directory: str, roots: Roots) -> str:
 
 
 def moved(subject: str) -> Refusal:
-    return Refusal(
-        subject, Phrase("no longer leads to the files that the plan shows"), Phrase("Propose it again.")
-    )
+    return Refusal(subject, "no longer leads to the files that the plan shows", "Propose it again.")

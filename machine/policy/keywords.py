@@ -43,12 +43,10 @@ def loop_words(tokens: Tokens) -> list[Word]:
         elif token.text in (";", "\n"):
             break
         else:
-            raise Refusal(
-                token.text, Phrase("cannot be among the words of `for`"), Phrase("Quote it if it is text.")
-            )
+            raise Refusal(token.text, "cannot be among the words of `for`", "Quote it if it is text.")
     if len(words) < 2 or words[1].bare != "in" or not re.fullmatch(r"[A-Za-z_]\w*", words[0].bare, re.ASCII):
         fix = would_work("for x in a b; do echo $x; done")
-        return [Word("for", problem=needs_shell("for", Phrase("a loop over no list of words"), fix))]
+        return [Word("for", problem=needs_shell("for", "a loop over no list of words", fix))]
     return [words[0], *words[2:]]
 
 
@@ -66,10 +64,8 @@ def as_test(tokens: Tokens) -> list[Word]:
             words.append(replace(token, bare=QUOTED * len(token.text), references=references))
         elif token.text != "\n":
             fix = Phrase("Use `grep -q`, or compare with quoted text.")
-            words.append(
-                Word(problem=needs_shell(f"[[ {token.text} ]]", Phrase("a match or an ordering"), fix))
-            )
-    raise Refusal("[[", Phrase("is never closed"), Phrase("Add `{}`.", " ]]"))
+            words.append(Word(problem=needs_shell(f"[[ {token.text} ]]", "a match or an ordering", fix)))
+    raise Refusal("[[", "is never closed", Phrase("Add `{}`.", " ]]"))
 
 
 def _could_match(word: Word) -> bool:

@@ -54,7 +54,7 @@ class Operator:
 
 
 def needs_shell(subject: str, what: str, fix: str) -> Refusal:
-    return Refusal(subject, Phrase("is {}, which needs a shell", what), fix)
+    return Refusal(subject, Phrase("is {}, which needs a shell", Phrase(what)), fix)
 
 
 def refuse_misleading(line: str) -> None:
@@ -63,9 +63,7 @@ def refuse_misleading(line: str) -> None:
         hidden = unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
         if hidden and character not in "\t\n" and not joins_emoji:
             fix = Phrase("End lines with a line feed alone.") if character == "\r" else Phrase("Remove it.")
-            raise Refusal(
-                character, Phrase("is a control or invisible character that could mislead a reviewer"), fix
-            )
+            raise Refusal(character, "is a control or invisible character that could mislead a reviewer", fix)
 
 
 class Lexer:
@@ -93,13 +91,13 @@ class Lexer:
         operator = Operator(match[0].removeprefix(digits), int(digits) if digits in ("0", "1", "2") else None)
         if digits and operator.descriptor is None:
             cause = Phrase("redirects a descriptor other than 0, 1 and 2")
-            self._refuse(operator.body, Refusal(match[0], cause, Phrase("Put a space before it.")))
+            self._refuse(operator.body, Refusal(match[0], cause, "Put a space before it."))
         if operator.text == "\n":
             self.read_bodies()
         elif operator.text in ("<<", "<<-"):
             self.take(BLANKS)
             if not (delimiter := self.word()).text:
-                raise Refusal(operator.text, Phrase("has no delimiter"), Phrase("Write it as <<'EOF'."))
+                raise Refusal(operator.text, "has no delimiter", "Write it as <<'EOF'.")
             operator.body.problem = operator.body.problem or delimiter.problem
             self.awaited.append((operator, delimiter))
         return operator
@@ -118,7 +116,7 @@ class Lexer:
                 operator.body.add(text + "\n", quoted=True)
             else:
                 fix = Phrase("End it with a line that holds only {}.", delimiter.text)
-                raise Refusal(f"<<{delimiter.text}", Phrase("is a here-document that never ends"), fix)
+                raise Refusal(f"<<{delimiter.text}", "is a here-document that never ends", fix)
         self.awaited.clear()
 
     def word(self) -> Word:
@@ -127,19 +125,15 @@ class Lexer:
             self.read_part(word)
         word.source = self.line[start : self.position]
         if DESCRIPTOR.fullmatch(word.bare) and self.line.startswith(("<", ">"), self.position):
-            raise Refusal(
-                word.text, Phrase("would name the descriptor of a redirect"), Phrase("Put a space after it.")
-            )
+            raise Refusal(word.text, "would name the descriptor of a redirect", "Put a space after it.")
         if has_braces(word.bare):
             self._refuse(
                 word,
-                needs_shell(
-                    word.text, Phrase("a brace expansion"), Phrase("Write each word out, or quote it.")
-                ),
+                needs_shell(word.text, "a brace expansion", "Write each word out, or quote it."),
             )
         if TILDE.match(word.bare):
             fix = Phrase("Write a full path inside the roots, or quote it.")
-            self._refuse(word, needs_shell(word.text, Phrase("a home folder"), fix))
+            self._refuse(word, needs_shell(word.text, "a home folder", fix))
         return word
 
     def read_part(self, word: Word) -> None:
@@ -161,9 +155,7 @@ class Lexer:
         elif character == "$" and self.line[self.position :].lstrip("\\\n")[:1] in ("'", '"'):
             self._refuse(
                 word,
-                needs_shell(
-                    f"${following}", Phrase("a special quotation"), Phrase("Use plain single quotes.")
-                ),
+                needs_shell(f"${following}", "a special quotation", "Use plain single quotes."),
             )
         elif character == "$" or not following:
             word.add(character, quoted=False)
@@ -178,7 +170,7 @@ class Lexer:
     def single_quoted(self) -> str:
         text, closed, _ = self.line[self.position :].partition("'")
         if not closed:
-            raise Refusal(f"'{text}", Phrase("has a quote that is never closed"), Phrase("Close it."))
+            raise Refusal(f"'{text}", "has a quote that is never closed", "Close it.")
         self.position += len(text) + 1
         return text
 
@@ -191,7 +183,7 @@ class Lexer:
             if (character := self.advance()) == '"':
                 return text
             if not character:
-                raise Refusal(f'"{text}', Phrase("has a quote that is never closed"), Phrase("Close it."))
+                raise Refusal(f'"{text}', "has a quote that is never closed", "Close it.")
             if character == "\\" and self.line.startswith(("$", "`", '"', "\\", "\n"), self.position):
                 character = self.advance().strip("\n")
             text += character
@@ -220,12 +212,8 @@ class Lexer:
         subject = self.line[self.position :].split(maxsplit=1)[0].rstrip('"')
         if match[0] in ("`", "$("):
             fix = Phrase("Use two proposals: the inner command first, then its result in a second proposal.")
-            raise needs_shell(subject, Phrase("a command substitution"), fix)
-        raise needs_shell(
-            subject,
-            Phrase("a variable"),
-            Phrase("Write its value, or put it in single quotes if it is text."),
-        )
+            raise needs_shell(subject, "a command substitution", fix)
+        raise needs_shell(subject, "a variable", "Write its value, or put it in single quotes if it is text.")
 
 
 def has_braces(bare: str) -> bool:

@@ -82,9 +82,7 @@ class Command:
             self.assignments.append(word.text)
             self.assigned.append(word)
         elif word.bare in KEYWORDS:
-            raise needs_shell(
-                word.text, Phrase("shell syntax"), Phrase("Join plain commands with |, &&, || or ;.")
-            )
+            raise needs_shell(word.text, "shell syntax", "Join plain commands with |, &&, || or ;.")
         else:
             self.words.append(word)
 
@@ -93,9 +91,7 @@ def parse(line: str, *, tolerant: bool = False) -> list[Command]:
     """If `tolerant`, a command that needs a shell carries its `problem`, so that all can be listed."""
     if len(line.encode(errors="replace")) > MOST_BYTES:
         raise Refusal(
-            "",
-            Phrase("is longer than {} KiB", MOST_BYTES // 1024),
-            Phrase("Split it into several proposals."),
+            "", Phrase("is longer than {} KiB", MOST_BYTES // 1024), "Split it into several proposals."
         )
     line = line.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\r")
     refuse_misleading(line)
@@ -108,11 +104,7 @@ def _with_shebang_read(line: str) -> str:
     if not (shebang := _SHEBANG.match(line)):
         return line
     if not SHELL.fullmatch(shebang["program"].rpartition("/")[2]):
-        raise Refusal(
-            shebang[0],
-            Phrase("names a program that is not a shell"),
-            Phrase("Send shell commands, without it."),
-        )
+        raise Refusal(shebang[0], "names a program that is not a shell", "Send shell commands, without it.")
     options = shebang["options"].strip()
     return f"set {options}{line[shebang.end() :]}" if options.strip("-l") else line
 
@@ -143,9 +135,7 @@ def _count(commands: list[Command]) -> int:
 
 def refuse_too_many(stages: int) -> None:
     if stages > MOST_STAGES:
-        raise Refusal(
-            "", Phrase("has more than {} stages", MOST_STAGES), Phrase("Split it into several proposals.")
-        )
+        raise Refusal("", Phrase("has more than {} stages", MOST_STAGES), "Split it into several proposals.")
 
 
 class Parser:
@@ -168,27 +158,21 @@ class Parser:
                 if not self._tolerant and self.current.problem:
                     raise self.current.problem
         if not self.done:
-            raise Refusal("", Phrase("is empty"), Phrase("Send a command line, such as `uptime`."))
+            raise Refusal("", "is empty", "Send a command line, such as `uptime`.")
         return self.done
 
     def step(self) -> bool:
         match token := next(self.tokens, None):
             case None:
                 if self.current.link is not Link.THEN and self.current._is_blank:
-                    raise Refusal(
-                        self.current.link, Phrase("has no command after it"), Phrase("Add one, or remove it.")
-                    )
+                    raise Refusal(self.current.link, "has no command after it", "Add one, or remove it.")
                 self.end("\n")
             case Word():
                 self._word(token)
             case Operator(text) if text in LINKS:
                 self.end(text)
             case Operator("&"):
-                self._refuse(
-                    needs_shell(
-                        "&", Phrase("a background job"), Phrase("Remove it, or quote it if it is text.")
-                    )
-                )
+                self._refuse(needs_shell("&", "a background job", "Remove it, or quote it if it is text."))
                 self.end(";")
             case Operator("("):
                 self._parenthesis()
@@ -215,7 +199,7 @@ class Parser:
         command = self.current
         if command.keyword:
             raise Refusal(
-                word.text, Phrase("follows `{}` directly", command.keyword), Phrase("Put `;` between them.")
+                word.text, Phrase("follows `{}` directly", command.keyword), "Put `;` between them."
             )
         match "" if command._every_word else word.bare:
             case "!" if command.link is not Link.PIPE:
@@ -227,12 +211,10 @@ class Parser:
                 self._open_block("for")
             case "while" | "until":
                 fix = Phrase("Use `for` over listed words, or send two proposals: look first, then decide.")
-                self._refuse(
-                    needs_shell(word.text, Phrase("a loop whose rounds are known only at run time"), fix)
-                )
+                self._refuse(needs_shell(word.text, "a loop whose rounds are known only at run time", fix))
                 self._open_block("while")
             case "case":
-                self._refuse(needs_shell("case", Phrase("shell syntax"), Phrase("Use `if` and `elif`.")))
+                self._refuse(needs_shell("case", "shell syntax", "Use `if` and `elif`."))
                 keywords.skip(self.tokens, "case", "esac")
             case "function":
                 self._refuse_function(next(self.tokens, word).text)
@@ -254,14 +236,12 @@ class Parser:
             return self._refuse_function(command.name)
         what = "an array" if command.assignments and not command.words else "a subshell or arithmetic"
         return self._refuse(
-            needs_shell("(", what, Phrase("Write the values out, and quote parentheses that are text."))
+            needs_shell("(", what, "Write the values out, and quote parentheses that are text.")
         )
 
     def _refuse_function(self, name: str) -> None:
         """The block that follows is its body, and carries the refusal."""
-        self._refuse(
-            needs_shell(name, Phrase("a function"), Phrase("Write its commands where they are used."))
-        )
+        self._refuse(needs_shell(name, "a function", "Write its commands where they are used."))
         self.current.words.clear()
 
     def _open_block(self, keyword: str) -> None:
@@ -273,11 +253,9 @@ class Parser:
     def _continue_block(self, keyword: str) -> None:
         if self.current.link is not Link.THEN or self.current.negated:
             subject = "!" if self.current.negated else self.current.link
-            raise Refusal(subject, Phrase("has no command after it"), Phrase("Add one, or remove it."))
+            raise Refusal(subject, "has no command after it", "Add one, or remove it.")
         if not self._open:
-            raise Refusal(
-                keyword, Phrase("belongs to no block"), Phrase("Remove it, or quote it if it is text.")
-            )
+            raise Refusal(keyword, "belongs to no block", "Remove it, or quote it if it is text.")
         # A block's last keyword stays current, since redirects may follow it.
         self.current.keyword = keyword
         if keyword not in CLOSERS:
@@ -288,18 +266,10 @@ class Parser:
         command = self.current
         if command._is_blank:
             if operator != "\n" or command.negated:
-                raise Refusal(
-                    operator.strip() or "!",
-                    Phrase("has no command before it"),
-                    Phrase("Add one, or remove it."),
-                )
+                raise Refusal(operator.strip() or "!", "has no command before it", "Add one, or remove it.")
             return
         if not (command.words or command.keyword) and command.redirections:
-            self._refuse(
-                Refusal(
-                    "", Phrase("has a redirect without a program"), Phrase("To empty a file, use `: > FILE`.")
-                )
-            )
+            self._refuse(Refusal("", "has a redirect without a program", "To empty a file, use `: > FILE`."))
         if operator == "|&":
             command.redirections.append(Redirection(2, Flow.COPY, Word("1")))
         if command.keyword:
@@ -317,25 +287,19 @@ class Parser:
         descriptor = usual if operator.descriptor is None else operator.descriptor
         goes_the_right_way = descriptor == 0 if "<" in text else descriptor != 0
         if text in (";;", "<>", "<&") or not goes_the_right_way:
-            raise Refusal(
-                text, Phrase("is not supported here"), Phrase("Use <, >, >>, 2>, 2>&1 or a here-document.")
-            )
+            raise Refusal(text, "is not supported here", "Use <, >, >>, 2>, 2>&1 or a here-document.")
         if text in ("<<", "<<-"):
             yield Redirection(0, Flow.TEXT, operator.body)
             return
         if not isinstance(target := next(self.tokens, None), Word):
             if target and target.text in ("(", "<"):
                 keywords.skip(self.tokens, "(", ")")
-                raise needs_shell(
-                    f"{text}(", Phrase("a process substitution"), Phrase("Use a pipe, or a workspace file.")
-                )
-            raise Refusal(
-                text, Phrase("has no file after it"), Phrase("Name one, or quote it if it is text.")
-            )
+                raise needs_shell(f"{text}(", "a process substitution", "Use a pipe, or a workspace file.")
+            raise Refusal(text, "has no file after it", "Name one, or quote it if it is text.")
         if text == "<<<":
             yield Redirection(0, Flow.TEXT, replace(target, text=target.text + "\n", bare=target.bare + "\n"))
         elif text == ">&" and target.text not in ("1", "2"):
-            raise Refusal(f">&{target.text}", Phrase("is not supported"), Phrase("Use >&2, 2>&1 or &> FILE."))
+            raise Refusal(f">&{target.text}", "is not supported", "Use >&2, 2>&1 or &> FILE.")
         elif text == ">&" or (text != "<" and target.text in ("/dev/stdout", "/dev/stderr")):
             yield Redirection(descriptor, Flow.COPY, Word(STREAMS[target.text]))
         else:
@@ -360,11 +324,9 @@ def unwrap(
     known = all(SHELL_OPTION.fullmatch(option) or _SET_OPTION.fullmatch(option) for option in texts)
     if not (has_line and known) or is_pattern(last) or last.references:
         fix = Phrase("Send the commands themselves, or as `{} -c 'LINE'` with no other option.", wrapper.name)
-        raise Refusal(wrapper.name, Phrase("would run commands that the plan does not show"), fix)
+        raise Refusal(wrapper.name, "would run commands that the plan does not show", fix)
     if depth >= MOST_WRAPPERS:
-        raise Refusal(
-            wrapper.name, Phrase("is nested too deeply"), Phrase("Send the commands without the wrappers.")
-        )
+        raise Refusal(wrapper.name, "is nested too deeply", "Send the commands without the wrappers.")
     settings = [re.sub(r"(?<!pipefai)l|c", "", each) for each in texts if not SHELL_OPTION.fullmatch(each)]
     line = f"set {' '.join(settings)}\n{last.text}" if settings else last.text
     inner = parse_within(line, stages_before, depth + 1, tolerant=tolerant)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from ailab.core.text.cleaning import digest
-from machine.helper import Order
+from machine.helper.protocol import Order
 
 NULL_DEVICE = "/dev/null"
 

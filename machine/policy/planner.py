@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from ailab.core.text.cleaning import UNSTORABLE
-from ailab.core.text.phrases import Phrase
 from machine.policy.directories import Directories
 from machine.policy.globs import Expander
 from machine.policy.judge import Judgement, Policy, choose_way, enterable
@@ -53,11 +52,7 @@ class Planner:
         unroller = Unroller(self)
         unroller.unroll(commands)
         if UNSTORABLE.search(Plan(tuple(unroller.stages)).to_json()):
-            raise Refusal(
-                "",
-                Phrase("touches a file whose name is not UTF-8"),
-                Phrase("Narrow the pattern, or use `find`."),
-            )
+            raise Refusal("", "touches a file whose name is not UTF-8", "Narrow the pattern, or use `find`.")
         return Attempt(commands, tuple(unroller.stages), dict(sorted(unroller.problems.items())))
 
     def _attempt(self, line: str) -> Attempt:
@@ -79,11 +74,9 @@ class Planner:
         operands = operands[1:] if operands[:1] == ["--"] else operands
         plain = len(operands) == 1 and operands[0][:1] not in ("", "-") and not command.assigned
         if piped or not plain or not all(each.opens_nothing for each in command.redirections):
-            raise Refusal("cd", Phrase("works only alone, with one directory"), would_work("cd DIR && ls"))
+            raise Refusal("cd", "works only alone, with one directory", would_work("cd DIR && ls"))
         if self.expander.workspace_changed:
-            raise Refusal(
-                "cd", Phrase("follows a stage that could change its directory"), Phrase("Send two proposals.")
-            )
+            raise Refusal("cd", "follows a stage that could change its directory", "Send two proposals.")
         spelling = self.directories.destination(operands[0])
         target = enterable(spelling, directory, self.policy.roots)
         self.directories.end_cd(target, spelling, negated=command.negated)
@@ -124,9 +117,7 @@ class Planner:
             [word.text] if flow in (Flow.COPY, Flow.TEXT) else self.expander.expand(word, directory)
         )
         if others:
-            raise Refusal(
-                word.text, Phrase("matches several files, and a redirect takes one"), Phrase("Name it.")
-            )
+            raise Refusal(word.text, "matches several files, and a redirect takes one", "Name it.")
         return first
 
     def note_writes(self, stage: Stage, *, certain: bool, piped: bool) -> None:

@@ -18,9 +18,7 @@ def resolve(path: str, directory: str) -> str:
         # Twice, because at a loop of links `realpath` returns the rest of the path unresolved.
         resolved = os.path.realpath(os.path.realpath(Path(directory, path)))
     except (OSError, RecursionError):
-        raise Refusal(
-            path, Phrase("leads through links that cannot be followed"), Phrase("Name the file itself.")
-        ) from None
+        raise Refusal(path, "leads through links that cannot be followed", "Name the file itself.") from None
     # /proc/self will be the stage, and not the process that plans it.
     own = f"/proc/{os.getpid()}"
     if within(resolved, own) and not re.match(r"/proc/\d", os.path.normpath(Path(directory, path))):
@@ -89,6 +87,4 @@ class Roots:
         resolved = resolve(path, directory)
         if resolved == NULL_DEVICE or within(resolved, self.workspace):
             return resolved
-        raise Refusal(
-            path, Phrase("would be written outside the workspace"), Phrase("Write in {}.", self.workspace)
-        )
+        raise Refusal(path, "would be written outside the workspace", Phrase("Write in {}.", self.workspace))

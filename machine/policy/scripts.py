@@ -26,9 +26,7 @@ def freeze_script(stage: Stage, call: Call, written: Written, workspace_changed:
         path = resolve(name, stage.directory)
     elif (source := standard_input(stage)) is None:
         what = "the output of another stage" if stage.link is Link.PIPE else "no script"
-        raise Refusal(
-            "python3", Phrase("would run {}", what), Phrase("Give it a file, -c CODE or a here-document.")
-        )
+        raise Refusal("python3", Phrase("would run {}", what), "Give it a file, -c CODE or a here-document.")
     elif source[0] is Flow.TEXT:
         return Script(name, source[1], arguments)
     else:
@@ -37,7 +35,7 @@ def freeze_script(stage: Stage, call: Call, written: Written, workspace_changed:
         fix = Phrase(
             "Send two proposals: the write first, then the script. Or write it with `cat > FILE <<'EOF'`."
         )
-        raise Refusal(name, Phrase("could be changed by an earlier stage, so it cannot be frozen"), fix)
+        raise Refusal(name, "could be changed by an earlier stage, so it cannot be frozen", fix)
     if (text := written.get(path)) is not None:
         return Script(name, text, arguments)
     return Script(name, read_script(name, path), arguments, from_disk=True)
@@ -65,22 +63,18 @@ def read_script(name: str, path: str) -> str:
         raise Refusal(name, Phrase("cannot be read for review ({})", error.strerror), fix) from None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise Refusal(name, Phrase("is not a regular file"), Phrase("Name the script's own file."))
+        raise Refusal(name, "is not a regular file", "Name the script's own file.")
     with os.fdopen(descriptor, "rb") as file:
         content = file.read(MOST_SCRIPT_BYTES + 1)
     if len(content) > MOST_SCRIPT_BYTES:
         raise Refusal(
-            name,
-            Phrase("is over {} KiB, too long to review", MOST_SCRIPT_BYTES // 1024),
-            Phrase("Shorten it."),
+            name, Phrase("is over {} KiB, too long to review", MOST_SCRIPT_BYTES // 1024), "Shorten it."
         )
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = "\x00"
     if "\x00" in text:
-        raise Refusal(
-            name, Phrase("is not UTF-8 text, so it cannot be reviewed"), Phrase("Save it as UTF-8.")
-        )
+        raise Refusal(name, "is not UTF-8 text, so it cannot be reviewed", "Save it as UTF-8.")
     # Python ends a line at a lone carriage return too, and the reviewer must see the same lines.
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -109,9 +109,7 @@ class Unroller:
                 return scope
             if command.name in ("break", "continue"):
                 if self._left is None or piped:
-                    raise Refusal(
-                        command.name, Phrase("is not directly inside a `for`"), Phrase("Remove it.")
-                    )
+                    raise Refusal(command.name, "is not directly inside a `for`", "Remove it.")
                 self._left.append(scope)
             freeze = self._planner.change_directory if command.name == "cd" else self._planner.run_program
             stage = freeze(command, directory, piped)
@@ -128,17 +126,17 @@ class Unroller:
         words = command.words[1:] or command.assigned
         if command.name == "shopt":
             if (asked := [word.text for word in words]) not in (["-s", "nullglob"], ["-u", "nullglob"]):
-                raise Refusal("shopt", Phrase("can set only nullglob"), Phrase("Leave it out."))
+                raise Refusal("shopt", "can set only nullglob", "Leave it out.")
             scope, shown = scope.having(_NULLGLOB, asked[0].removeprefix("-u")), ["shopt", *asked]
         elif not words or (command.words and command.assigned):
-            raise Refusal(command.name, Phrase("needs names after it"), would_work("export LC_ALL=C"))
+            raise Refusal(command.name, "needs names after it", would_work("export LC_ALL=C"))
         else:
             shown = []
             if command.words:  # The words of `export` are all expanded before the first is assigned.
                 words = [each if not reaches_programs(each.text) else scope.whole(each) for each in words]
             for word in words:
                 if not (ASSIGNMENT.match(word.bare) or re.fullmatch(r"[A-Za-z_]\w*", word.bare, re.ASCII)):
-                    raise Refusal(word.text, Phrase("is not NAME=VALUE"), would_work("export LC_ALL=C"))
+                    raise Refusal(word.text, "is not NAME=VALUE", would_work("export LC_ALL=C"))
                 name = word.text.partition("=")[0].removesuffix("+")
                 scope = scope.assigned(word, export=command.name == "export")
                 scope = scope.fixing(name) if command.name == "readonly" else scope
@@ -153,7 +151,7 @@ class Unroller:
         words = self._words(command.words, inner, directory) or [literal(":")]
         statuses = sum(each.name == "?" for word in command.words for each in word.references)
         if statuses and statuses != sum(word.text.count(STATUS) for word in words):
-            raise Refusal(STATUS, Phrase("is both text and the exit code here"), Phrase("Use two commands."))
+            raise Refusal(STATUS, "is both text and the exit code here", "Use two commands.")
         if alias := self._planner.policy.aliases.get(words[0].text):
             words[:1] = map(literal, alias.split())
         assignments = scope.environment() + [
@@ -177,7 +175,7 @@ class Unroller:
             found += (fields := scope.words(word))
             self._spend(sum(len(each.text) + 8 for each in fields))
         if scope.values.get(_NULLGLOB, "") is None:
-            raise Refusal("shopt", Phrase("is set in only some branches"), Phrase("Set it at the start."))
+            raise Refusal("shopt", "is set in only some branches", "Set it at the start.")
         if not scope.values.get(_NULLGLOB):
             return found
         matches = self._planner.expander.matching
@@ -260,7 +258,7 @@ class Unroller:
 
     def _rounds(self, step: Step[Command], scope: Scope, directory: str) -> list[str]:
         if len(step.parts) != 3:
-            raise Refusal("for", Phrase("needs one `do`"), would_work("for x in a b; do echo $x; done"))
+            raise Refusal("for", "needs one `do`", would_work("for x in a b; do echo $x; done"))
         name, *words = step.item.words
         scope.set(name.text, "x")
         expand = self._planner.expander.expand
@@ -281,9 +279,5 @@ def _redirection(redirection: Redirection, scope: Scope) -> Redirection:
     target = redirection.target
     words = [scope.whole(target)] if redirection.flow is Flow.TEXT else scope.words(target)
     if len(words) != 1:
-        raise Refusal(
-            target.text,
-            Phrase("is not one word, and a redirect takes one"),
-            Phrase("Put it in double quotes."),
-        )
+        raise Refusal(target.text, "is not one word, and a redirect takes one", "Put it in double quotes.")
     return replace(redirection, target=words[0])

@@ -53,12 +53,10 @@ class Scope:
 
     def set(self, name: str, value: str) -> "Scope":
         if name in self.fixed:
-            raise Refusal(name, Phrase("is read-only, and is set again"), Phrase("Leave `readonly` out."))
+            raise Refusal(name, "is read-only, and is set again", "Leave `readonly` out.")
         if (_SPECIAL.fullmatch(name) and name not in _OWN_NAMES) or (name == "IFS" and value.strip(" \t\n")):
             raise Refusal(
-                f"{name}={value}",
-                Phrase("could change what the commands do"),
-                Phrase("Leave it out, or rename it."),
+                f"{name}={value}", "could change what the commands do", "Leave it out, or rename it."
             )
         return self.having(name, value)
 
@@ -101,9 +99,7 @@ class Scope:
             fields += [Word(text, text) for text in rest]
             if sum(len(each.text) + 1 for each in fields) > LONGEST_VALUE:
                 raise Refusal(
-                    word.text,
-                    Phrase("expands to more than {} KiB", LONGEST_VALUE // 1024),
-                    Phrase("Shorten it."),
+                    word.text, Phrase("expands to more than {} KiB", LONGEST_VALUE // 1024), "Shorten it."
                 )
         _extend(fields[-1], word, done, len(word.text))
         if len(fields) == 1:
@@ -111,26 +107,22 @@ class Scope:
         doubtful = word.has_quotes and not all(each.text or each.has_quotes for each in fields)
         if doubtful or any("\\" in each.bare and is_pattern(each) for each in fields):
             raise Refusal(
-                word.text,
-                Phrase("would be split or matched in a surprising way"),
-                Phrase("Put it in double quotes."),
+                word.text, "would be split or matched in a surprising way", "Put it in double quotes."
             )
         return [each for each in fields if each.text or each.has_quotes]
 
     def _value(self, reference: Reference, typed: str) -> str:
         name, operator = reference.name, reference.operator.rstrip('"')
         if name not in self.values and name == "?":
-            raise needs_shell(
-                typed, Phrase("a variable"), Phrase("Use it only in `echo`, `printf`, `test` and `exit`.")
-            )
+            raise needs_shell(typed, "a variable", "Use it only in `echo`, `printf`, `test` and `exit`.")
         if name not in self.values:
             if operator.endswith("-") and not _SPECIAL.fullmatch(name) and name != "LANG":
                 return reference.argument
             fix = Phrase("Set it first, write its value, or put it in single quotes if it is text.")
-            raise Refusal(typed, Phrase("is a variable that the line does not set"), fix)
+            raise Refusal(typed, "is a variable that the line does not set", fix)
         if (value := self.values[name]) is None:
             fix = Phrase("Use it inside the branch that sets it, or send two proposals.")
-            raise Refusal(typed, Phrase("is a variable whose value is known only at run time"), fix)
+            raise Refusal(typed, "is a variable whose value is known only at run time", fix)
         if operator[:1] in ("#", "%"):
             return _trimmed(value, operator, reference.argument, typed)
         return value or (reference.argument if operator == ":-" else "")
@@ -147,9 +139,7 @@ def _extend(word: Word, source: Word, start: int, end: int) -> None:
 
 def _trimmed(value: str, operator: str, pattern: str, typed: str) -> str:
     if len(value) > LONGEST_TRIMMED or value == STATUS:
-        raise Refusal(
-            typed, Phrase("trims a value that is too long, or not known"), Phrase("Write the result.")
-        )
+        raise Refusal(typed, "trims a value that is too long, or not known", "Write the result.")
     for size in sorted(range(len(value) + 1), reverse=len(operator) == 2):
         cut = size if operator[0] == "#" else len(value) - size
         gone, kept = (value[:cut], value[cut:]) if operator[0] == "#" else (value[cut:], value[:cut])

@@ -51,10 +51,13 @@ class Verdict:
 
 
 class Refusal(Exception):
-    """Reads as a sentence: "`sort` (stage 2) is not in the policy. An operator can..."."""
+    """Reads as a sentence: "`sort` (stage 2) is not in the policy. An operator can...".
+
+    Its cause and its fix are phrases, or the codes of phrases that take no arguments.
+    """
 
     def __init__(self, subject: str, cause: str, fix: str) -> None:
-        self.subject, self.cause, self.fix = subject, cause, fix
+        self.subject, self.cause, self.fix = subject, Phrase(cause), Phrase(fix)
         self.stage: int | None = None
 
     def __str__(self) -> str:
@@ -64,7 +67,7 @@ class Refusal(Exception):
 
     def advises(self, *fixes: Phrase) -> bool:
         """Whether its fix is one of these, whatever their arguments."""
-        return isinstance(self.fix, Phrase) and self.fix.code in [each.code for each in fixes]
+        return self.fix.code in [each.code for each in fixes]
 
 
 def would_work(example: str = "") -> Phrase:

@@ -7,7 +7,9 @@ from typing import Any
 
 from ailab.core.config.current import current_config
 from ailab.core.text.phrases import Phrase
-from machine.helper import Helper, Read, Refused, choose
+from machine.helper.client import Helper
+from machine.helper.definitions import Read, choose
+from machine.helper.protocol import Refused
 from machine.probes.results import Result
 
 

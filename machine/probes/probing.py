@@ -33,8 +33,8 @@ _RENEWED_DAILY = timedelta(hours=25)
 being_measured: set[str] = set()
 
 
-class _Forecast(Phrase):
-    pass
+class Forecast(Phrase):
+    """A warning of what is to come."""
 
 
 class Failure(Exception):
@@ -80,7 +80,7 @@ async def probe(check: Target, slots: asyncio.Semaphore) -> Outcome:
     if not flaw and check.slow_after and took > check.slow_after:
         flaw = Phrase("Slow: answered in {} ms", f"{took * 1000:.0f}")
     return (
-        Outcome(Result.DEGRADED, str(flaw), isinstance(flaw, _Forecast))
+        Outcome(Result.DEGRADED, str(flaw), isinstance(flaw, Forecast))
         if flaw
         else Outcome(Result.UP, Phrase("Answered in {} ms", f"{took * 1000:.0f}"))
     )
@@ -143,8 +143,8 @@ def _expiry_of(answer: "httpx.Response", days: int) -> str:
         return ""
     when = f"{ends:%Y-%m-%d %H:%M} UTC"
     if left > timedelta():
-        return _Forecast("Its certificate expires on {}", when)
-    return _Forecast("Its certificate expired on {}", when)
+        return Forecast("Its certificate expires on {}", when)
+    return Forecast("Its certificate expired on {}", when)
 
 
 def _detour(answer: "httpx.Response") -> str:

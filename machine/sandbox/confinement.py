@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from machine.helper import Helper
+from machine.helper.client import Helper
 from machine.kernel import landlock
 from machine.kernel.landlock import Right
 from machine.policy.judge import Access

@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from machine.helper import PROGRAM_FOLDERS, Refused
+from machine.helper.definitions import PROGRAM_FOLDERS
+from machine.helper.protocol import Refused
 from machine.kernel.launcher import CANNOT_RUN
 from machine.policy.blocks import Body, Step
 from machine.policy.builtins import is_builtin, options_set

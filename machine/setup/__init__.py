@@ -2,7 +2,3 @@
 
 Whatever is in the state folder is written by the worker's own user, who could have put a link there.
 """
-
-from machine.setup.command import main
-
-__all__ = ["main"]

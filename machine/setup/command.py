@@ -13,7 +13,9 @@ from typing import Any
 
 from ailab.core.errors import AppError, Misconfigured
 from ailab.core.text.cleaning import visible
-from machine.helper import SYSTEM_STATE, Refused, load_reads
+from machine.helper.loading import load_reads
+from machine.helper.protocol import Refused
+from machine.helper.server import SYSTEM_STATE
 from machine.node.join_code import Code
 from machine.programs import do
 from machine.setup import installing

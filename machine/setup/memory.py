@@ -107,7 +107,7 @@ def main() -> int:
     if options.torch:
         installer.cpu_torch()
         return 0
-    from ailab.core.config import Source  # It needs python-dotenv, which --torch may run without.
+    from ailab.core.config.source import Source  # It needs python-dotenv, which --torch may run without.
 
     source = Source.load(os.environ)
     if source.text("EMBEDDER").lower() == "none":

@@ -9,7 +9,8 @@ from typing import Self
 
 from ailab.core.errors import Misconfigured
 from machine.discovery.watches import Watch, discover
-from machine.helper import SHIPPED, load_definitions, load_reads
+from machine.helper.definitions import SHIPPED
+from machine.helper.loading import load_definitions, load_reads
 from machine.setup.installing import write
 from machine.setup.places import DEFINITIONS, HOME
 from machine.setup.repairs import Kit, kits

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from machine.discovery.watches import WEB_SERVERS, Watch
-from machine.helper import find_program
+from machine.helper.definitions import find_program
 from machine.integrations.validators import VALIDATORS
 from machine.programs import ask
 

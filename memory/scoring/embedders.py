@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 from numpy.typing import NDArray
 
-from ailab.core.config import EmbedderConfig
+from ailab.core.config.values import EmbedderConfig
 from ailab.core.errors import Unavailable
 from ailab.core.http import error_text
 from ailab.core.text.cleaning import one_line, shorten

@@ -1,8 +1,9 @@
 import pytest
 
-from ailab.assistant import asking, diagnosis
+from ailab.assistant.asking import conversations
 from ailab.assistant.asking.conversations import MOST_QUESTIONS
 from ailab.assistant.chat.topics import Topic, topic_of
+from ailab.assistant.diagnosis import running
 from ailab.assistant.models import Conversation, Question
 
 DENIED = ["open /srv/wiki/secret.key: permission denied"]
@@ -12,8 +13,8 @@ DENIED = ["open /srv/wiki/secret.key: permission denied"]
 def ask(api, ada):
     def answered(question, user=ada, **more):
         asked = api(user).post("/api/ask", {"question": question, **more}).json()
-        diagnosis.advance_all()
-        asking.answer_the_next()
+        running.advance_all()
+        conversations.answer_the_next()
         answer = api(user).get(f"/api/ask/{asked['id']}").json()
         assert answer["done"]
         return "\n".join(answer["paragraphs"])
@@ -79,7 +80,7 @@ def test_a_conversation_is_private_and_bounded(ask, api, ada, bob, browse):
 
 def test_the_page_keeps_a_question_as_text(fail, browse, ada):
     fail(DENIED)
-    diagnosis.advance_all()
+    running.advance_all()
     page = browse(ada).post("/ops/ask/send", {"question": "<i>what is wrong</i>"}, follow=True).text
     assert "&lt;i&gt;what is wrong" in page
     assert "It is denied access" in page
@@ -88,7 +89,7 @@ def test_the_page_keeps_a_question_as_text(fail, browse, ada):
 @pytest.mark.parametrize("stream", [False, True])
 def test_investigate_needs_no_backend(fail, chat, stream):
     fail(DENIED)
-    diagnosis.advance_all()
+    running.advance_all()
     answer = chat("What is wrong?", model="investigate", stream=stream)
     assert "1 incident is open." in answer
     assert "It has a diagnosis" in answer

@@ -8,8 +8,7 @@ import httpx
 import pytest
 from django.utils import timezone
 
-from ailab.assistant import diagnosis
-from ailab.assistant.diagnosis import model, running
+from ailab.assistant.diagnosis import calling, model, running
 from ailab.assistant.diagnosis.prompts import MOST_TOKENS, Section, Sheet
 from ailab.assistant.diagnosis.rules import Line, first_match, rules
 from ailab.assistant.diagnosis.sorting import _largest_file, _without_outlived
@@ -49,11 +48,11 @@ LOGS = {
 def settle():
     """As the background steps and the workers would."""
     for _ in range(60):
-        diagnosis.advance_all()
+        running.advance_all()
         for pk in Proposal.objects.filter(status="approved").values_list("pk", flat=True):
             run_in_this_thread(pk)
         for pk in Diagnosis.objects.filter(state="thinking").values_list("pk", flat=True):
-            diagnosis.think(pk)
+            model.think(pk)
         if not Diagnosis.objects.filter(state__in=["queued", "reading", "thinking"]).exists():
             return
     pytest.fail("a diagnosis never ended")
@@ -255,7 +254,7 @@ def test_a_diagnosis_that_waits_for_the_model_ends_with_what_the_code_found(
     backend, fail, told, api, ada, bot, how
 ):
     incident = fail(ODD)
-    diagnosis.advance_all()
+    running.advance_all()
     assert Diagnosis.objects.get().state == "thinking"
     if how == "stopped":
         assert api(bot).post(f"/api/incidents/{incident.pk}/diagnose/stop").status_code == 403
@@ -278,7 +277,7 @@ def test_the_doctor_notices_an_ignored_schema_and_a_cut_prompt(backend):
     backend.respond = lambda request: request.answer(
         200, {"choices": [choice], "usage": {"prompt_tokens": 512}}
     )
-    schema, window = try_out(diagnosis.trusted_targets()[0])
+    schema, window = try_out(calling.trusted_targets()[0])
     assert "does not follow a JSON schema" in schema.message
     assert "read only 512 tokens" in window.message
 
@@ -323,7 +322,7 @@ def test_a_service_is_looked_at_again_when_its_machine_is_back(fail, told):
     fail([], event_type="node_offline", service="")
     assert "is down" in told(incident := fail(["Error: DATABASE_URL is not set"]))["diagnosis"]["cause"]
     fail([], event_type="recovered", service="")
-    diagnosis.look_again()
+    running.look_again()
     assert "DATABASE_URL" in told(incident)["diagnosis"]["cause"]
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from ailab.assistant.chat import writer
 from ailab.assistant.chat.reasoning import ReplyGate
 from ailab.assistant.content.personas import DEFAULT, personas
-from ailab.assistant.llm import Call
 from ailab.assistant.llm.backends import targets
+from ailab.assistant.llm.failover import Call
 from ailab.assistant.models import Backend, Turn
 from incidents.models import Incident, RoutingRecord
 from testbed.installation import eventually

@@ -5,15 +5,14 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from ailab.assistant import diagnosis
 from ailab.assistant.content import runbooks
-from ailab.assistant.diagnosis import triage
+from ailab.assistant.diagnosis import running, triage
 from ailab.assistant.models import Runbook
 from ailab.console import notifier
 from ailab.console.checkups import notifications
 from ailab.console.models import Notification
 from ailab.core.audit import SYSTEM
-from ailab.core.config import Config, NotifyConfig
+from ailab.core.config.values import Config, NotifyConfig
 from governance import actions
 from incidents.actions import report, write_note
 from incidents.reports import Report
@@ -34,7 +33,7 @@ def receiver(configure, db):
 
 
 def received(server, *, diagnosed=True):
-    while diagnosed and diagnosis.advance_all():
+    while diagnosed and running.advance_all():
         pass
     Notification.objects.exclude(due_at=None).update(due_at=timezone.now())
     notifier.deliver_due()

@@ -124,14 +124,14 @@ def test_the_spanish_catalog_is_complete_and_compiled(tmp_path, monkeypatch):
     assert fresh | {"": ""} == shipped | {"": ""}
 
 
-def test_no_refusal_in_the_source_is_plain_text():
+def test_no_refusal_in_the_source_is_formatted_before_it_is_a_phrase():
     plain = [
         f"{path}:{text.lineno}"
         for path in [*(ROOT / "machine").rglob("*.py"), *(ROOT / "governance").rglob("*.py")]
         for call in ast.walk(ast.parse(path.read_text()))
         if isinstance(call, ast.Call) and ast.unparse(call.func) in ("Refusal", "self.refusal", "needs_shell")
         for text in call.args[1:]
-        if isinstance(text, ast.Constant | ast.JoinedStr)
+        if isinstance(text, ast.JoinedStr)
     ]
     assert plain == []
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ailab.core.config import Config
+from ailab.core.config.values import Config
 from ailab.core.errors import Misconfigured
 
 

@@ -10,7 +10,7 @@ from django.core.management import call_command
 from django.test import Client
 from django.urls import get_resolver
 
-from ailab.core.config import Config
+from ailab.core.config.values import Config
 from ailab.core.errors import Misconfigured
 from ailab.core.models import AuditEntry
 from tests.governance.test_link import every_path

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ailab.assistant.models import Runbook
-from ailab.core.config import unknown_settings
+from ailab.core.config.values import unknown_settings
 from ailab.core.errors import Invalid
 from ailab.core.text.records import read_text
 from ailab.core.text.redaction import redact

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from ailab.core.config import Config
+from ailab.core.config.values import Config
 from ailab.core.errors import Misconfigured
 from ailab.core.models import Token, User
 from ailab.core.web import turns

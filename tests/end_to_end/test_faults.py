@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from ailab.core.config import SLOTS
+from ailab.core.config.values import SLOTS
 from testbed.installation import Installation, eventually, is_gone
 from testbed.services import POSTGRES, Postgres, fill, small_disk
 

@@ -23,7 +23,7 @@ from governance.proposals import standing
 from governance.queries import worker_for
 from governance.repairs.helper import ask_helper
 from incidents.models import Check, Incident, Maintenance
-from machine.helper import Action, Refused
+from machine.helper.protocol import Action, Refused
 from machine.node import this_node
 from machine.node.join_code import Code
 from tests.conftest import Api

@@ -9,8 +9,9 @@ from django.utils import timezone
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import AppError
 from ailab.core.models import AuditEntry, ExecutionProfile
-from governance import actions, repairs
+from governance import actions
 from governance.models import Proposal, RepairRun
+from governance.repairs import catalogue, outcomes, steps
 from governance.runs import runner
 from incidents.actions import write_note
 from incidents.models import Check, Incident
@@ -195,7 +196,7 @@ def test_a_repair_whose_incident_has_recovered_is_cancelled(toy, outage, probe, 
     toy.mend()
     probe()
     if not approved:
-        repairs.cancel_needless()
+        outcomes.cancel_needless()
     assert (run(waiting).status, run(waiting).cancelled_by) == ("cancelled", SYSTEM)
     assert toy.ran == []
 
@@ -211,7 +212,7 @@ def test_cancelling_stops_it_between_steps(toy, helper, propose, ada):
         toy.let_through("first", "second")
     done = Proposal.objects.get()
     assert (done.status, done.outcome) == ("cancelled", None)
-    assert [step.state for step in repairs.steps_of(done)] == ["done", "done", "skipped", "skipped"]
+    assert [step.state for step in steps.steps_of(done)] == ["done", "done", "skipped", "skipped"]
 
 
 @pytest.mark.parametrize(
@@ -293,7 +294,7 @@ def test_a_reporter_cannot_cancel_a_repair_while_its_check_is_down(outage, propo
     outage()
     propose("ailab repair restart-toy")
     api(monitor).post("/api/incidents/events", {"event_type": "recovered", "node": "local", "service": "toy"})
-    repairs.cancel_needless()
+    outcomes.cancel_needless()
     assert Proposal.objects.get().status == "pending"
 
 
@@ -307,7 +308,7 @@ def test_a_reporter_does_not_read_what_fixed_it(outage, repair, api, monitor):
 def test_a_check_whose_node_is_gone_offers_nothing(outage):
     incident = outage()
     Check.objects.update(runs_on="retired")
-    assert {offer.node for offer in repairs.offers_for(incident)} == {"local"}
+    assert {offer.node for offer in catalogue.offers_for(incident)} == {"local"}
 
 
 def test_a_repair_whose_helper_never_returns_ends_as_unknown(toy, helper, propose, ada):
@@ -315,8 +316,8 @@ def test_a_repair_whose_helper_never_returns_ends_as_unknown(toy, helper, propos
     Proposal.objects.update(status="failed")
     helper.stop()
     runner.resume(approved.pk)
-    assert repairs.to_resume()
+    assert outcomes.to_resume()
     RepairRun.objects.update(started_at=timezone.now() - timedelta(days=2))
     runner.resume(approved.pk)
-    assert not repairs.to_resume()
+    assert not outcomes.to_resume()
     assert Proposal.objects.get().outcome is None

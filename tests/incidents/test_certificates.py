@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from ailab.console.models import Notification
 from ailab.core.audit import SYSTEM
-from ailab.core.config import NotifyConfig
+from ailab.core.config.values import NotifyConfig
 from incidents.actions import report
 from incidents.models import Check, Incident
 from incidents.reports import Report

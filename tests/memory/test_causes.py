@@ -4,7 +4,7 @@ import pytest
 
 from ailab.assistant.content import runbooks
 from ailab.console.notices import about_opening
-from ailab.core.config import EmbedderConfig
+from ailab.core.config.values import EmbedderConfig
 from ailab.core.models import AuditEntry
 from governance import actions
 from governance.proposals import memories

@@ -5,7 +5,7 @@ import pytest
 from django.conf import settings
 
 from ailab.core.audit import SYSTEM
-from ailab.core.config import EmbedderConfig
+from ailab.core.config.values import EmbedderConfig
 from memory.actions import remember
 from memory.indexing.engine import open_index
 from memory.indexing.runtime import RECHECK_MODEL_AFTER, runtime

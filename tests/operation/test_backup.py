@@ -3,7 +3,7 @@ import zipfile
 import pytest
 from django.conf import settings
 
-from ailab.core.config import BackupConfig
+from ailab.core.config.values import BackupConfig
 from ailab.core.errors import Conflict, Misconfigured
 from ailab.operation import tasks
 from ailab.operation.backup.restoring import place_files

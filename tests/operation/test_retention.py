@@ -3,7 +3,7 @@
 import pytest
 from django.utils import timezone
 
-from ailab.core.config import KeepConfig
+from ailab.core.config.values import KeepConfig
 from ailab.core.models import AuditEntry
 from ailab.operation import retention, tasks
 from ailab.operation.background import write_mirrors

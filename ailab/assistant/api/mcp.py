@@ -15,8 +15,8 @@ from rest_framework.views import APIView
 
 from ailab.client.rest import Server
 from ailab.core.rest.auth import BearerAuthentication, bearer
-from ailab.core.web import Continued, Handler
 from ailab.core.web.asgi import Application, Message, Receive, Send
+from ailab.core.web.handler import Continued, Handler
 
 
 class Tools(APIView):

@@ -13,18 +13,18 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ailab.assistant.asking import Investigation
+from ailab.assistant.asking.investigate import Investigation
 from ailab.assistant.chat import replies, writer
 from ailab.assistant.chat.pipeline import ChatRequest, model_names, prepare
-from ailab.assistant.llm import PING, Chunk
+from ailab.assistant.llm.wire import PING, Chunk
 from ailab.core.errors import AppError, Invalid, NotFound
 from ailab.core.permissions import Permission
 from ailab.core.rest.auth import BearerAuthentication, caller
 from ailab.core.rest.errors import openai_error_body as error_body
 from ailab.core.rest.params import body
 from ailab.core.rest.schema import reads, writes
-from ailab.core.web import Continued
 from ailab.core.web.asgi import Send, send_json
+from ailab.core.web.handler import Continued
 
 EVENT_STREAM = [
     (b"content-type", b"text/event-stream"),

@@ -10,13 +10,13 @@ from django.db import transaction
 from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
-from ailab.assistant import diagnosis
 from ailab.assistant.asking.records import from_records
 from ailab.assistant.chat import replies
 from ailab.assistant.chat.messages import Message, language_of
 from ailab.assistant.chat.pipeline import PREFIX, prepare
 from ailab.assistant.content.personas import AUTO
-from ailab.assistant.llm import wait_for
+from ailab.assistant.diagnosis import actions
+from ailab.assistant.llm.wire import wait_for
 from ailab.assistant.models import Conversation, Diagnosis, Question
 from ailab.core.errors import AppError, Conflict, Invalid, NotFound, TooMany
 from ailab.core.models import User
@@ -79,7 +79,7 @@ def have_diagnosed(incidents: Iterable[Incident], *, actor: User) -> None:
     for incident in incidents:
         if not incident.diagnoses.exclude(state=Diagnosis.State.IDLE).exists():
             with suppress(AppError):  # The answer then says that it has none.
-                diagnosis.diagnose(incident, actor=actor)
+                actions.diagnose(incident, actor=actor)
 
 
 def answer_the_next() -> bool:

@@ -15,7 +15,7 @@ from ailab.assistant.asking.records import Answer, from_records
 from ailab.assistant.asking.transcript import Transcript, as_code, transcript_of
 from ailab.assistant.chat import replies
 from ailab.assistant.chat.pipeline import BACKGROUND, ChatRequest
-from ailab.assistant.llm import PING, Chunk, as_chunk
+from ailab.assistant.llm.wire import PING, Chunk, as_chunk
 from ailab.core.models import User
 from ailab.core.storage.database import in_thread
 

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from ailab.assistant.diagnosis import Report, likeness, report_on
+from ailab.assistant.diagnosis.report import Report, likeness, report_on
 from ailab.assistant.models import Diagnosis
 from ailab.core.models import User
 from ailab.core.text.cleaning import one_line, shorten, visible

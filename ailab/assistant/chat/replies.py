@@ -14,7 +14,7 @@ from ailab.assistant.chat.messages import is_part, text_of
 from ailab.assistant.chat.pipeline import ChatRequest
 from ailab.assistant.chat.reasoning import ReplyGate, opens_reasoning
 from ailab.assistant.chat.upstream import ask
-from ailab.assistant.llm import PING, Chunk, as_chunk
+from ailab.assistant.llm.wire import PING, Chunk, as_chunk
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.text.cleaning import LONG, is_long
 from ailab.core.text.phrases import Phrase

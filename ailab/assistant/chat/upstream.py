@@ -6,8 +6,9 @@ from contextlib import aclosing
 from django.utils import timezone
 
 from ailab.assistant.chat.pipeline import ChatRequest
-from ailab.assistant.llm import Attempt, Call, Chunk
 from ailab.assistant.llm.backends import Target
+from ailab.assistant.llm.failover import Attempt, Call
+from ailab.assistant.llm.wire import Chunk
 from incidents.models import RoutingRecord
 
 # For a backend that has just timed out, if the turn can be answered without a model.

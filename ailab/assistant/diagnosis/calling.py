@@ -6,8 +6,9 @@ from typing import Any
 
 from ailab.assistant.chat import writer
 from ailab.assistant.diagnosis.prompts import SYSTEM, Dropped, answer_tokens, object_in, text_in
-from ailab.assistant.llm import BackendError, Call, Chunk
 from ailab.assistant.llm.backends import Target, targets
+from ailab.assistant.llm.failover import BackendError, Call
+from ailab.assistant.llm.wire import Chunk
 from ailab.assistant.models import Profile, Turn
 from ailab.core.errors import AppError
 from ailab.core.text.cleaning import shorten, storable

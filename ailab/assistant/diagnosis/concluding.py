@@ -14,9 +14,9 @@ from ailab.assistant.diagnosis.rules import Line, Match
 from ailab.assistant.models import Diagnosis
 from ailab.core.nodes import clock_lead
 from ailab.core.text.cleaning import digest
-from governance import repairs
 from governance.models import Outcome
-from governance.repairs import Offer
+from governance.repairs import catalogue
+from governance.repairs.catalogue import Offer
 from incidents.evidence.lines import pattern_of
 from incidents.fixes.memories import forgotten_among
 from incidents.fixes.similar import MOST_COMPARED, Comparison, compare
@@ -128,7 +128,7 @@ def _essence(examination: Examination, match: Match) -> object:
 def _offers(examination: Examination, match: Match) -> Iterator[Offer]:
     subject = examination.subject
     for verb in match.rule.repairs if subject.node else ():
-        yield from repairs.offers_to(verb, subject.node, subject.service, match.values.get("file", ""))
+        yield from catalogue.offers_to(verb, subject.node, subject.service, match.values.get("file", ""))
 
 
 def _with_memory(incident: Incident, chain: Sequence[Examination], finding: Finding) -> Finding:
@@ -180,7 +180,7 @@ def _proven(past: Incident, chain: Sequence[Examination], finding: Finding) -> l
     subject, match = chain[0].subject, chain[0].match
     if past.fixed_by is None or not subject.node:
         return []
-    offers = repairs.offers_on(subject.node, subject.service)
+    offers = catalogue.offers_on(subject.node, subject.service)
     same = [offer for offer in offers if offer.command == past.fixed_by["command"]]
     # The rule knows which file is at fault. And a restart that came after the real fix earned its record by luck.
     useless = {"restore"} if finding.offers else set()

@@ -26,8 +26,8 @@ from ailab.core.process.background import take_lease
 from ailab.core.process.queue import enqueue
 from ailab.core.text.cleaning import storable
 from ailab.core.text.phrases import Phrase
-from governance import repairs
-from governance.repairs import Offer
+from governance.repairs import catalogue
+from governance.repairs.catalogue import Offer
 from incidents.evidence.excerpts import Excerpt
 from machine.node.running import shutting_down
 
@@ -166,7 +166,9 @@ def _read(diagnosis: Diagnosis, examination: Examination, answer: dict[str, Any]
 def _offers(diagnosis: Diagnosis, examination: Examination) -> dict[str, Offer]:
     subject = examination.subject
     offers = (
-        untried(diagnosis.incident, repairs.offers_on(subject.node, subject.service)) if subject.node else []
+        untried(diagnosis.incident, catalogue.offers_on(subject.node, subject.service))
+        if subject.node
+        else []
     )
     return {offer.command.removeprefix("ailab repair "): offer for offer in offers[:_MOST_REPAIRS]}
 

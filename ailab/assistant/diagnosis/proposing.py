@@ -14,7 +14,8 @@ from governance.admission import Draft, check
 from governance.models import Proposal, Status
 from governance.proposals import standing
 from governance.queries import TRIAGE, pending, triage_user
-from governance.repairs import Offer, incident_of
+from governance.repairs.catalogue import Offer
+from governance.repairs.services import incident_of
 from machine.policy.verdict import Risk
 
 READ_SECONDS = 15

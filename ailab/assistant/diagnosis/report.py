@@ -12,8 +12,8 @@ from ailab.assistant.models import Diagnosis, Step
 from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.text.cleaning import one_line, shorten, visible
-from governance import repairs
 from governance.models import Proposal
+from governance.repairs.record import Record, record_of
 from incidents.fixes.memories import forgotten_among
 from incidents.models import Incident
 
@@ -49,9 +49,9 @@ class Report:
         return Proposal.objects.whole().filter(pk=self.diagnosis.proposal_id or "").first()
 
     @cached_property
-    def record(self) -> repairs.Record | None:
+    def record(self) -> Record | None:
         repair = self.diagnosis.repair
-        return repairs.record_of(repair["node"], repair["name"], repair["service"]) if repair else None
+        return record_of(repair["node"], repair["name"], repair["service"]) if repair else None
 
     @cached_property
     def sharing(self) -> list[Incident]:

@@ -10,8 +10,8 @@ from django.conf import settings
 
 from ailab.assistant.diagnosis.rules import Match
 from ailab.core import nodes
-from governance import repairs
 from governance.queries import worker_for
+from governance.repairs import catalogue, services
 from incidents.models import Check, Ending, Incident
 from incidents.models.states import State
 from incidents.reports import tidy
@@ -37,10 +37,10 @@ class Subject:
 
     @classmethod
     def of(cls, incident: Incident) -> Self:
-        places = sorted(repairs.services_of(incident), key=lambda place: place[1] != incident.service)
+        places = sorted(services.services_of(incident), key=lambda place: place[1] != incident.service)
         node, service = next((each for each in places if not nodes.is_away(each[0])), ("", incident.service))
         firing = [check for check in Check.objects.filter(enabled=True) if check.signal in incident.firing]
-        checks = list(dict.fromkeys([*firing, *(repairs.checks_of(node, service) if node else [])]))
+        checks = list(dict.fromkeys([*firing, *(services.checks_of(node, service) if node else [])]))
         delays = [
             (check.failures + 1) * max(check.interval, settings.AILAB.tick) + check.timeout
             for check in firing
@@ -70,7 +70,7 @@ class Subject:
     @cached_property
     def changes(self) -> dict[str, dict[str, Any]]:
         """Its tracked paths that have changed, the latest first. A restore does not count."""
-        entries = repairs.catalogue(self.node).repairs if self.node else []
+        entries = catalogue.catalogue(self.node).repairs if self.node else []
         own = [entry for entry in entries if tidy(entry.repair.service) == self.service]
         changed = [change for entry in own for change in entry.changes if not change["is_restored"]]
         changed.sort(key=lambda change: -change["changed_at"])
@@ -87,18 +87,18 @@ class Subject:
             declared = filter(None, (check.depends_on for check in self.checks))
             blamed = [check for check in declared if check.current_state is not State.UP]
         for check in (each for each in blamed if tidy(each.service) != self.service):
-            return self._another(worker_for(repairs.node_of(check) or "") or "", tidy(check.service), check)
+            return self._another(worker_for(services.node_of(check) or "") or "", tidy(check.service), check)
         return None
 
     def _reaches(self, wanted: tuple[str, int], check: Check) -> bool:
         if (address := _address_of(check)) is None or address[1] != wanted[1]:
             return False
         if wanted[0] in nodes.LOOPBACK:
-            return repairs.node_of(check) == self.node
+            return services.node_of(check) == self.node
         return wanted[0] in (address[0], tidy(check.service), tidy(check.node))
 
     def _another(self, node: str, service: str, *known: Check) -> Self:
-        checks = list(dict.fromkeys([*known, *(repairs.checks_of(node, service) if node else [])]))
+        checks = list(dict.fromkeys([*known, *(services.checks_of(node, service) if node else [])]))
         lead = nodes.clock_lead(node) - nodes.clock_lead(self.node)
         return type(self)(node, service, checks, self.since + lead, self.edited_since + lead)
 

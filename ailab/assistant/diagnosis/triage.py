@@ -20,8 +20,8 @@ from governance.actions import cancel, propose
 from governance.admission import Draft
 from governance.models import Status
 from governance.queries import TRIAGE, pending, triage_user, worker_for
-from governance.repairs import is_repair
 from incidents.models import Event, Incident
+from machine.node.repair_lines import is_repair
 
 PROPOSER = TRIAGE
 MOST_COMMANDS = 10

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from ailab.assistant.diagnosis.calling import request_for, send
 from ailab.assistant.diagnosis.prompts import Dropped, object_in, schema_of, text_in
-from ailab.assistant.llm import BackendError, Call, Chunk
 from ailab.assistant.llm.backends import Target
+from ailab.assistant.llm.failover import BackendError, Call
+from ailab.assistant.llm.wire import Chunk
 from ailab.core.doctor import Finding, ok, warning
 from ailab.core.errors import AppError
 

@@ -8,7 +8,9 @@ from django.urls import reverse
 from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 
-from ailab.assistant import asking, diagnosis
+from ailab.assistant.asking import conversations
+from ailab.assistant.diagnosis import actions
+from ailab.assistant.diagnosis.report import report_on
 from ailab.assistant.models import Conversation
 from ailab.console.views.base import action, page
 from ailab.core.pages import drafts
@@ -39,10 +41,12 @@ def _incident_page(pk: str) -> str:
 @page("ask", Permission.CHAT, Permission.READ_MEMORY)
 def conversation(request: HttpRequest, pk: int | None = None) -> dict[str, Any]:
     reader = visitor(request)
-    questions = list(asking.conversation_of(reader, pk).questions.prefetch_related("incidents")) if pk else []
+    questions = (
+        list(conversations.conversation_of(reader, pk).questions.prefetch_related("incidents")) if pk else []
+    )
     # An incident is shown once, under the latest question about it.
     last_asked = {incident: question for question in questions for incident in question.incidents.all()}
-    reports = {incident: diagnosis.report_on(incident, reader) for incident in last_asked}
+    reports = {incident: report_on(incident, reader) for incident in last_asked}
     is_busy = any(not each.answered_at for each in questions) or any(
         report.diagnosis.is_under_way for report in reports.values() if report
     )
@@ -57,7 +61,7 @@ def conversation(request: HttpRequest, pk: int | None = None) -> dict[str, Any]:
         "examples": [_("What is wrong?"), _("What happened last night?"), _("How did we fix this before?")],
         "earlier": [question for each in earlier for question in each.questions.all()[:1]],
         "typed": drafts.take(request),
-        "longest": asking.LONGEST_QUESTION,
+        "longest": conversations.LONGEST_QUESTION,
         "every": 1 if is_busy else 3,
         **abilities(),
     }
@@ -66,10 +70,10 @@ def conversation(request: HttpRequest, pk: int | None = None) -> dict[str, Any]:
 @action(_ask_page)
 def ask(request: HttpRequest, pk: int | None) -> HttpResponse:
     posted, actor = drafts.posted(request), visitor(request)
-    question = asking.ask(
+    question = conversations.ask(
         posted.get("example") or posted.get("question", ""),
         actor=actor,
-        conversation=asking.conversation_of(actor, pk) if pk else None,
+        conversation=conversations.conversation_of(actor, pk) if pk else None,
         language=get_language() or "",
     )
     if "example" in posted:
@@ -88,7 +92,7 @@ def _back(request: HttpRequest, pk: str) -> HttpResponse:
 @action(_incident_page)
 def diagnose(request: HttpRequest, pk: str) -> HttpResponse:
     how = request.POST.get("how")
-    diagnosis.diagnose(
+    actions.diagnose(
         incident_by_id(pk),
         actor=visitor(request),
         allowing_reads=how in ("allow", "switch"),
@@ -99,5 +103,5 @@ def diagnose(request: HttpRequest, pk: str) -> HttpResponse:
 
 @action(_incident_page)
 def stop(request: HttpRequest, pk: str) -> HttpResponse:
-    diagnosis.stop(incident_by_id(pk), actor=visitor(request))
+    actions.stop(incident_by_id(pk), actor=visitor(request))
     return _back(request, pk)

@@ -9,8 +9,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from ailab.assistant import diagnosis
 from ailab.assistant.content import runbooks
+from ailab.assistant.diagnosis.report import report_on
 from ailab.assistant.diagnosis.triage import runbook_for
 from ailab.assistant.models import Triage
 from ailab.console.charts import stacked
@@ -27,12 +27,12 @@ from ailab.core.roles import Role
 from ailab.core.text.cleaning import digest
 from ailab.core.text.phrases import Phrase
 from governance import actions as commands
-from governance import repairs
 from governance.admin import EXECUTE_FOR, RESULT_WAIT
 from governance.admission import Draft
 from governance.models import Proposal, Status
 from governance.proposals import standing
 from governance.queries import host_of, proposer_named, wait_for_end
+from governance.repairs import catalogue, record
 from incidents import actions
 from incidents.analytics import counts, patterns
 from incidents.api.serializers import NoteForm, OpenForm
@@ -83,14 +83,14 @@ def incidents(request: HttpRequest) -> dict[str, Any]:
 @page("incident", Permission.READ_MEMORY, Permission.READ_COMMANDS)
 def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
     found = incident_by_id(pk)
-    report = diagnosis.report_on(found, visitor(request))
+    report = report_on(found, visitor(request))
     linked = Proposal.objects.whole().filter(incident=found)
     pending = list(linked.in_status(Status.PENDING).reverse()[:MOST_COMMANDS])
     # A repair is approved on its own page, which shows its steps.
     every = {_mark(each): each for each in pending if not each.repair}
     asked = {(each.node, each.latest.command): each for each in pending if each.repair}
     compared = compare(found)
-    offers = [] if found.closed_at else repairs.offers_for(found, compared.proven_commands)
+    offers = [] if found.closed_at else catalogue.offers_for(found, compared.proven_commands)
     seen = request.headers["X-Seen"].split() if "X-Seen" in request.headers else every
     waiting = [proposal for mark, proposal in every.items() if mark in seen]
     first, typed = found.events.first(), drafts.take(request)
@@ -118,7 +118,7 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
         "waiting": waiting,
         "ticked": ticked,
         "waiting_repairs": [
-            (each, repairs.record_of(each.node, each.repair.name, each.repair.service))
+            (each, record.record_of(each.node, each.repair.name, each.repair.service))
             for each in asked.values()
             if each.repair and not (report and each == report.proposal)
         ],
@@ -216,7 +216,7 @@ def repair(request: HttpRequest, pk: str) -> HttpResponse:
     """Proposes one that the page offers, and leads to its review."""
     found, chosen = incident_by_id(pk), request.POST.get("repair")
     drafts.keep(request, incident_page(pk))
-    offers = [] if found.closed_at else repairs.offers_for(found, compare(found).proven_commands)
+    offers = [] if found.closed_at else catalogue.offers_for(found, compare(found).proven_commands)
     if (offer := next((each for each in offers if f"{each.node} {each.command}" == chosen), None)) is None:
         raise Conflict(_("That repair is no longer offered for this incident, so nothing was proposed."))
     draft = Draft(

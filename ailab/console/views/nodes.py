@@ -11,12 +11,12 @@ from ailab.console.views.base import action, page, render_page
 from ailab.core.pages import drafts
 from ailab.core.pages.admin_base import visitor
 from ailab.core.permissions import Permission
-from governance import repairs
 from governance.actions import allow_reads
 from governance.link import membership
 from governance.nodes.overview import members
 from governance.proposals import standing
 from governance.queries import TRIAGE, triage_user
+from governance.repairs import catalogue
 from incidents.queries import watchdog
 from machine.node import this_node
 
@@ -45,7 +45,7 @@ def overview(request: HttpRequest) -> dict[str, Any]:
             "kind": kinds[each.kind],
             "badge": badges[each.state],
             "checks": checks[each.name],
-            "catalogue": repairs.announced_by(each.about) if each.about else None,
+            "catalogue": catalogue.announced_by(each.about) if each.about else None,
             "is_readable": each.name in readable,
         }
         for each in members()

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from django.conf import settings
 
-from ailab.core.config import DEMO_MARK, read_env_file
+from ailab.core.config.source import read_env_file
+from ailab.core.config.values import DEMO_MARK
 from ailab.core.errors import Conflict
 from ailab.core.process.serving import lock_path
 from ailab.core.storage.files import is_locked

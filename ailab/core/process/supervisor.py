@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from ailab.core.config import Config
+from ailab.core.config.values import Config
 from ailab.core.process.logs import JSONFormatter, TextFormatter
 
 MODULE = "ailab.core.process.supervisor"

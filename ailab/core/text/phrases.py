@@ -19,6 +19,8 @@ class Phrase(str):
     arguments: tuple[str, ...]
 
     def __new__(cls, code: str, *arguments: object) -> Self:
+        if isinstance(code, cls):
+            return code
         texts = tuple(map(str, arguments))
         phrase = super().__new__(cls, _fill(code, texts))
         phrase.code, phrase.arguments = code, texts

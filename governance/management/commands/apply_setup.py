@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from ailab.core.actions import create_first_users
-from ailab.core.config import DEFAULT_PORT, Source
+from ailab.core.config.source import DEFAULT_PORT, Source
 from ailab.core.http import EVERYWHERE
 from ailab.core.management.base import AppCommand
 from ailab.core.models import User

@@ -4,7 +4,8 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 from django.db import connection
 
-from ailab.core.config import Source, unknown_settings
+from ailab.core.config.source import Source
+from ailab.core.config.values import unknown_settings
 from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, refuse_double

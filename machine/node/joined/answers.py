@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from ailab.core.errors import AppError, Invalid
 from ailab.core.text.cleaning import shorten, storable
 from ailab.core.text.redaction import redact
-from machine.helper import Action, Refused
+from machine.helper.protocol import Action, Refused
 from machine.node import this_node
 from machine.node.messages import About, Answer, Kind, Question
 from machine.node.own_repairs import own_helper

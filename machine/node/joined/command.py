@@ -13,8 +13,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ailab.core.config import Config, unknown_settings
 from ailab.core.config.current import use_config
+from ailab.core.config.values import Config, unknown_settings
 from ailab.core.errors import AppError, Conflict
 from ailab.core.storage.files import is_locked, locked
 from ailab.core.text.cleaning import digest, visible

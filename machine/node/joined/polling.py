@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ailab.core.config import SLOTS
+from ailab.core.config.values import SLOTS
 from ailab.core.errors import AppError
 from machine.node.joined import answers, jobs
 from machine.node.joined.journal import Journal

@@ -12,7 +12,10 @@ from dataclasses import replace
 import pytest
 
 from governance import actions
-from machine.helper import SHIPPED, Helper, Refused, load_reads
+from machine.helper.client import Helper
+from machine.helper.definitions import SHIPPED
+from machine.helper.loading import load_reads
+from machine.helper.protocol import Refused
 from machine.helper.trust import validating_user
 from machine.node import this_node
 from machine.policy.planner import make_plan
@@ -201,7 +204,7 @@ def test_a_shipped_validator_follows_what_loads_code(folder, name, line):
 
 
 def test_it_loads_only_the_standard_library():
-    code = "import sys; before = set(sys.modules); import ailab.cli, machine.helper.server; print(*set(sys.modules) - before)"
+    code = "import sys; old = set(sys.modules); import ailab.cli, machine.helper.server; print(*set(sys.modules) - old)"
     loaded = {
         name.partition(".")[0]
         for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from machine.helper import Action, Refused, files
+from machine.helper import files
+from machine.helper.protocol import Action, Refused
 from testbed.installation import eventually, is_gone
 
 LIMITED = """

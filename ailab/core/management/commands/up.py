@@ -6,7 +6,8 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from ailab.core.actions import FirstCredentials, create_first_users
-from ailab.core.config import DEFAULT_PORT, LAST_PORT, Source, unknown_settings
+from ailab.core.config.source import DEFAULT_PORT, LAST_PORT, Source
+from ailab.core.config.values import unknown_settings
 from ailab.core.http import EVERYWHERE
 from ailab.core.management.base import AppCommand
 from ailab.core.nodes import LOCAL, LOOPBACK, refuse_double
