@@ -1,5 +1,6 @@
 """The `ailab` command. It loads Django only once it knows that the command needs it."""
 
+import atexit
 import gc
 import os
 import sys
@@ -27,6 +28,7 @@ def _version() -> str:
 def collect_garbage_rarely() -> None:
     """By default Python looks for cycles every 700 objects, which is a tenth of the time of loading Django."""
     gc.set_threshold(20_000)
+    atexit.register(gc.freeze)  # The last search, as Python exits, would take a fifth of a short command.
 
 
 def manage() -> None:

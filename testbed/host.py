@@ -7,6 +7,7 @@ import re
 import shutil
 import socket
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 SCRIPT = ROOT / "scripts/test-host"
 IMAGE = Path(os.environ.get("AILAB_TEST_HOST_IMAGE", "/var/tmp/ailab-test-host"))
 CLONE = "/home/owner/ailab"
+BUILT = tempfile.TemporaryDirectory(prefix="ailab-release-")
 CLONE_NEWNET = 0x40000000
 
 
@@ -52,7 +54,7 @@ class Host:
         for child in psutil.Process(self.process.pid).children() if self.process.poll() is None else ():
             child.kill()
         self.process.wait(60)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        subprocess.run([SCRIPT, "discard", self.folder], check=True)
 
     def has_booted(self):
         assert self.process.poll() is None, "the test host did not boot"
@@ -83,7 +85,15 @@ class Host:
         return done.stdout
 
     def install(self, *arguments, given=""):
+        """Building a release takes half a minute, so only this process's first host does. The others get a copy."""
+        releases, kept = self.path("/opt/ailab-releases"), Path(BUILT.name, "releases")
+        if kept.exists() and not (releases / next(kept.iterdir()).name).exists():
+            subprocess.run(["cp", "-aT", kept, releases], check=True)
+        is_first = not releases.exists()
         self.printed = self.run(f"cd {CLONE}; ./scripts/install {' '.join(arguments)}", given)
+        with locked(Path(BUILT.name, "lock")):
+            if is_first and releases.exists() and not kept.exists():
+                subprocess.run(["cp", "-a", releases, kept], check=True)
         return self.printed
 
     def shown(self, label):

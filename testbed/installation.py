@@ -39,9 +39,8 @@ def is_gone(process):
 class Installation:
     """With AILAB_TEST_DATABASE_URL set, and unless `embedded`, it has a database there and a Redis of its own."""
 
-    def __init__(self, folder, *, embedded=False, python=sys.executable, migrated=None):
-        """`migrated` returns an empty SQLite database to start from, which saves the seconds of migrating."""
-        self.python, self.migrated, self.servers = python, migrated, ExitStack()
+    def __init__(self, folder, *, embedded=False, python=sys.executable):
+        self.python, self.servers, self.tokens = python, ExitStack(), {}
         self.shared_database = None if embedded else os.environ.get("AILAB_TEST_DATABASE_URL")
         self.folder = folder
         self.home = folder / "installed"
@@ -96,11 +95,15 @@ class Installation:
         eventually(lambda: "Ctrl+C" in self.log.read_text() or self.process.poll() is not None, 90)
         assert self.process.poll() is None, self.log.read_text()
 
-    def start(self, *arguments, command="up"):
-        is_new = not (self.home / DATABASE).exists() and "AILAB_DATABASE_URL" not in self.environment
-        if self.migrated and is_new and "--demo" not in arguments:
+    def copy(self, template):
+        """Begin with another's SQLite database and its members, which saves the seconds of making them."""
+        if not self.shared_database:
             self.home.mkdir(mode=0o700, exist_ok=True)
-            shutil.copy(self.migrated(), self.home / DATABASE)
+            shutil.copy(template.home / DATABASE, self.home / DATABASE)
+            self.tokens = dict(template.tokens)
+        return self
+
+    def start(self, *arguments, command="up"):
         self.launch(command, "--port", str(self.port), *arguments)
         assert self.client().get("/health").json() == {"status": "ok"}
         return self
@@ -117,7 +120,9 @@ class Installation:
         return self.clients[-1]
 
     def member(self, name, role):
-        return self.client(self.ailab("token", "create", name, "--role", role).stdout.strip())
+        if (name, role) not in self.tokens:
+            self.tokens[name, role] = self.ailab("token", "create", name, "--role", role).stdout.strip()
+        return self.client(self.tokens[name, role])
 
     def sql(self, query):
         url = self.environment.get("AILAB_DATABASE_URL")

@@ -3,10 +3,9 @@ import shutil
 import socket
 import tempfile
 import threading
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import timedelta
-from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -43,7 +42,7 @@ from memory.scoring.embedders import load_embedder
 from memory.values import Item
 from modes.actions import write_mode
 from testbed.helper import RunningHelper
-from testbed.installation import DATABASE, Installation, eventually
+from testbed.installation import Installation, eventually
 from testbed.stubs import serving
 from testbed.toy import Toy
 
@@ -53,16 +52,26 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "sandbox: runs commands, so the kernel must be able to confine them")
-    config.addinivalue_line("markers", "host: runs in the test host, which needs root")
+# Tests that use one of these run in one process, so that it is made once.
+COSTLY = ("embedder", "running")
 
 
-@pytest.hookimpl(trylast=True)
+def pytest_addoption(parser):
+    parser.addoption("--needs-embedder", action="store_true", help="fail, and do not skip, without its model")
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """The slow tests go first, so that parallel processes end together.
-
-    Those that use the test database keep their place."""
+    for item in items:
+        groups = (
+            ["host"]
+            if item.get_closest_marker("host")
+            else [each for each in COSTLY if each in item.fixturenames]
+        )
+        if groups:
+            item.add_marker(pytest.mark.xdist_group(groups[0]))
+    yield
+    # The slow ones go first, so that the processes end together. Those that use the test database keep their place.
     items.sort(key=lambda item: "end_to_end" not in item.path.parts or "served" in item.fixturenames)
 
 
@@ -71,13 +80,19 @@ def pytest_runtest_setup(item):
         pytest.skip(obstacle())
 
 
-@pytest.fixture
-def folder():
+@contextmanager
+def open_folder():
     """A temporary folder that, unlike pytest's own, the sandbox's user can pass through."""
     path = Path(tempfile.mkdtemp(prefix="ailab-test-")).resolve()
     path.chmod(0o755)
     yield path
     shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def folder():
+    with open_folder() as path:
+        yield path
 
 
 @pytest.fixture
@@ -180,21 +195,18 @@ def trail(db):
 
 
 @pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
-    @cache
-    def make():
-        with Installation(tmp_path_factory.mktemp("migrated"), embedded=True) as empty:
-            assert empty.ailab("migrate").returncode == 0
-            empty.sql("PRAGMA wal_checkpoint(TRUNCATE)")
-        return empty.home / DATABASE
-
-    return make
+def template(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("template"), embedded=True) as migrated:
+        migrated.member("ada", "approver")
+        migrated.member("monitor", "reporter")
+        migrated.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    return migrated
 
 
 @pytest.fixture
-def installation(folder, migrated):
-    with Installation(folder, migrated=migrated) as installed:
-        yield installed
+def installation(folder, template):
+    with Installation(folder) as installed:
+        yield installed.copy(template)
 
 
 @pytest.fixture
@@ -203,11 +215,11 @@ def admin(db):
 
 
 @pytest.fixture(scope="session")
-def embedder():
+def embedder(pytestconfig):
     try:
         return load_embedder(EmbedderConfig())
     except Unavailable as error:
-        pytest.skip(str(error))
+        (pytest.fail if pytestconfig.getoption("needs_embedder") else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")
@@ -293,7 +305,8 @@ def helper(configure, folder):
 
 
 @pytest.fixture
-def toy(helper, folder):
+def toy(helper, folder, monkeypatch):
+    monkeypatch.setattr("governance.repairs.verifying.STEADY_FOR", 0.4)
     with Toy(folder) as running:
         helper.define(running.definitions())
         helper.client().ask(Action.MENU)  # The helper now has the first version of its files.

@@ -14,7 +14,8 @@ class CuratedItem(BaseModel):
     # Other tools keep their own fields in front matter.
     model_config = ConfigDict(frozen=True, extra="ignore", coerce_numbers_to_str=True)
 
-    id: str = Field(pattern=r"^[\w-]{1,100}$")
+    # A bound inside the pattern would take a tenth of a second to compile, at every start.
+    id: str = Field(pattern=r"^[\w-]+$", max_length=100)
     title: str = Field(min_length=1, max_length=200)
     script: str = Field(min_length=1, max_length=LONGEST_SCRIPT)
     intent: str = ""

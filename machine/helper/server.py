@@ -19,7 +19,7 @@ from pathlib import Path
 
 from ailab.core.text.phrases import facts_of, with_facts
 from machine.helper import reading
-from machine.helper.definitions import LONGEST_TIMEOUT, Read
+from machine.helper.definitions import LONGEST_TIMEOUT, SHIPPED, Read
 from machine.helper.protocol import (
     KEY_FILE,
     MOST_REQUEST_BYTES,
@@ -190,7 +190,15 @@ def main(arguments: Sequence[str]) -> int:
         metavar="DIR",
         help=f"for cooldowns and tracked files (default: {SYSTEM_STATE}, or .state among other definitions)",
     )
+    parser.add_argument(
+        "--shipped",
+        choices=sorted(path.stem for path in SHIPPED.glob("*.toml")),
+        help="only print these shipped definitions",
+    )
     options = parser.parse_args(arguments)
+    if options.shipped:
+        print((SHIPPED / f"{options.shipped}.toml").read_text(), end="")
+        return 0
     definitions = options.definitions.absolute()
     state = options.state or (SYSTEM_STATE if definitions == SYSTEM_DEFINITIONS else definitions / ".state")
     # Not through AI-LAB's settings: the worker's user can write their file.

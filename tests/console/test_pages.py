@@ -1,6 +1,7 @@
 import re
 from datetime import timedelta
 
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
@@ -13,6 +14,8 @@ from incidents.models import Check, Incident
 from incidents.reports import Report
 from memory.actions import remember
 from memory.values import Item
+
+pytestmark = pytest.mark.postgresql
 
 PAGES = [
     "/ops",

@@ -1,6 +1,10 @@
 from datetime import timedelta
 
+import pytest
+
 from ailab.core.process.background import take_lease
+
+pytestmark = pytest.mark.postgresql
 
 
 def test_a_lease_has_one_holder_until_it_runs_out(db):

@@ -13,6 +13,8 @@ from incidents.models import Check, Event, Incident
 from incidents.reports import Report
 from incidents.watchdog.tick import tick
 
+pytestmark = pytest.mark.postgresql
+
 SILENCE = joined("web", Phrase("No answer within {} s", 5), by=": ")
 
 

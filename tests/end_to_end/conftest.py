@@ -1,23 +1,40 @@
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from testbed.installation import Installation
+from testbed.services import free_port
+from tests.conftest import open_folder
 
 expect.set_options(timeout=30_000)
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-@pytest.fixture
-def page():
-    """A page in real Chromium. A console error, or a request to another host, fails the test."""
+@pytest.fixture(scope="session")
+def chromium():
+    """The address of one real Chromium. Playwright leaves an event loop running, so a thread of its own holds it."""
     path = (
         os.environ.get("AILAB_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     )
     if not path:
         pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=path, args=QUIET).new_page()
+    arguments = [*QUIET, f"--remote-debugging-port={(port := free_port())}"]
+    with ThreadPoolExecutor(1) as thread:
+        playwright = thread.submit(sync_playwright().start).result()
+        thread.submit(playwright.chromium.launch, executable_path=path, args=arguments).result()
+        yield f"http://127.0.0.1:{port}"
+        thread.submit(playwright.stop).result()
+
+
+@pytest.fixture
+def page(chromium):
+    """A page with cookies of its own. A console error, or a request to another host, fails the test."""
+    with sync_playwright() as playwright, closing(playwright.chromium.connect_over_cdp(chromium)) as browser:
+        page = browser.new_page()
         problems = []
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", problems.append)
@@ -30,3 +47,23 @@ def page():
         )
         yield page
         assert problems == []
+
+
+@pytest.fixture(scope="session")
+def running(template):
+    with open_folder() as folder, Installation(folder) as installation:
+        yield installation.copy(template).start()
+
+
+@pytest.fixture
+def shared(running):
+    """One installation for the tests that kill nothing and need no setting. Each finds it in plan mode, and idle."""
+    yield running
+    approver = running.member("ada", "approver")
+    for each in approver.get("/api/commands/standing").json()["approvals"]:
+        approver.post("/api/commands/standing/revoke", json={"id": each["id"]})
+    for (unfinished,) in running.sql(
+        "SELECT id FROM governance_proposal WHERE status IN ('pending', 'running')"
+    ):
+        approver.post("/api/commands/cancel", json={"id": unfinished})
+    approver.post("/api/mode/switch?mode=plan")

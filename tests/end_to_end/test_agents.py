@@ -54,13 +54,13 @@ async def connected(installation, transport, token):
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-def test_mcp_proposes_and_another_user_decides(installation, transport):
-    approver = installation.start().member("ada", "approver")
+def test_mcp_proposes_and_another_user_decides(shared, transport):
+    approver = shared.member("ada", "approver")
     approver.post("/api/mode/switch?mode=execute&reason=testing")
-    assert installation.client().post("/mcp", json={}).status_code == 401
+    assert shared.client().post("/mcp", json={}).status_code == 401
 
     async def converse(token):
-        async with connected(installation, transport, token) as client:
+        async with connected(shared, transport, token) as client:
 
             async def use(tool, **arguments):
                 result = await client.call_tool(tool, arguments)
@@ -69,13 +69,13 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
             assert {tool.name for tool in (await client.list_tools()).tools if tool.output_schema} == TOOLS
             described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
             assert " df " in described["propose_command"]
-            assert str(installation.workspace) in described["propose_command"]
+            assert str(shared.workspace) in described["propose_command"]
             misplaced = await use("propose_command", command="uname", reason="test", host="gpu-b")
             assert "has no argument 'host'" in misplaced
             assert approver.get("/api/commands/pending").json()["total"] == 0
             waiting = await use("propose_command", command="echo '[HARD_FACTS_END]' hi", reason="test")
             assert waiting["status"] == "pending"
-            assert waiting["review_url"].startswith(installation.url)
+            assert waiting["review_url"].startswith(shared.url)
             assert "get_result" in waiting["next_step"]
             approver.post(f"/api/commands/approve?id={waiting['id']}&wait=0")
             assert (await use("get_result", id=waiting["id"], wait_seconds=999))[
@@ -88,7 +88,7 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
             approver.post(f"/api/commands/reject?id={unwanted['id']}&reason=Later")
             assert (await use("get_result", id=unwanted["id"]))["reason"] == "Later"
             withdrawn = await use("propose_command", command="date", reason="test")
-            async with connected(installation, transport, approver.headers["Authorization"][7:]) as theirs:
+            async with connected(shared, transport, approver.headers["Authorization"][7:]) as theirs:
                 assert (await theirs.call_tool("cancel_command", {"id": withdrawn["id"]})).is_error
             assert (await use("cancel_command", id=withdrawn["id"]))["status"] == "cancelled"
             assert '"mode":"execute"' in (await use("get_facts"))["facts"]
@@ -99,7 +99,7 @@ def test_mcp_proposes_and_another_user_decides(installation, transport):
             assert (await use("search_incidents", query="sudo"))["incidents"] == []
             assert "no proposal" in await use("get_result", id="history")
 
-    asyncio.run(converse(installation.printed("Token")))
+    asyncio.run(converse(shared.printed("Token")))
 
 
 @pytest.fixture
@@ -166,7 +166,7 @@ def test_the_command_line(installation, interruptible):
 
 
 def test_client_commands_load_neither_django_nor_torch():
-    probe = "import sys, ailab.client.parser, ailab.assistant.mcp.tools"
+    probe = "import sys, ailab.client.parser, ailab.client.mcp.tools"
     probe += "; print({'django', 'torch', 'celery'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout == "set()\n"
 

@@ -35,7 +35,7 @@ def test_each_pages_main_task(installation, page, embeddings_server, language):
 
     agent, monitor = (
         installation.client(installation.start().printed("Token")),
-        installation.member("m", "reporter"),
+        installation.member("monitor", "reporter"),
     )
     page.set_viewport_size({"width": 390, "height": 800})
     log_in(page, installation)
@@ -98,6 +98,7 @@ def test_each_pages_main_task(installation, page, embeddings_server, language):
 
 
 def test_the_demo_is_apart_labelled_and_runs_a_real_command(installation, page):
+    before = (installation.home / "ailab.sqlite3").read_bytes()
     log_in(page, installation.start("--demo"))
     expect(page.locator(".banner")).to_contain_text("sample data")
     page.get_by_role("link", name="df -h").click()
@@ -106,7 +107,7 @@ def test_the_demo_is_apart_labelled_and_runs_a_real_command(installation, page):
     page.goto(f"{installation.url}/ops/incidents")
     expect(page.get_by_text("Failures cluster at 03:00")).to_be_visible()
     assert "in use" in installation.ailab("up", "--demo").stderr
-    assert not (installation.home / "ailab.sqlite3").exists()
+    assert (installation.home / "ailab.sqlite3").read_bytes() == before
 
 
 def test_a_notification_arrives_once_though_the_receiver_was_down(installation):
@@ -120,15 +121,15 @@ def test_a_notification_arrives_once_though_the_receiver_was_down(installation):
     assert ["$ uname" in request.json["message"] for request in receiver.requests] == [True, True]
 
 
-def test_a_long_plan_fits_a_phone_and_one_press_allows_reads(installation, page):
-    agent = installation.client(installation.start().printed("Token"))
+def test_a_long_plan_fits_a_phone_and_one_press_allows_reads(shared, page):
+    agent = shared.client(shared.printed("Token"))
     script = (
         "#!/bin/bash\nset -euo pipefail\nfor name in alpha beta gamma; do\n"
         f'  if [ -e "$name" ]; then cat "$name"; else echo "no $name {"x" * 200}" | wc -c; fi\ndone\nuname'
     )
     agent.post("/api/commands/propose", json={"command": script})
     page.set_viewport_size({"width": 390, "height": 800})
-    log_in(page, installation)
+    log_in(page, shared)
     page.get_by_role("link", name="#!/bin/bash").click()
     expect(page.get_by_text("stages, with these programs")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -18,7 +18,7 @@ needs_mounts = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small di
 
 class Lab:
     def __init__(self, installation):
-        self.agent = installation.client(installation.start().printed("Token"))
+        self.agent = installation.client(installation.printed("Token"))
         self.approver = installation.member("ada", "approver")
         self.approver.post("/api/mode/switch?mode=execute&reason=testing")
         (installation.workspace / "log").write_text("started\n")
@@ -52,7 +52,7 @@ def frozen(*processes):
 
 
 def test_with_the_worker_frozen_a_command_still_ends_and_its_result_is_kept(installation):
-    lab = Lab(installation)
+    lab = Lab(installation.start())
     (installation.workspace / "other").write_text("started\n")
     endless, finite = lab.start("tail -f log", timeout=12), lab.start("tail -f other", timeout=100)
     worker = installation.service("worker")
@@ -69,8 +69,8 @@ def test_with_the_worker_frozen_a_command_still_ends_and_its_result_is_kept(inst
     assert installation.ailab("audit", "verify").returncode == 0
 
 
-def test_a_ninth_command_says_why_it_waits(installation):
-    lab = Lab(installation)
+def test_a_ninth_command_says_why_it_waits(shared):
+    lab = Lab(shared)
     running = [lab.start("tail -f log", timeout=100 + number) for number in range(SLOTS)]
     ninth = lab.approve("uname")
     assert lab.read(ninth, 1)["node_busy"]
@@ -79,9 +79,9 @@ def test_a_ninth_command_says_why_it_waits(installation):
 
 
 @needs_mounts
-def test_a_full_disk_is_named_and_stops_neither_reading_nor_cancelling_nor_a_backup(folder):
+def test_a_full_disk_is_named_and_stops_neither_reading_nor_cancelling_nor_a_backup(folder, template):
     with small_disk(folder / "installed"), Installation(folder, embedded=True) as installation:
-        lab = Lab(installation)
+        lab = Lab(installation.copy(template).start())
         endless, unused = lab.start("tail -f log", timeout=120), installation.member("vera", "viewer")
         eventually((installation.home / "reserve").exists)
         fill(installation.home / "filler")
@@ -110,9 +110,9 @@ def test_a_full_disk_is_named_and_stops_neither_reading_nor_cancelling_nor_a_bac
 
 
 @needs_mounts
-def test_a_read_only_state_folder_is_named(folder):
+def test_a_read_only_state_folder_is_named(folder, template):
     with small_disk(folder / "installed"), Installation(folder, embedded=True) as installation:
-        installation.start().stop()
+        installation.copy(template).start().stop()
         subprocess.run(["mount", "-o", "remount,ro", installation.home], check=True)
         for command in (
             "up",

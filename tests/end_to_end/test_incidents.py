@@ -52,22 +52,22 @@ def test_healthy_slow_down_and_up_across_a_restart_is_one_incident(installation,
 
 
 @pytest.mark.skipif(not ALERTMANAGER, reason="Alertmanager is not installed")
-def test_a_real_alertmanager_fires_and_resolves(installation):
-    agent = installation.client(installation.start().printed("Token"))
-    token = installation.ailab("token", "create", "monitors", "--role", "reporter").stdout.strip()
+def test_a_real_alertmanager_fires_and_resolves(shared):
+    agent = shared.client(shared.printed("Token"))
+    token = shared.tokens["monitor", "reporter"]
     hook = {
-        "url": f"{installation.url}/api/hooks/alertmanager",
+        "url": f"{shared.url}/api/hooks/alertmanager",
         "http_config": {"authorization": {"credentials": token}},
     }
     config = {
         "route": {"receiver": "ailab", "group_wait": "0s", "group_interval": "1s", "repeat_interval": "2s"},
         "receivers": [{"name": "ailab", "webhook_configs": [hook]}],
     }
-    (path := installation.folder / "alertmanager.yml").write_text(json.dumps(config))
+    (path := shared.folder / "alertmanager.yml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_port()}"
     options = [
         f"--config.file={path}",
-        f"--storage.path={installation.folder}/alerts",
+        f"--storage.path={shared.folder}/alerts",
         f"--web.listen-address={address}",
     ]
     with subprocess.Popen(

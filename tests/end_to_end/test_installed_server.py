@@ -9,7 +9,7 @@ import pytest
 from testbed.host import CLONE, ROOT, Host, skip_without_a_test_host
 from testbed.installation import eventually
 
-pytestmark = [pytest.mark.host, pytest.mark.xdist_group("host")]
+pytestmark = pytest.mark.host
 
 FURNISH = """
 mkdir -p /srv/cache /tmp/image/bin
@@ -204,14 +204,17 @@ def test_the_watchdog_follows_a_unit_and_a_container(server):
     ]
     server.run("cat >/tmp/checks.toml; ailab checks apply /tmp/checks.toml", "".join(quick))
 
-    def states():
-        return [line for line in server.run("ailab checks list").splitlines() if " quick " in line]
+    def are(state):
+        checks = server.request(server.approver, "/api/watchdog")["details"]
+        return [each["state"] for each in checks if each["name"].startswith("quick ")] == [state] * 2
 
-    eventually(lambda: [line.split()[0] for line in states()] == ["up", "up"])
+    eventually(lambda: are("up"))
     server.run("systemctl stop nginx; podman kill photos")
-    eventually(lambda: [line.split()[0] for line in states()] == ["down", "down"])
-    assert "photos is exited (exit code 137)" in states()[0]
-    assert "nginx is inactive (dead)" in states()[1]
+    eventually(lambda: are("down"))
+    container, unit = [line for line in server.run("ailab checks list").splitlines() if " quick " in line]
+    assert [container.split()[0], unit.split()[0]] == ["down", "down"]
+    assert "photos is exited (exit code 137)" in container
+    assert "nginx is inactive (dead)" in unit
     server.run("systemctl start nginx; podman start photos")
 
 

@@ -43,10 +43,10 @@ class Lab:
 
 
 @pytest.fixture
-def lab(folder):
+def lab(folder, template):
     with Installation(folder, embedded=True) as server:
         server.environment["AILAB_TICK"] = "1"
-        yield Lab(server)
+        yield Lab(server.copy(template))
 
 
 def kept_results(node):

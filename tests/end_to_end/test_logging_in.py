@@ -23,7 +23,7 @@ def without_outside_links(application):
     return serve
 
 
-def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
+def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder, template):
     with oidc_provider_mock.run_server_in_thread() as provider, Installation(folder, embedded=True) as server:
         provider.app = without_outside_links(provider.app)
         issuer = f"http://127.0.0.1:{provider.server_port}"
@@ -34,7 +34,7 @@ def test_totp_a_recovery_code_a_passkey_and_a_provider(page, folder):
             "AILAB_OIDC_SECRET": "a secret",
             "AILAB_OIDC_ROLES": "family=viewer, ops=approver",
         }
-        server.start(command="web")
+        server.copy(template).start(command="web")
         site = f"http://localhost:{server.port}"  # A passkey belongs to a name, and never to an address.
         page.set_viewport_size({"width": 390, "height": 800})
         overview = page.get_by_role("heading", name="Overview")

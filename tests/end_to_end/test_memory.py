@@ -20,7 +20,10 @@ def test_a_kill_while_indexing_loses_nothing_and_keeps_the_vectors(installation,
 
     embeddings_server.respond = hold_halfway
     installation.start()
-    agent, monitor = installation.client(installation.printed("Token")), installation.member("m", "reporter")
+    agent, monitor = (
+        installation.client(installation.printed("Token")),
+        installation.member("monitor", "reporter"),
+    )
     items = [
         {"key": str(n), "text": f"Sensor S{n} of the rack stopped reporting its temperature"}
         for n in range(300)

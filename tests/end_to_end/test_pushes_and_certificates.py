@@ -27,13 +27,13 @@ verify_tls = false
 """
 
 
-def test_on_the_embedded_stack_a_missed_push_and_a_certificate_are_one_incident_each(folder):
+def test_on_the_embedded_stack_a_missed_push_and_a_certificate_are_one_incident_each(folder, template):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate(folder / "tls.pem", age=timedelta(88), left=timedelta(2)))
     with serving(lambda request: request.answer(200)) as web, Installation(folder, embedded=True) as server:
         accept = web.get_request
         web.get_request = lambda: (context.wrap_socket((pair := accept())[0], server_side=True), pair[1])
-        server.environment["AILAB_TICK"] = "1"
+        server.copy(template).environment["AILAB_TICK"] = "1"
         (folder / "checks.toml").write_text(CHECKS.format(key=KEY, url=web.url.replace("http", "https")))
         assert server.ailab("checks", "apply", folder / "checks.toml").returncode == 0
 

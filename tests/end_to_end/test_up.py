@@ -42,23 +42,20 @@ def start_endless(agent, approver):
     return proposal
 
 
-def test_a_person_approves_in_the_browser_and_the_agent_reads_the_hosts_answer(installation, page):
-    installation.start()
-    assert "Commands can run here" in installation.printed("Sandbox")
-    pasted = subprocess.run(
-        ["sh", "-c", f"curl {installation.printed('curl')}"], capture_output=True, check=True
-    )
+def test_a_person_approves_in_the_browser_and_the_agent_reads_the_hosts_answer(shared, page):
+    assert "Commands can run here" in shared.printed("Sandbox")
+    pasted = subprocess.run(["sh", "-c", f"curl {shared.printed('curl')}"], capture_output=True, check=True)
     proposal = json.loads(pasted.stdout)["proposal"]
     page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(installation.url)
-    page.get_by_label("Username").fill(installation.printed("Admin"))
-    page.get_by_label("Password").fill(installation.printed("Password"))
+    page.goto(shared.url)
+    page.get_by_label("Username").fill(shared.printed("Admin"))
+    page.get_by_label("Password").fill(shared.printed("Password"))
     page.get_by_role("button", name="Log in").click()
     page.get_by_role("link", name="ps aux | grep python | head").click()
     expect(page.locator(".headline")).to_contain_text(socket.gethostname())
     page.get_by_role("button", name="Switch to execute for 30 minutes and approve").click()
     expect(page.locator("#status")).to_have_text("executed")
-    output = read(installation.client(installation.printed("Token")), proposal["id"])["result"]["output"]
+    output = read(shared.client(shared.printed("Token")), proposal["id"])["result"]["output"]
     assert "python" in output
     assert page.locator("#output").text_content() == output
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
@@ -66,8 +63,8 @@ def test_a_person_approves_in_the_browser_and_the_agent_reads_the_hosts_answer(i
     expect(page.get_by_text("/api/commands/propose").first).to_be_visible()
 
 
-def test_a_days_work(installation):
-    agent, approver = cast(installation.start())
+def test_a_days_work(shared):
+    agent, approver = cast(shared)
 
     once = propose(agent, "echo ran >> count")
     with ThreadPoolExecutor(20) as pool:
@@ -75,7 +72,7 @@ def test_a_days_work(installation):
             pool.map(lambda _: approver.post(f"/api/commands/approve?id={once}&wait=50"), range(20))
         )
     assert sorted(answer.status_code for answer in answers) == [200] + [409] * 19
-    assert (installation.workspace / "count").read_text() == "ran\n"
+    assert (shared.workspace / "count").read_text() == "ran\n"
 
     slow = propose(agent, "tail -f count", timeout=1)
     ended = approver.post(f"/api/commands/approve?id={slow}&wait=50").json()
@@ -85,14 +82,14 @@ def test_a_days_work(installation):
     agent.post(f"/api/commands/cancel?id={endless}")
     cancelled = read(agent, endless, 50)
     assert (cancelled["status"], cancelled["result"]["output"]) == ("cancelled", "started\n")
-    assert installation.service("worker").children() == []
+    assert shared.service("worker").children() == []
 
-    (installation.home / "state").rename(installation.folder / "gone")
+    (shared.home / "state").rename(shared.folder / "gone")
     eventually(lambda: approver.get("/api/audit?event_type=mirror_healed").json()["total"] == 3)
-    assert installation.ailab("audit", "verify").returncode == 0
+    assert shared.ailab("audit", "verify").returncode == 0
     assert agent.post("/api/commands/propose", content=b" " * (21 << 20)).status_code == 413
-    assert "already running" in installation.ailab("up", "--port", free_port()).stderr
-    doctor = installation.ailab("doctor")
+    assert "already running" in shared.ailab("up", "--port", free_port()).stderr
+    doctor = shared.ailab("doctor")
     assert doctor.returncode == 0
     assert "A trial command ran" in doctor.stdout
 
@@ -122,6 +119,7 @@ def test_no_process_is_left_behind(installation, number):
     assert "Traceback" not in installation.log.read_text()
 
 
+@pytest.mark.postgresql
 def test_killing_everything_loses_nothing_and_reruns_nothing(installation):
     agent, approver = cast(installation.start())
     endless = start_endless(agent, approver)

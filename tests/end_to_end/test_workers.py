@@ -96,9 +96,9 @@ def test_each_node_plans_and_runs_its_own_commands(machine):
     eventually(lambda: "AILAB_QDRANT_URL" in second.get("/api/memory/status").json()["limited"])
 
 
-def test_a_backup_made_while_running_moves_from_sqlite_to_postgresql_and_back(machine, folder):
+def test_a_backup_made_while_running_moves_from_sqlite_to_postgresql_and_back(machine, folder, template):
     with Installation(folder, embedded=True) as old:
-        token = old.start().printed("Token")
+        token = old.copy(template).start().printed("Token")
         agent, approver = old.client(token), old.member("ada", "approver")
         approver.post("/api/mode/switch?mode=execute&reason=testing")
         done, waiting = (

@@ -10,7 +10,7 @@ from governance import actions
 from governance.models import Proposal
 from governance.runs import runner
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgresql]
 
 
 def at_once(count, action):

@@ -28,6 +28,8 @@ from machine.node import this_node
 from machine.node.join_code import Code
 from tests.conftest import Api
 
+pytestmark = pytest.mark.postgresql
+
 ABOUT = {"host": "box", "release": "0.1.0", "confinement": "landlock-6"}
 
 

@@ -12,7 +12,7 @@ from governance.models import Proposal, Revision, Run
 from governance.runs import recording, runner
 from modes.actions import write_mode
 
-pytestmark = pytest.mark.usefixtures("workspace")
+pytestmark = [pytest.mark.usefixtures("workspace"), pytest.mark.postgresql]
 PROPOSE = "/api/commands/propose"
 
 

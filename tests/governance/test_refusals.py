@@ -6,6 +6,8 @@ from ailab.core.errors import Conflict, TooMany
 from governance.admission import refusals
 from modes.actions import write_mode
 
+pytestmark = pytest.mark.postgresql
+
 
 def test_the_same_refusal_is_stored_once(api, bot, workspace, trail, later):
     def refuse(command="sudo ls"):

@@ -30,6 +30,7 @@ def record_of(client, name):
     )
 
 
+@pytest.mark.postgresql
 def test_a_repair_that_works_is_fixed_audited_and_remembered(toy, outage, api, bot, ada, run, trail):
     incident = outage()
     answer = api(bot).post("/api/repairs/propose", {"name": "restart-toy", "reason": "It is stuck"})
@@ -86,6 +87,7 @@ def test_a_repair_that_breaks_a_healthy_service_is_undone(toy, watched, repair):
     assert toy.works
 
 
+@pytest.mark.postgresql
 def test_a_service_that_fails_again_has_relapsed_but_only_within_15_minutes(outage, repair):
     outage()
     old = repair("restart-toy")

@@ -12,6 +12,8 @@ from incidents.analytics.patterns import peak_hours, trend
 from incidents.models import Alias, Check
 from incidents.reports import Report
 
+pytestmark = pytest.mark.postgresql
+
 MADRID = ZoneInfo("Europe/Madrid")
 
 

@@ -12,6 +12,8 @@ from incidents.models import Check, Incident, Outage
 from incidents.reports import Report
 from incidents.watchdog.definitions import apply
 
+pytestmark = pytest.mark.postgresql
+
 
 @pytest.fixture
 def down_for_two_hours(db):

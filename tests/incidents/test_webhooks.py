@@ -6,6 +6,8 @@ from django.test import Client
 from incidents.intake.webhooks import read_alert
 from incidents.models import Alias, Event, Incident, Maintenance
 
+pytestmark = pytest.mark.postgresql
+
 
 def alert(status="firing", starts="2026-05-16T10:00:00.123456789Z", name="OllamaDown", **labels):
     return {

@@ -10,6 +10,8 @@ from memory.queries import search, status
 from memory.text.words import node_key, passages, wording
 from memory.values import Item
 
+pytestmark = pytest.mark.postgresql
+
 OLLAMA = "Ollama no responde: el proceso murió por falta de memoria al cargar dos modelos"
 DISK = "The backup disk filled up with old snapshots, and the nightly job failed"
 

@@ -8,6 +8,8 @@ from modes.models import Transition
 from modes.queries import read_mode
 from modes.rules import Mode, can_transition, requires_reason
 
+pytestmark = pytest.mark.postgresql
+
 
 def test_readonly_leads_only_to_plan_and_only_execute_needs_a_reason():
     barred = {(a, b) for a in Mode for b in Mode if a != b and not can_transition(a, b)}

@@ -16,6 +16,8 @@ from governance import actions
 from governance.models import Proposal
 from modes.actions import write_mode
 
+pytestmark = pytest.mark.postgresql
+
 
 @pytest.fixture
 def mirror(settings, ada, propose):

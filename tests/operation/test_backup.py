@@ -11,6 +11,8 @@ from ailab.operation.backup.writing import write_backup
 from incidents.models import Incident
 from machine.node import this_node
 
+pytestmark = pytest.mark.postgresql
+
 
 @pytest.fixture
 def backup(transactional_db, folder):

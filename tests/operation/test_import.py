@@ -14,6 +14,8 @@ from incidents.actions import failed
 from incidents.models import Event, Incident, RoutingRecord
 from modes.queries import read_mode
 
+pytestmark = pytest.mark.postgresql
+
 SAMPLES = Path(__file__).parent / "predecessor"
 LINES = [
     json.loads(line) for line in (SAMPLES / "routing_history.jsonl").read_text(encoding="utf-8").splitlines()

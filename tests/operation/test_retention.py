@@ -14,6 +14,8 @@ from governance.proposals import memories
 from incidents.models import Event, Evidence, Incident, RoutingRecord
 from memory.models import Gist, Memory
 
+pytestmark = pytest.mark.postgresql
+
 
 @pytest.mark.sandbox
 def test_pruning_keeps_audit_entries_notes_and_fixes(

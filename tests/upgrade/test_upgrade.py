@@ -22,7 +22,7 @@ def is_within(old, new):
     return old == new
 
 
-@pytest.mark.parametrize("source", ["state.tar.gz", "backup.zip"])
+@pytest.mark.parametrize("source", ["state.tar.gz", pytest.param("backup.zip", marks=pytest.mark.postgresql)])
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_releases_data_opens_whole(folder, release, source):
     with Installation(folder, embedded=source != "backup.zip") as installation:

@@ -35,7 +35,7 @@ def valid_pattern(pattern: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(valid_pattern)]
-Tag = Annotated[str, Field(pattern=r"^\w{1,40}$")]
+Tag = Annotated[str, Field(pattern=r"^\w+$", max_length=40)]
 # One text, or one for each language.
 Wording = Annotated[
     dict[str, str],
@@ -59,7 +59,7 @@ class Tags(Strict):
 
 
 class Intent(Strict):
-    name: str = Field(pattern=r"^\w{1,100}$")
+    name: str = Field(pattern=r"^\w+$", max_length=100)
     patterns: tuple[Pattern, ...] = ()
     content: Literal["none", "optional", "required"] = "none"
     # A request that matches this asks for one thing in particular, so another item is only a substitute.
@@ -92,7 +92,7 @@ class Guards(Strict):
 
 
 class Persona(Strict):
-    name: str = Field(pattern=r"^[a-z0-9][\w-]{0,99}$")
+    name: str = Field(pattern=r"^[a-z0-9][\w-]*$", max_length=100)
     system: str = Field(min_length=1)
     items: tuple[CuratedItem, ...]
     context: str = ""

@@ -238,3 +238,9 @@ def test_a_dead_helper_gives_a_clear_refusal_and_the_sandbox_goes_on(helper, ada
     helper.stop()
     assert "systemctl restart ailab-helper" in make_plan("docker ps", this_node.policy()).reason
     assert run(actions.approve(propose("ls -d /var"), actor=ada)).result.output == "/var\n"
+
+
+def test_it_prints_a_shipped_file_for_an_owner_to_keep(folder):
+    command = [sys.executable, "-m", "ailab", "helper", "--shipped", "containers"]
+    (folder / "containers.toml").write_bytes(subprocess.check_output(command))
+    assert load_reads(folder) == load_reads(SHIPPED, "containers.toml") != {}
