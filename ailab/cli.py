@@ -28,11 +28,11 @@ def _version() -> str:
 def collect_garbage_rarely() -> None:
     """By default Python looks for cycles every 700 objects, which is a tenth of the time of loading Django."""
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)  # The last search, as Python exits, would take a fifth of a short command.
 
 
 def manage() -> None:
     collect_garbage_rarely()
+    atexit.register(gc.freeze)  # The last search for cycles would take a fifth of a short command.
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
     from django.core.management import execute_from_command_line
     from django.db import OperationalError

@@ -22,10 +22,11 @@ DATABASE = "ailab.sqlite3"
 
 def eventually(probe, seconds=40):
     """The probe's first true value. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := probe()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(max(waited / 8, 0.02), 0.5))  # A probe takes processor time from what it waits for.
     return value
 
 

@@ -216,31 +216,28 @@ def admin(db):
 
 @pytest.fixture(scope="session")
 def embedder(pytestconfig):
+    """The real model. Many tests embed the same texts, such as the calibration samples, so their vectors are kept."""
     try:
-        return load_embedder(EmbedderConfig())
+        model = load_embedder(EmbedderConfig())
     except Unavailable as error:
         (pytest.fail if pytestconfig.getoption("needs_embedder") else pytest.skip)(str(error))
+    known, encode = {}, model.encode
 
-
-@pytest.fixture(scope="session")
-def vectors_of(embedder):
-    """The real model's vectors. Each installation embeds the same calibration samples, so they are kept."""
-    known = {}
-
-    def embed(texts):
+    def encode_once(texts):
         if new := [text for text in texts if text not in known]:
-            known.update(zip(new, embedder.embed(new).tolist(), strict=True))
+            known.update(zip(new, encode(new), strict=True))
         return [known[text] for text in texts]
 
-    return embed
+    model.encode = encode_once
+    return model
 
 
 @pytest.fixture
-def embeddings_server(installation, vectors_of):
+def embeddings_server(installation, embedder):
     """Gives the installation the real model at an endpoint, which spares it loading torch."""
 
     def respond(request):
-        vectors = vectors_of(request.json["input"])
+        vectors = embedder.embed(request.json["input"]).tolist()
         request.answer(200, {"data": [{"index": n, "embedding": each} for n, each in enumerate(vectors)]})
 
     with serving(respond) as server:

@@ -5,9 +5,9 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
-from ailab.assistant.diagnosis.triage import PROPOSER
 from ailab.console.models import Notification
 from governance.models import Outcome, Proposal
+from governance.queries import TRIAGE
 from incidents.models import Event, Incident, Severity
 
 Kind = Notification.Kind
@@ -24,7 +24,7 @@ def is_told(incident_id: int) -> bool:
 
 
 def proposal_waits(proposal: Proposal, **kwargs: Any) -> None:
-    if proposal.proposed_by == PROPOSER and proposal.incident_id and not is_told(proposal.incident_id):
+    if proposal.proposed_by == TRIAGE and proposal.incident_id and not is_told(proposal.incident_id):
         enqueue(Kind.OPENED, proposal.incident_id)
     else:
         enqueue(Kind.PROPOSAL, proposal.pk)

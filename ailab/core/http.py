@@ -1,5 +1,6 @@
 """What every call to another server shares. httpx is imported late, since a joined node may never need it."""
 
+import errno
 import json
 import os
 import socket
@@ -37,7 +38,7 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, socket.gaierror):
         return Phrase("The host name is not known")
     if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno)
+        return Phrase("Connection refused") if error.errno == errno.ECONNREFUSED else os.strerror(error.errno)
     # Each layer of httpx wraps the error of the one below.
     inner = (
         error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__

@@ -111,7 +111,7 @@ class Lexer:
                     break
                 if not delimiter.has_quotes and re.search(r"[$`\\]", text):
                     fix = Phrase("Quote its delimiter: <<'{}'.", delimiter.text)
-                    what = "a here-document with expansions"
+                    what = Phrase("a here-document with expansions")
                     self._refuse(operator.body, needs_shell(f"<<{delimiter.text}", what, fix))
                 operator.body.add(text + "\n", quoted=True)
             else:

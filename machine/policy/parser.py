@@ -234,7 +234,11 @@ class Parser:
         keywords.skip(self.tokens, "(", ")")
         if rest.startswith(")") and len(command.words) < 2 and not command.assignments:
             return self._refuse_function(command.name)
-        what = "an array" if command.assignments and not command.words else "a subshell or arithmetic"
+        what = (
+            Phrase("an array")
+            if command.assignments and not command.words
+            else Phrase("a subshell or arithmetic")
+        )
         return self._refuse(
             needs_shell("(", what, "Write the values out, and quote parentheses that are text.")
         )

@@ -121,16 +121,6 @@ class Plan:
     def writes(self) -> list[str]:
         return list(dict.fromkeys(path for stage in self.stages for path in stage.writes))
 
-    @property
-    def pipelines(self) -> list[list[int]]:
-        """The positions of the stages, grouped into those that run side by side."""
-        groups: list[list[int]] = []
-        for position, stage in enumerate(self.stages):
-            if stage.link is not Link.PIPE:
-                groups.append([])
-            groups[-1].append(position)
-        return groups
-
 
 READER = TypeAdapter(Plan)
 

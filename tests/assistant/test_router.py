@@ -11,6 +11,7 @@ import openai
 import pytest
 
 from ailab.assistant.chat import upstream
+from ailab.assistant.llm import failover
 from ailab.assistant.models import Backend, ProfileModel
 from incidents.models import CognitiveRecord, Event, RoutingRecord
 from testbed.installation import eventually
@@ -317,7 +318,7 @@ def test_without_a_backend_any_question_about_the_state_gets_the_facts(chat, que
 
 def test_a_backend_that_has_hung_is_not_waited_for_as_long_again(chat, backend, monkeypatch):
     monkeypatch.setattr(upstream, "SUSPECTS_TIMEOUT", 0.2)
-    monkeypatch.setattr(upstream, "suspect_until", {})
+    monkeypatch.setattr(failover, "suspect_until", {})
     backend.respond = lambda request: request.connection.recv(1)
     Backend.objects.update(timeout=1)
     assert "No model is answering" in chat("what is down?")
@@ -334,7 +335,7 @@ def test_a_placeholder_key_does_not_garble_the_trace(chat, backend, trace, monke
 
 
 def test_a_backend_that_has_hung_is_tried_last(chat, backend, monkeypatch):
-    monkeypatch.setattr(upstream, "suspect_until", {})
+    monkeypatch.setattr(failover, "suspect_until", {})
     backend.respond = lambda request: request.connection.recv(1)
     Backend.objects.update(timeout=1)
     with serving(says("From the spare.")) as spare:

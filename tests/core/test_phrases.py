@@ -3,6 +3,7 @@ import json
 import pytest
 from django.utils import translation
 
+from ailab.assistant.diagnosis.examining import examine
 from ailab.core.audit import SYSTEM
 from ailab.core.templatetags.ailab import translated
 from ailab.core.text.phrases import Phrase, joined, with_facts, with_phrases
@@ -12,6 +13,7 @@ from incidents.actions import report
 from incidents.models import Check, Event, Incident
 from incidents.reports import Report
 from incidents.watchdog.tick import tick
+from testbed.services import free_port
 
 pytestmark = pytest.mark.postgresql
 
@@ -65,3 +67,15 @@ def test_facts_cross_json_beside_the_english():
     assert sent["checks"][0]["detail"] == "web: No answer within 5 s"
     assert with_phrases(sent) == {"checks": [{"detail": SILENCE}]}
     assert translated(with_phrases(sent)["checks"][0]["detail"]) == "web: Sin respuesta en 5 s"
+
+
+def test_arguments_that_the_text_does_not_show_are_dropped():
+    sent = {"reason": "Connection refused", "reason_facts": ["Connection refused", "password=hunter2"]}
+    assert with_facts(with_phrases(sent))["reason_facts"] == ["Connection refused"]
+
+
+def test_a_closed_port_is_said_in_spanish_also_where_a_diagnosis_quotes_it(db):
+    Check.objects.create(name="db", kind="tcp", target=f"127.0.0.1:{free_port()}", service="db", failures=1)
+    tick()
+    [examination] = examine(Incident.objects.get(), [])
+    assert [translated(line.text) for line in examination.lines["check"]] == ["db: Conexión rechazada"]

@@ -17,12 +17,16 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @pytest.fixture(scope="session")
 def chromium():
     """The address of one real Chromium. Playwright leaves an event loop running, so a thread of its own holds it."""
-    path = (
-        os.environ.get("AILAB_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
+    names = [
+        os.environ.get("AILAB_TEST_CHROMIUM", ""),
+        "chromium-headless-shell",
+        "chromium",
+        "chromium-browser",
+    ]
+    path = next(filter(None, map(shutil.which, names)), None)
     if not path:
         pytest.skip("Chromium is not installed")
-    arguments = [*QUIET, f"--remote-debugging-port={(port := free_port())}"]
+    arguments = [*QUIET, "--disable-gpu", f"--remote-debugging-port={(port := free_port())}"]
     with ThreadPoolExecutor(1) as thread:
         playwright = thread.submit(sync_playwright().start).result()
         thread.submit(playwright.chromium.launch, executable_path=path, args=arguments).result()

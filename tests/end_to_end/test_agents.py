@@ -161,7 +161,7 @@ def test_the_command_line(installation, interruptible):
     installation.stop()
     installation.environment["AILAB_PROPOSAL_TTL"] = "1"
     assert "Connection refused" in ailab("agent", "pending")[1]
-    installation.start()
+    installation.start(command="web")
     assert ailab("agent", "run", "whoami")[2] == 122
 
 

@@ -19,7 +19,7 @@ def test_a_kill_while_indexing_loses_nothing_and_keeps_the_vectors(installation,
         return respond(request)
 
     embeddings_server.respond = hold_halfway
-    installation.start()
+    installation.start(command="web")
     agent, monitor = (
         installation.client(installation.printed("Token")),
         installation.member("monitor", "reporter"),
@@ -36,7 +36,7 @@ def test_a_kill_while_indexing_loses_nothing_and_keeps_the_vectors(installation,
     waiting = "SELECT text FROM memory_memory JOIN memory_gist g ON g.id = gist_id WHERE embedded = ''"
     unembedded = {text for (text,) in installation.sql(waiting) if text.startswith("Sensor")}
     assert 0 < len(unembedded) < 300
-    installation.start()
+    installation.start(command="web")
     eventually(
         lambda: (status := agent.get("/api/memory/status").json())["ready"] and not status["pending"], 120
     )

@@ -177,7 +177,7 @@ def test_an_approval_made_while_redis_is_down_runs_when_it_is_back(installation)
 def test_a_phone_can_log_in_at_the_public_address(installation):
     public = f"http://lab.invalid:{installation.port}"
     installation.environment["AILAB_PUBLIC_URL"] = public
-    installation.start()
+    installation.start(command="web")
     assert "plain HTTP" in installation.log.read_text()
     phone = installation.client()
     phone.headers.update({"Host": public.removeprefix("http://"), "Origin": public})

@@ -115,7 +115,7 @@ def test_a_backup_made_while_running_moves_from_sqlite_to_postgresql_and_back(ma
 
         new = machine("new")
         assert "Proposals cancelled: 1" in new.ailab("restore", backup).stdout
-        agent = new.start().client(token)
+        agent = new.start(command="web").client(token)
         assert (
             agent.get(f"/api/commands/{done}").json() | {"success": True, "review_url": before["review_url"]}
             == before

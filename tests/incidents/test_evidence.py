@@ -11,8 +11,6 @@ from incidents.evidence.lines import Alarm, alarm_of, essence_of, pattern_of
 from incidents.fixes.similar import compare
 from incidents.models import Evidence, Incident
 
-pytestmark = pytest.mark.postgresql
-
 
 @pytest.mark.parametrize(
     ("one", "other"),

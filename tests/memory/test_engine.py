@@ -23,7 +23,7 @@ def best(query):
 
 
 @pytest.fixture
-def endpoint(vectors_of, configure, db):
+def endpoint(embedder, configure, db):
     """The real model behind a socket. Reversing its vectors makes another model of the same dimension."""
     state = {"reversed": False, "dimension": None, "inputs": []}
 
@@ -31,7 +31,7 @@ def endpoint(vectors_of, configure, db):
         if request.headers["Authorization"] != "Bearer sesame":
             return request.answer(401, {})
         state["inputs"] += (texts := request.json["input"])
-        vectors = vectors_of([text.partition(": ")[2] for text in texts])
+        vectors = embedder.embed([text.partition(": ")[2] for text in texts]).tolist()
         rows = [
             {"index": n, "embedding": row[:: -1 if state["reversed"] else 1][: state["dimension"]]}
             for n, row in enumerate(vectors)
@@ -107,6 +107,7 @@ def test_eval_measures_in_a_scratch_store(installation, embeddings_server, folde
     }
     for name, rows in files.items():
         (folder / name).write_text("\n".join(map(json.dumps, rows)))
+    before = (installation.home / "ailab.sqlite3").read_bytes()
     done = installation.ailab(
         "memory", "eval", folder / "docs", folder / "queries", "--offtopic", folder / "offtopic", "--json"
     )
@@ -117,7 +118,7 @@ def test_eval_measures_in_a_scratch_store(installation, embeddings_server, folde
         "useful": 0.5,
         "false_injection": 0,
     }
-    assert not (installation.home / "ailab.sqlite3").exists()
+    assert (installation.home / "ailab.sqlite3").read_bytes() == before
     assert (
         "needs relevant" in installation.ailab("memory", "eval", folder / "docs", folder / "offtopic").stderr
     )
@@ -133,13 +134,18 @@ def test_a_model_swapped_while_nothing_is_written_is_detected(endpoint, swap):
     assert sum("search_document: The GPU fan" in text for text in endpoint["inputs"]) == 2
 
 
-def test_a_text_that_the_endpoint_refuses_blocks_no_other(engine, vectors_of, configure, caplog):
+def test_a_text_that_the_endpoint_refuses_blocks_no_other(engine, embedder, configure, caplog):
     def like_llama_cpp(request):
         texts = request.json["input"]
         if is_down or any(len(text) > 700 or "poison" in text for text in texts):
             return request.answer(500, {"error": {"message": "input is too large to process"}})
         return request.answer(
-            200, {"data": [{"index": n, "embedding": each} for n, each in enumerate(vectors_of(texts))]}
+            200,
+            {
+                "data": [
+                    {"index": n, "embedding": each} for n, each in enumerate(embedder.embed(texts).tolist())
+                ]
+            },
         )
 
     with serving(like_llama_cpp) as server:

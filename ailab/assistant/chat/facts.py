@@ -33,10 +33,6 @@ def quote(text: str, most: int = 40) -> str:
     return shorten(neutralise(one_line(redact(text[: most * 5]))), most)
 
 
-def current_mode() -> ModeState:
-    return read_mode()
-
-
 def waiting_proposals() -> tuple[int, Rows]:
     rows = pending().values_list("proposed_by", "revision__command")[:MOST_LISTED]
     total = len(rows) if len(rows) < MOST_LISTED else pending().count()
@@ -98,7 +94,7 @@ class Facts:
             for _severity, number, service, node, event, eased, opened, message in rows[:MOST_LISTED]
         ]
         closed = _closed_incidents(closed_since) if closed_since else None
-        return cls(now, current_mode(), checks, (len(rows), incidents), waiting_proposals(), closed)
+        return cls(now, read_mode(), checks, (len(rows), incidents), waiting_proposals(), closed)
 
     def data(self, listed: int = MOST_LISTED) -> dict[str, Any]:
         def part(total: int, rows: Rows) -> dict[str, Any]:

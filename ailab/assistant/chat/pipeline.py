@@ -10,7 +10,6 @@ from typing import Any
 
 from ailab.assistant.chat import messages as chat
 from ailab.assistant.chat.context import Question, TurnContext, build_context, choose_profile
-from ailab.assistant.chat.facts import current_mode
 from ailab.assistant.chat.messages import Message
 from ailab.assistant.chat.prompts import build_system_context
 from ailab.assistant.content.personas import AUTO, DEFAULT, Persona, in_language, personas
@@ -20,6 +19,7 @@ from ailab.core.errors import Invalid, NotFound
 from ailab.core.text.cleaning import digest
 from ailab.core.text.markers import remove_markers, remove_tags
 from incidents.models import RoutingRecord
+from modes.queries import read_mode
 
 PREFIX = "ailab-router/"
 SMALLEST_WINDOW = 4096
@@ -126,7 +126,7 @@ def prepare(body: Any, *, user: str, background: bool = False) -> ChatRequest:
     if context.text:
         newest = chat.newest_user(history)
         history[newest] = chat.prepend(history[newest], context.text)
-    ours = "" if background else build_system_context(context.mode or current_mode().mode, persona)
+    ours = "" if background else build_system_context(context.mode or read_mode().mode, persona)
     theirs = [chat.text_of(message) for message in messages if message["role"] in chat.SYSTEM_ROLES]
     system = "\n\n".join(filter(None, [ours, *map(remove_markers, theirs)]))
     request.prompt = [{"role": "system", "content": system}, *history] if system else history

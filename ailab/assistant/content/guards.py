@@ -54,16 +54,12 @@ class Gate:
     def __init__(self, guard: Guard, *, hold_all: bool = False) -> None:
         self.guard, self.hold_all = guard, hold_all
         self.behind = self.rule = ""
-        self._held, self._released = io.StringIO(), io.StringIO()
+        self._held = io.StringIO()
         self._held_at_last_look = 0
 
     @property
     def held(self) -> str:
         return self._held.getvalue()
-
-    @property
-    def released(self) -> str:
-        return self._released.getvalue()
 
     @property
     def holding(self) -> int:
@@ -95,7 +91,6 @@ class Gate:
         self._held = io.StringIO()
         self._held_at_last_look = self._held.write(held[len(free) :])
         self.behind = folded[max(safe - LOOKBEHIND, 0) : safe]
-        self._released.write(free)
         return free
 
 

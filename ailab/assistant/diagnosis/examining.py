@@ -70,7 +70,7 @@ def _reported(incident: Incident) -> Lines:
     gathered = Step.objects.filter(diagnosis__incident=incident).exclude(source=Step.RUNBOOK)
     excerpts = incident.evidence.exclude(proposal__in=gathered.exclude(proposal=None).values("proposal"))
     failures = incident.events.exclude(event_type=EventType.RECOVERED).reverse()
-    messages = dict.fromkeys(failures.values_list("message", flat=True)[:_MOST_MESSAGES])
+    messages = dict.fromkeys(each.message for each in failures[:_MOST_MESSAGES])
     return {
         "log": [Line(text, excerpt.proposal) for excerpt in excerpts for text in excerpt.lines],
         "check": [Line(shorten(one_line(message), LONGEST_LINE)) for message in messages if message],

@@ -23,7 +23,6 @@ from governance.queries import TRIAGE, pending, triage_user, worker_for
 from incidents.models import Event, Incident
 from machine.node.repair_lines import is_repair
 
-PROPOSER = TRIAGE
 MOST_COMMANDS = 10
 # With a node that is running, and too busy to plan.
 PATIENCE = timedelta(minutes=1)
@@ -83,7 +82,7 @@ def run_waiting() -> None:
 
 def withdraw_outdated() -> None:
     """Nobody is asked to diagnose what is over."""
-    outdated = pending().filter(proposed_by=PROPOSER, incident__closed_at__isnull=False)
+    outdated = pending().filter(proposed_by=TRIAGE, incident__closed_at__isnull=False)
     for proposal in outdated.select_related("proposer"):
         if proposal.proposer:
             with suppress(Conflict, Forbidden):  # A person was quicker, or has deactivated that user.

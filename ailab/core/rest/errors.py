@@ -1,6 +1,5 @@
 """Every error leaves as `{"error": sentence, "code": slug}`, and under /v1 in the shape that OpenAI's clients read."""
 
-import logging
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -15,8 +14,6 @@ from ailab.core.errors import AppError, Invalid, TooLarge, Unauthenticated
 from ailab.core.roles import audit_denial
 from ailab.core.storage.faults import explain
 from ailab.core.text.cleaning import shorten, storable
-
-logger = logging.getLogger(__name__)
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

@@ -55,6 +55,7 @@ def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1].rstrip() + "…"
 
 
+@keeps_facts
 def one_line(text: str) -> str:
     """Without line breaks of any kind, and without invisible characters."""
     return "".join(piece for piece, hidden in reveal(" ".join(text.split())) if not hidden)

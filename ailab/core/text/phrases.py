@@ -21,7 +21,9 @@ class Phrase(str):
     def __new__(cls, code: str, *arguments: object) -> Self:
         if isinstance(code, cls):
             return code
-        texts = tuple(map(str, arguments))
+        texts = tuple(
+            map(str, arguments[: code.count("{}")])
+        )  # So its facts hold nothing that its text lacks.
         phrase = super().__new__(cls, _fill(code, texts))
         phrase.code, phrase.arguments = code, texts
         return phrase
