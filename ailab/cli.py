@@ -25,13 +25,14 @@ def _version() -> str:
     return version("ailab")
 
 
-def collect_garbage_rarely() -> None:
-    """By default Python looks for cycles every 700 objects, which is a tenth of the time of loading Django."""
+def start_quickly() -> None:
+    # By default Python looks for cycles every 700 objects, which is a tenth of the time of loading Django.
     gc.set_threshold(20_000)
+    # Where rich is installed, httpx would load its own command line: a tenth of a second, and 5 MB.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def manage() -> None:
-    collect_garbage_rarely()
     atexit.register(gc.freeze)  # The last search for cycles would take a fifth of a short command.
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
     from django.core.management import execute_from_command_line
@@ -59,6 +60,7 @@ def _refuse_on_a_joined_node(name: str) -> None:
 
 
 def main() -> None:
+    start_quickly()
     if sys.argv[1:] in ([], ["-h"], ["--help"], ["help"]):
         print(usage())
     elif sys.argv[1:] in (["--version"], ["-V"], ["version"]):

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ailab.cli import collect_garbage_rarely
+from ailab.cli import start_quickly
 
 WORKER_THREADS = 8
 
@@ -122,7 +122,7 @@ def toy() -> None:
 def main(name: str, *arguments: str) -> None:
     threading.Thread(target=exit_with_supervisor, daemon=True).start()
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ailab.settings")
-    collect_garbage_rarely()
+    start_quickly()
     match name:
         case "web":
             web(*arguments)

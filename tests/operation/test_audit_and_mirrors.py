@@ -16,8 +16,6 @@ from governance import actions
 from governance.models import Proposal
 from modes.actions import write_mode
 
-pytestmark = pytest.mark.postgresql
-
 
 @pytest.fixture
 def mirror(settings, ada, propose):
@@ -43,6 +41,7 @@ def roll_back_to(seq):
     AuditHead.objects.update(seq=seq, hash=AuditEntry.objects.get(seq=seq).hash)
 
 
+@pytest.mark.postgresql
 def test_the_mirrors_equal_the_database(mirror, api, vera):
     client = api(vera)
     write_mirrors()
@@ -81,6 +80,7 @@ def test_verify_prints_the_head(mirror, capsys):
     ],
 )
 @pytest.mark.parametrize("which", ["first", "last"])
+@pytest.mark.postgresql
 def test_an_edited_or_removed_row_is_named(mirror, statement, which):
     seq = getattr(AuditEntry.objects, which)().seq
     sql(statement, seq)
@@ -95,6 +95,7 @@ def test_an_edit_with_a_fresh_hash_breaks_the_next_link(mirror):
         verify()
 
 
+@pytest.mark.postgresql
 def test_the_mirror_betrays_a_rolled_back_database_until_acknowledged(mirror, trail):
     evidence = mirror.read_bytes()
     roll_back_to(3)
@@ -226,6 +227,7 @@ def test_the_orm_cannot_change_entries(mirror):
             change()
 
 
+@pytest.mark.postgresql
 def test_the_route_filters_by_event_actor_proposal_and_time(mirror, api, vera):
     entry, client = AuditEntry.objects.get(event_type="command_rejected"), api(vera)
 

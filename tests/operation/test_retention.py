@@ -14,10 +14,9 @@ from governance.proposals import memories
 from incidents.models import Event, Evidence, Incident, RoutingRecord
 from memory.models import Gist, Memory
 
-pytestmark = pytest.mark.postgresql
-
 
 @pytest.mark.sandbox
+@pytest.mark.postgresql
 def test_pruning_keeps_audit_entries_notes_and_fixes(
     outage, repair, propose, run, ada, fail, fixed, later, configure, browse
 ):

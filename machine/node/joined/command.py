@@ -36,8 +36,6 @@ def main(arguments: Sequence[str]) -> int:
     verbs.add_parser("run", description="Plan, probe and run for the server that this machine has joined.")
     verbs.add_parser("apply-setup", description="The part of `ailab setup` that runs as the node's user.")
     options = parser.parse_args(arguments)
-    # Where rich is installed, httpx would load its own command line: 5 MB that a node never uses.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         config = Config.load()
         if options.verb == "join":
