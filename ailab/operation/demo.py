@@ -46,13 +46,13 @@ EPISODES = [
         "nas",
         "disk",
         "degraded",
-        "The disk of /srv is nearly full: 93% used",
+        Phrase("The disk of {} is nearly full: {} used", "/srv", "93%"),
         "Deleted snapshots older than a month",
         (17,),
         9,
     ),
     ("gpu-a", "vllm", "service_down", "CUDA out of memory", "Lowered the context to 16k", (22, 5), 12),
-    ("router", "dns", "service_down", "No answer within 5 s", "", (14, 2), 21),
+    ("router", "dns", "service_down", Phrase("No answer within {} s", 5), "", (14, 2), 21),
 ]
 PAST_COMMANDS = [
     ("df -h /srv", "executed", "Filesystem  Size  Used Avail Use%\n/dev/md0    7.3T  6.8T  512G  93%\n"),

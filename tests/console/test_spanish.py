@@ -24,12 +24,14 @@ from ailab.core.audit import SYSTEM, Event
 from ailab.core.pages.labels import EVENTS
 from ailab.core.templatetags.ailab import translated
 from ailab.core.text.phrases import Phrase
+from ailab.operation import demo
 from governance import actions
 from incidents.actions import report
-from incidents.models import Check
+from incidents.models import Check, Incident
 from incidents.reports import Report
 from machine.node import this_node
 from machine.policy.planner import make_plan
+from testbed.services import free_port
 
 ROOT = Path(__file__).parents[2]
 ENGLISH = re.compile(
@@ -150,3 +152,12 @@ def test_a_translation_has_a_blank_for_each_argument():
 
 def test_every_event_has_a_name():
     assert set(EVENTS) == set(Event)
+
+
+def test_the_demo_s_results_of_checks(db):
+    demo.furnish(port=free_port())
+    with translation.override("es"):
+        said = {incident.service: translated(incident.message) for incident in Incident.objects.all()}
+    assert said["dns"] == "Sin respuesta en 5 s"
+    assert said["disk"] == "El disco de /srv está casi lleno: 93% en uso"
+    assert said["ollama"] == "Conexión rechazada"
