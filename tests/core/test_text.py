@@ -100,3 +100,83 @@ def test_a_secret_in_a_configuration_file_is_masked(line):
 )
 def test_what_only_mentions_a_secret_is_kept(line):
     assert redact(line) == line
+
+
+SECRETS_IN_USE = """\
+root 812 0.0 mysqldump -uroot -phunter2 wiki
+docker exec db mariadb-dump -u root -p'hunter2 and more' --all-databases
+redis-cli -h nas -a hunter2 ping
+redis-cli AUTH default hunter2
+curl -u ada:hunter2 https://nas/api
+curl -fsSu "ada:hunter2" https://nas/api
+curl --user=ada:hunter2 https://nas/api
+curl -H 'X-Api-Key: hunter2' https://nas/api
+curl -H "Cookie: session=hunter2" https://nas
+wget --http-password=hunter2 https://nas/file
+sshpass -p hunter2 ssh ada@nas
+mongodump -u ada -p hunter2
+mosquitto_sub -h nas -u ada -P hunter2 -t '#'
+ipmitool -I lanplus -H bmc -U admin -P hunter2 power status
+smbclient //nas/media -U ada%hunter2
+ldapsearch -x -D cn=admin -w hunter2
+snmpwalk -v2c -c hunter2 switch
+docker login -u ada -p hunter2 registry
+openssl enc -aes-256-cbc -pass pass:hunter2
+7z a -phunter2 out.7z
+htpasswd -b /etc/nginx/users ada hunter2
+lftp -u ada,hunter2 nas
+PGPASSWORD=hunter2 pg_dump wiki
+MYSQL_PWD=hunter2 mysql
+psql "host=db user=wiki password=hunter2"
+java -Djavax.net.ssl.keyStorePassword=hunter2 -jar app.jar
+keytool -list -storepass hunter2
+rclone lsd :sftp: --sftp-pass hunter2
+tailscale up --authkey=hunter2
+cloudflared tunnel run --token hunter2
+mount -t cifs //nas/a /mnt -o username=ada,password=hunter2
+ffmpeg -i rtsp://cam:Zq7/hunter2@192.0.2.7:554/stream
+ffmpeg -i rtsp://cam:554/hunter2@192.0.2.7/stream
+wiki:hunter2@tcp(db:3306)/wiki
+GET /rest/ping.view?u=ada&p=hunter2&v=1.16.1 HTTP/1.1
+GET /rest/stream?u=ada&t=hunter2&s=hunter2 HTTP/1.1
+GET /library?X-Plex-Token=hunter2 HTTP/1.1
+GET /api?mode=queue&apikey=hunter2 HTTP/1.1
+GET /cgi-bin/api.cgi?cmd=Snap&user=admin&pwd=hunter2 HTTP/1.1
+STATEMENT:  ALTER USER wiki WITH PASSWORD 'hunter2';
+STATEMENT:  CREATE ROLE wiki LOGIN ENCRYPTED PASSWORD E'it''s hunter2';
+Query CREATE USER 'wiki'@'%' IDENTIFIED BY 'hunter2'
+Query ALTER USER wiki IDENTIFIED WITH mysql_native_password BY "hunter2"
+Query SET PASSWORD FOR 'wiki'@'%' = PASSWORD('hunter2')
+1700000000.1 [0 127.0.0.1:5000] "AUTH" "hunter2"
+db:5432:wiki:wiki:hunter2
+machine nas login ada password hunter2
+"Cmd": ["redis-cli", "-a", "hunter2", "ping"]
+mysql\x00-uroot\x00-phunter2\x00wiki"""
+
+
+@pytest.mark.parametrize("line", SECRETS_IN_USE.splitlines())
+def test_a_secret_is_masked_as_programs_take_and_log_it(line):
+    masked = redact(f"before\n{line}\nafter\n")
+    assert "hunter2" not in masked
+    assert masked.startswith(f"before\n{line[:3]}")
+    assert masked.endswith("\nafter\n")
+    assert redact(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "mysql -u root -p wiki",
+        "mysqld --port=3306 --pid-file=/run/mysqld/mysqld.pid",
+        "docker run -p 8080:80 -u 1000:1000 nginx",
+        "redis-cli -p 6380 info",
+        "ssh -p 2222 ada@nas",
+        "curl -sI http://localhost:8080/users/ada@example.org | sort -u",
+        "GET /?p=123 HTTP/1.1",
+        "mkdir -p /srv/a; ps -p 12",
+        'FATAL:  password authentication failed for user "wiki"',
+        "Access denied for user 'wiki'@'localhost' (using password: YES)",
+    ],
+)
+def test_an_option_that_only_looks_like_a_secret_is_kept(line):
+    assert redact(line) == line

@@ -6,6 +6,7 @@ import regex
 
 from ailab.core.text.cleaning import is_long, storable
 from ailab.core.text.phrases import keeps_facts
+from ailab.core.text.secret_options import mask_options
 
 MASK = "[REDACTED]"
 
@@ -20,6 +21,7 @@ SECRET_NAME = (
 PROSE = (
     r"(?<=\b(?:wrong|bad|expired|invalid|incorrect|missing|revoked|stale|lost) )\w{1,12}: [a-z]{1,12} "
     r"(?:it|them|an?|the|your|again|later|in an?)\b"
+    r"|(?<=\(using )password: (?:yes|no)\)"
     r"|(?<![\w-])(?:token|credentials?|password|passphrase|secret|contrase(?:ñ|n)a|api.?key): "
     r"(?:connection|invalid|expired|failed|missing|permission|access|timed|unable|cannot|no|not|reset|rotated?"
     r"|changed?|renew(?:ed)?|regenerated?|updated?|check|try|use|ask|see|set|it|is|was|had|has|must|please|too"
@@ -31,6 +33,17 @@ _SHORT_NAME = (
     r"(?:(?<=_)(?:pass|pwd?)|psk|presharedkey|bindpw|rootpw|key[_-]data|secret[_-]key[_-]base|app_key)"
 )
 _DIRECTIVE = r"(?:requirepass|masterauth|auth[_-]pass|bindpw|rootpw|wpa-psk|r[ow]community6?)"
+_IN_AN_OPTION = (
+    r"(?:(?<=[-._])(?<!(?:ask|no|one|two|single|multi|proxy|first|second)-)(?:pass|pwd?|psk)"
+    r"|storepass|keypass|secret-id|join-key)"
+)
+_IN_A_QUERY = (
+    r"pass|pwd?|pswd|passkey|key|auth|sig|signature|x-amz-signature|jwt|sid|session(?:_?id)?|loginpas"
+)
+_SQL_TEXT = (
+    r"(?: ?password)?(?: ?\( ?| )[EN]?"
+    r"(?:'((?:[^'\n\\]|''|\\.){1,500}+)(?=')|\$\$([^\n]{1,500}?)(?=\$\$)|\"([^\"\n]{1,500})(?=\"))"
+)
 _SETTING = r"(?:yes|no|on|off|true|false|none|null)\b|\[REDACTED|[\"']?(?:/|\w+://)"
 _VALUE = r"(\"[^\"\n]{1,500}\"|'[^'\n]{1,500}'|[^\s\"';]+)"
 # Each pattern's last matched group is the secret, and what precedes it is kept.
@@ -48,19 +61,60 @@ PATTERNS = [
         (False, r"(?<!\d)\d{8,10}:(AA[\w-]{33})"),
         (False, r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})"),
         (False, r"/api/push/([\w-]{8,})"),
+        (False, r"(?:hc-ping\.com|/api/webhook|/ping)/([\w-]{20,})"),
         (False, r"://[^\s:/@]{0,200}:([^\s/]{1,200})(?=@)"),
-        (True, r"authorization[\"']?[ \t]{0,8}[:=][ \t]{0,8}[\"']?(?:bearer|basic|token) ([^\s\"']+)"),
+        # With a slash in the password. On the web, digits there are a port, and the rest is a path.
+        (
+            False,
+            r"(?!(?<=https?)://[^\s:/@]{0,200}:\d{1,5}/)"
+            r"://[^\s:/@\[]{0,200}:([^\s\"'@]{1,200}+)(?=@[\w\[])",
+        ),
+        (False, r"://([\w-]{24,200})(?=@)"),
+        (False, r":([^\s:]{1,200})(?=@(?:tcp|unix)\()"),
+        (False, r"\b(?:tgram|pover|gotifys?|discord|slack|pbul)://([^\s\"']{8,})"),
+        (True, rf"[?&](?:{_IN_A_QUERY})=([^\s&#\"']{{1,2000}})"),
+        # Subsonic's password, and the token and salt that stand for it. Elsewhere these letters are a page or a time.
+        (False, r"[?&][pts]=(?<=/rest/\w{1,40}(?:\.view)?\?\S{0,500})([^\s&#\"']{1,500})"),
+        (False, r"[?&]p=(?!\d{1,6}\b|/|%2[Ff])([^\s&#\"']{1,500})"),
+        (True, r"\b(?:set-)?cookie[\"']?: ?\[?[\"']?[\w.-]{1,100}=([^\n\"']{1,4000})"),
+        # Statements that a database logs when they fail.
+        (
+            True,
+            rf"\b(?:password(?: for \S{{1,200}} ?=)?"
+            rf"|identified(?: (?:with|via) \w{{1,50}})? (?:by|as|using)){_SQL_TEXT}",
+        ),
+        (
+            True,
+            r"\bidentified by (?!password\b|random\b|[\"'\[]|(?:an?|the|its)\b)"
+            r"(?<=\buser \S{1,100} identified by )([^\s;]+)",
+        ),
+        (True, r"\"auth\" (?:\"[^\"\n]{1,200}\" )?\"([^\"\n]{1,500})(?=\")"),
+        (True, r"\b(?:acl setuser|(?m:^)user) \S{1,100} (?:[^\s>]{1,100} ){0,8}>(\S+)"),
+        (False, r"\blogin \S{1,100} password (\S+)"),
+        (False, r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]{1,100}:[\w.*-]{1,100}:(\S{1,500})$"),
+        (False, r"\becho [\"']?[\w.-]{1,50}:([^\s\"']{1,200})(?=[\"']? ?\| ?(?:sudo )?chpasswd)"),
+        (
+            True,
+            r"authorization[\"']?[ \t]{0,8}[:=][ \t]{0,8}[\"']?"
+            r"(?:bearer|basic|token|api-?key|bot|negotiate) ([^\s\"']+)",
+        ),
         (True, r"\bbearer ([\w.~+/=-]{20,})"),
         (
             True,
             rf"(?!{PROSE}){SECRET_NAME}\\?[\"']?[ \t]{{0,8}}(?:=>|[:=])[ \t]{{0,8}}"
             r"(?:\\\"([^\"\n]{1,500})(?=\\\")|\"([^\"\n]{1,500})(?=\")|'([^'\n]{1,500})(?=')|([^\s\"'&]+))",
         ),
-        (True, rf"--[a-z-]{{0,20}}{SECRET_NAME} (?!-)(\S+)"),
+        (
+            True,
+            rf"(?<!\w)--?[a-z._-]{{0,40}}(?:{SECRET_NAME}|{_IN_AN_OPTION}) (?!-)"
+            rf"(\"[^\"\n]{{1,500}}\"|'[^'\n]{{1,500}}'|\S+)",
+        ),
+        (True, rf"(?<!\w)--?[a-z._-]{{0,40}}{_IN_AN_OPTION}=(\S+)"),
         # An option and its value in a list of words, as `docker inspect` and /proc give them.
         (
             True,
-            rf"--[a-z-]{{0,20}}(?:{SECRET_NAME}|{_DIRECTIVE})(?:[\x00␀]|\",\s{{0,40}}\")(?!-)([^\x00␀\"\n]+)",
+            rf"--[a-z-]{{0,20}}(?:{SECRET_NAME}|{_DIRECTIVE}|{_IN_AN_OPTION})"
+            rf"(?:[\x00␀]|\",\s{{0,40}}\")(?!-)([^\x00␀\"\n]+)",
         ),
         (True, r"(?:,pass=|\bstats auth [^\s:]{1,100}:)([^\s,]+)"),
         (
@@ -106,6 +160,7 @@ def redact(text: str) -> str:
     concurrent = is_long(text)
     for pattern in PATTERNS:
         text = pattern.sub(hide, text, concurrent=concurrent)
+    text = mask_options(text, hide)
     # `tail` shows the end of a private key without its first line.
     *before_ends, rest = KEY_END.split(text)
     return "".join(BASE64_LINE.sub(MASK, part) + MASK for part in before_ends) + rest
