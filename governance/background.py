@@ -1,5 +1,5 @@
 from ailab.core.process.background import in_background
-from ailab.core.storage.faults import keep_reserve
+from ailab.core.storage.reserve import keep_reserve, release_reserve
 from governance.proposals import memories
 from governance.repairs import outcomes
 
@@ -10,4 +10,4 @@ def remember_commands() -> bool:
 
 
 in_background(every=1, when_idle=5)(outcomes.cancel_needless)
-in_background(every=60)(keep_reserve)
+in_background(every=5, otherwise=release_reserve)(keep_reserve)

@@ -10,7 +10,7 @@ from kombu.exceptions import OperationalError
 from ailab.core.config.values import unknown_settings
 from ailab.core.doctor import Finding, checkup, error, ok, warning
 from ailab.core.process.serving import lock_path
-from ailab.core.storage.database import unapplied_migrations
+from ailab.core.storage.database import require_whole, unapplied_migrations
 from ailab.core.storage.faults import disk_fault, is_full
 from ailab.core.storage.files import is_locked
 
@@ -23,7 +23,7 @@ def state_folder() -> Iterator[Finding]:
     if not os.access(home, os.W_OK):
         yield error(f"{home} is not writable. Run AI-LAB as its owner, or set AILAB_HOME.")
     elif is_full():
-        yield error(f"The disk of {home} is full, so nothing can be stored. Free some space.")
+        yield error(f"The disk of {home} is full, so little more can be stored. Free some space.")
     elif shutil.disk_usage(home).free < LOW_DISK:
         yield warning(f"The disk of {home} is nearly full. Free some space.")
     elif home.stat().st_mode & 0o077:
@@ -40,6 +40,7 @@ def setting() -> Iterator[Finding]:
 @checkup
 def database() -> Iterator[Finding]:
     try:
+        require_whole()
         if count := unapplied_migrations():
             yield warning(f"{count} migrations are not applied. `ailab up` applies them.")
         else:

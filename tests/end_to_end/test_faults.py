@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -79,18 +78,16 @@ def test_a_ninth_command_says_why_it_waits(shared):
 
 
 @needs_mounts
-def test_a_full_disk_is_named_and_stops_neither_reading_nor_cancelling_nor_a_backup(folder, template):
-    with small_disk(folder / "installed"), Installation(folder, embedded=True) as installation:
+def test_a_full_disk_is_named_and_stops_neither_an_approval_nor_cancelling_nor_a_backup(folder, template):
+    with small_disk(folder / "installed", 64), Installation(folder, embedded=True) as installation:
         lab = Lab(installation.copy(template).start())
         endless, unused = lab.start("tail -f log", timeout=120), installation.member("vera", "viewer")
         eventually((installation.home / "reserve").exists)
         fill(installation.home / "filler")
-
-        def refusal():
-            answer = lab.agent.post("/api/commands/propose", json={"command": f"echo {time.time()}"})
-            return answer.status_code == 503 and answer.json()
-
-        assert "is full" in eventually(refusal)["error"]
+        eventually(lambda: not (installation.home / "reserve").exists())
+        fill(installation.home / "filler")
+        assert lab.read(lab.approve("echo through"), 30)["result"]["output"] == "through\n"
+        assert "is full" in lab.agent.post("/api/commands/check", content=b" " * 100_000).json()["error"]
         assert unused.get(f"/api/commands/{endless}").json()["status"] == "running"
         assert lab.agent.get("/api/ready").json()["checks"]["disk"] is False
         doctor = installation.ailab("doctor")
@@ -100,9 +97,8 @@ def test_a_full_disk_is_named_and_stops_neither_reading_nor_cancelling_nor_a_bac
         assert lab.agent.post(f"/api/commands/cancel?id={endless}").json()["status"] == "cancelled"
 
         installation.stop()
-        installation.sql(
-            "SELECT 1 FROM core_user"
-        )  # The last connection to close removes SQLite's other files.
+        # The last connection to close removes SQLite's other files.
+        installation.sql("SELECT 1 FROM core_user")
         fill(installation.home / "more")
         assert installation.ailab("backup", folder / "stopped.zip").stderr == ""
         assert "is full" in installation.ailab("up").stderr

@@ -68,7 +68,8 @@ def data_version() -> int | None:
 def take_lease(name: str, holder: str, term: timedelta) -> bool:
     now = timezone.now()
     fields = {"holder": holder, "expires_at": now + term}
-    free = Lease.objects.filter(Q(holder=holder) | Q(expires_at__lte=now), name=name)
+    is_from_a_wrong_clock = Q(expires_at__gt=now + term + timedelta(hours=1))
+    free = Lease.objects.filter(Q(holder=holder) | Q(expires_at__lte=now) | is_from_a_wrong_clock, name=name)
     return bool(free.update(**fields)) or Lease.objects.get_or_create(name=name, defaults=fields)[1]
 
 

@@ -2,9 +2,12 @@
 
 kombu's own file transport shows a message before it is written, and its SQLite transport takes a
 write lock at every poll. Here a message appears by a rename, and a poll only lists a folder.
+
+The files are used again and again, so that a message needs no free room on a full disk.
 """
 
 import json
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -13,6 +16,12 @@ from queue import Empty
 from typing import Any
 
 from kombu.transport import virtual
+
+SPARE, SPARES, PAGE = ".spare", 64, 4096
+
+
+def _new_name() -> str:
+    return f"{time.time_ns()}-{secrets.token_hex(4)}"
 
 
 class Channel(virtual.Channel):
@@ -26,11 +35,28 @@ class Channel(virtual.Channel):
         except FileNotFoundError:
             return []
 
+    def _spares(self) -> list[Path]:
+        return list(self.folder(SPARE).glob("*"))
+
+    def _new_queue(self, queue: str, **kwargs: Any) -> None:
+        with suppress(OSError):  # Whoever sends a message is told.
+            for folder in (self.folder(queue), self.folder(SPARE)):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for _ in range(SPARES - len(self._spares())):
+                (draft := self.folder(queue) / _new_name()).write_bytes(b" " * PAGE)
+                draft.rename(self.folder(SPARE) / draft.name)
+
     def _put(self, queue: str, message: dict[str, Any], **kwargs: Any) -> None:
         folder = self.folder(queue)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = folder / f"{time.time_ns()}-{secrets.token_hex(4)}"
-        draft.write_text(json.dumps(message))
+        draft = folder / _new_name()
+        for spare in self._spares():
+            with suppress(FileNotFoundError):  # Another sender took it first.
+                spare.rename(draft)
+                break
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            file.write(json.dumps(message).ljust(PAGE))
+            file.truncate()
         draft.rename(draft.with_suffix(".json"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
@@ -38,9 +64,16 @@ class Channel(virtual.Channel):
             # Another worker took it first, or a power cut left it empty.
             with suppress(FileNotFoundError, ValueError):
                 content = path.read_bytes()
-                path.unlink()
+                self._take(path)
                 return json.loads(content)
         raise Empty
+
+    def _take(self, path: Path) -> None:
+        if len(self._spares()) < SPARES:
+            with suppress(OSError):
+                path.rename(self.folder(SPARE) / path.stem)
+                return
+        path.unlink()
 
     def _size(self, queue: str) -> int:
         return len(self.messages(queue))

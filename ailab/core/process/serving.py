@@ -10,7 +10,7 @@ from django.db import DatabaseError, connection
 from django.dispatch import Signal
 
 from ailab.core.errors import Conflict, Misconfigured, Unavailable
-from ailab.core.storage.database import unapplied_migrations
+from ailab.core.storage.database import require_whole, unapplied_migrations
 from ailab.core.storage.faults import disk_fault
 from ailab.core.storage.files import locked
 
@@ -46,10 +46,11 @@ def alone(name: str) -> Iterator[int]:
         yield lock
 
 
-def require_database() -> None:
+def require_database(*, up_to_date: bool = True) -> None:
     """Only the web process migrates, so that an upgrade has one beginning."""
     try:
-        if unapplied_migrations():
+        require_whole()
+        if up_to_date and unapplied_migrations():
             raise Unavailable("The database is not up to date. Start `ailab web` of this version first.")
     except DatabaseError as error:
         if not settings.AILAB.database_url:

@@ -12,6 +12,7 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import DatabaseError, close_old_connections, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
+from django.dispatch import Signal
 
 from ailab.core.errors import Unavailable
 from ailab.core.storage.faults import disk_fault
@@ -19,6 +20,10 @@ from ailab.core.storage.files import locked
 
 Value = TypeVar("Value")
 
+# Sent before migrations are applied. A receiver returns the path of the backup that it has made, if it has.
+upgrading = Signal()
+# A table that exists only from the start of a restore until its end.
+RESTORING = "ailab_restoring"
 _LONGEST_PAUSE = 0.2
 pool = ThreadPoolExecutor(2, "database")
 _one_batch, _next_batch_at = threading.RLock(), 0.0
@@ -29,16 +34,46 @@ def unapplied_migrations() -> int:
     return len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
+def require_whole() -> None:
+    if RESTORING in connection.introspection.table_names():
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT backup, kept FROM {RESTORING}")
+            backup, kept = cursor.fetchone()
+        earlier = f" What was here before is in {kept}." if kept else ""
+        raise Unavailable(
+            f"A restore was cut short. Run it again: ailab restore {backup} --replace.{earlier}"
+        )
+
+
 def migrate(*, always: bool = False) -> None:
     """Bring the database up to date. `always` also repeats the steps that follow a migration."""
     try:
         with locked(settings.AILAB.home / "migrate.lock"), among_machines("migrate"):
-            if always or unapplied_migrations():
-                call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+            require_whole()
+            if unapplied_migrations():
+                _upgrade()
+            elif always:
+                apply_migrations()
     except DatabaseError as error:
         raise disk_fault(error) or Unavailable(
             f"Cannot prepare the database: {error}. Run `ailab doctor`."
         ) from error
+
+
+def apply_migrations() -> None:
+    call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+
+
+def _upgrade() -> None:
+    backup = next((path for _, path in upgrading.send(None) if path), None)
+    try:
+        apply_migrations()
+    except Exception as error:
+        if backup is None:
+            raise
+        cause = str(disk_fault(error) or error).rstrip(".")
+        way_back = f"What the database held is in {backup}, which the earlier release can restore."
+        raise Unavailable(f"The upgrade failed: {cause}. {way_back}") from error
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
 from ailab.core.errors import Unavailable
-from ailab.core.storage.files import replace
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +22,6 @@ _NO_ROOM = 64 * 1024
 _POSTGRESQL_DISK_FULL = "53100"
 _PATIENCE = 2
 _DATABASE_ERRORS = (OperationalError, InterfaceError, sqlite3.OperationalError)
-_RESERVE, _RESERVE_BYTES = "reserve", 4 * 1024 * 1024
 
 _last_look: tuple[float, "asyncio.Task[bool]"] | None = None
 
@@ -32,23 +30,6 @@ def is_full() -> bool:
     with suppress(OSError):
         return shutil.disk_usage(settings.AILAB.home).free < _NO_ROOM
     return False
-
-
-def keep_reserve() -> None:
-    """Set some of the disk aside, so that a running command can be stopped, on the record, once the rest is full."""
-    path = settings.AILAB.home / _RESERVE
-    if not path.exists() and shutil.disk_usage(path.parent).free > 3 * _RESERVE_BYTES:
-        replace(
-            path, [os.urandom(_RESERVE_BYTES)]
-        )  # Random, or a file system that compresses would set none aside.
-
-
-def release_reserve() -> bool:
-    """Whether the disk was full, and now has some room."""
-    if not is_full() or not (path := settings.AILAB.home / _RESERVE).exists():
-        return False
-    path.unlink(missing_ok=True)
-    return True
 
 
 def explain(error: BaseException) -> Unavailable | None:
@@ -102,11 +83,14 @@ def _about_the_folder(*, full: bool = False) -> Unavailable | None:
     home = settings.AILAB.home
     if not os.access(home, os.W_OK):
         return _read_only()
-    if full or is_full():
-        return Unavailable(
-            f"The disk of {home} is full, so nothing can be stored. Free some space.", code=DISK_FULL
-        )
-    return None
+    return no_room() if full or is_full() else None
+
+
+def no_room() -> Unavailable:
+    home = settings.AILAB.home
+    return Unavailable(
+        f"The disk of {home} is full, so this cannot be stored. Free some space.", code=DISK_FULL
+    )
 
 
 def _read_only() -> Unavailable:

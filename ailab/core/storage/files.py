@@ -4,7 +4,7 @@ import fcntl
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,6 +43,32 @@ def replace(path: Path, chunks: Iterable[bytes]) -> os.stat_result:
         written = draft.stat()
         draft.replace(path)
     return written
+
+
+@contextmanager
+def appearing(path: Path) -> Iterator[BinaryIO]:
+    """A private file that gets its name once it is whole, so a writer that is killed leaves nothing.
+
+    Where the file system cannot do that, what is left is `NAME.partial`, in plain sight.
+    """
+    partial = path.with_name(f"{path.name}.partial")
+    with ExitStack() as stack:
+        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, folder)
+        try:
+            descriptor, is_named = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o600), False
+        except (OSError, AttributeError):
+            partial.unlink(missing_ok=True)
+            descriptor, is_named = os.open(partial, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600), True
+            stack.callback(partial.unlink, missing_ok=True)
+        file = stack.enter_context(os.fdopen(descriptor, "w+b"))
+        yield file
+        sync(file)
+        if is_named:
+            partial.replace(path)
+        else:
+            os.link(f"/proc/self/fd/{descriptor}", path.name, dst_dir_fd=folder)
+        os.fsync(folder)  # Or a power cut could lose the name, after a restore has dropped what it kept.
 
 
 def create_once(path: Path, content: bytes) -> None:

@@ -10,6 +10,7 @@ from django.urls import Resolver404, resolve
 from ailab.core.errors import AppError
 from ailab.core.rest.auth import token_holder
 from ailab.core.rest.errors import error_for
+from ailab.core.storage.faults import is_full, no_room
 from ailab.core.web.handler import UPLOAD
 from ailab.core.web.middleware import Handler
 
@@ -34,6 +35,8 @@ def _admit(request: HttpRequest) -> None:
             return
     if not request.user.is_authenticated:
         token_holder(request.headers.get("Authorization", ""))
+    if is_full():  # The reserve is for the repair of that.
+        raise no_room()
 
 
 def admit_upload(get_response: Handler) -> Handler:

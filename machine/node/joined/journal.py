@@ -5,7 +5,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from ailab.core.storage.room import keep_room
 from machine.node.messages import Result
+
+# So that a diagnosis can still read once this machine's disk is full.
+_ROOM = 6 * 1024 * 1024
 
 
 class Journal:
@@ -20,6 +24,7 @@ class Journal:
             CREATE TABLE IF NOT EXISTS results (job TEXT PRIMARY KEY, result TEXT);
             """
         )
+        keep_room(self._database, _ROOM)
 
     def _sql(self, query: str, *values: str) -> list[Any]:
         with self._lock:
