@@ -70,9 +70,9 @@ def main() -> None:
 
         sys.exit(parser.main(name, CLIENT_COMMANDS[name], sys.argv[2:]))
     elif name == "helper":
-        from machine.helper import server
+        from machine.helper import command as helper
 
-        sys.exit(server.main(sys.argv[2:]))
+        sys.exit(helper.main(sys.argv[2:]))
     elif name == "setup":
         from machine.setup import command as setup
 

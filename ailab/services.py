@@ -107,7 +107,7 @@ def worker(kind: str) -> None:
 
 def helper() -> None:
     """The demo's own, as this user."""
-    from machine.helper.server import main as serve
+    from machine.helper.command import main as serve
 
     home = os.environ["AILAB_HOME"]
     sys.exit(serve(["--definitions", f"{home}/host.d", "--socket", f"{home}/helper.sock"]))

@@ -1,4 +1,4 @@
-"""Reads and changes files for root, in folders that others may control. No link is ever followed."""
+"""Reads files for root, in folders that others may control. No link is ever followed."""
 
 import errno
 import grp
@@ -6,15 +6,21 @@ import hashlib
 import os
 import pwd
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from ailab.core.text.phrases import Phrase
 from machine.helper.protocol import Refused
 
+Value = TypeVar("Value")
+
 MOST_BYTES = 256 * 1024
+ACCESS_LISTS, LABEL = ("system.posix_acl_access", "system.posix_acl_default"), "security.selinux"
+# The kernel derives the first two from the content, and the last gives a program powers.
+_NEVER_KEPT = ("security.ima", "security.evm", "security.capability")
 _CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -28,24 +34,29 @@ class Version:
     gid: int = 0
     mode: int = 0
     changed_at: float = field(default=0, compare=False)
+    # Extended attributes, in hexadecimal. None for a version that 0.2.0 kept, which noted none.
+    attributes: dict[str, str] | None = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
-        about = f"{self.path}\0{self.uid}\0{self.gid}\0{self.mode}\0{self.content is None}\0"
-        return hashlib.sha256(about.encode() + (self.content or b"")).hexdigest()
+        about = f"{self.path}\0{self.uid}\0{self.gid}\0{self.mode}\0{self.content is None}"
+        more = repr(sorted(self.attributes.items())) if self.attributes else ""
+        return hashlib.sha256(f"{about}{more}\0".encode() + (self.content or b"")).hexdigest()
 
     @property
     def owner(self) -> str:
+        """As `ls` does, it marks an access list with a plus."""
         user, group = str(self.uid), str(self.gid)
         with suppress(KeyError):
             user = pwd.getpwuid(self.uid).pw_name
         with suppress(KeyError):
             group = grp.getgrgid(self.gid).gr_name
-        return f"{user}:{group} {stat.S_IMODE(self.mode):04o}" if self.mode else ""
+        plus = "+" if ACCESS_LISTS[0] in (self.attributes or ()) else ""
+        return f"{user}:{group} {stat.S_IMODE(self.mode):04o}{plus}" if self.mode else ""
 
 
 @contextmanager
-def _descriptor(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
+def opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
     descriptor = os.open(name, flags | _CAREFULLY, 0o600, dir_fd=folder)
     try:
         yield descriptor
@@ -54,14 +65,14 @@ def _descriptor(name: str, flags: int, folder: int | None = None) -> Iterator[in
 
 
 @contextmanager
-def _folder_of(path: str) -> Iterator[int]:
+def folder_of(path: str) -> Iterator[int]:
     """Reached one part at a time. What goes wrong with the path, here or in the caller, is a refusal."""
     try:
         with ExitStack() as stack:
-            folder = stack.enter_context(_descriptor("/", os.O_PATH))
+            folder = stack.enter_context(opened("/", os.O_PATH))
             for part in Path(path).parent.parts[1:]:
-                folder = stack.enter_context(_descriptor(part, os.O_PATH | os.O_DIRECTORY, folder))
-            yield stack.enter_context(_descriptor(".", os.O_RDONLY, folder))
+                folder = stack.enter_context(opened(part, os.O_PATH | os.O_DIRECTORY, folder))
+            yield stack.enter_context(opened(".", os.O_RDONLY, folder))
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
             raise Refused(
@@ -71,7 +82,7 @@ def _folder_of(path: str) -> Iterator[int]:
 
 
 @contextmanager
-def _acting_as(uid: int, gid: int) -> Iterator[None]:
+def acting_as(uid: int, gid: int) -> Iterator[None]:
     if os.geteuid() != 0 or uid == 0:
         yield
         return
@@ -87,7 +98,14 @@ def _acting_as(uid: int, gid: int) -> Iterator[None]:
         os.setgroups(groups)
 
 
-def _status(path: str, descriptor: int, *, or_folder: bool = False) -> os.stat_result:
+def as_owner(status: os.stat_result, act: Callable[[], Value]) -> Value:
+    """A network disk may admit only the owner. Where the owner has locked themselves out, root does it."""
+    with suppress(PermissionError), acting_as(status.st_uid, status.st_gid):
+        return act()
+    return act()
+
+
+def status_of(path: str, descriptor: int, *, or_folder: bool = False) -> os.stat_result:
     """A file with a second name may be anyone's, linked into a folder that someone else can write."""
     status = os.fstat(descriptor)
     if stat.S_ISLNK(status.st_mode):
@@ -98,25 +116,43 @@ def _status(path: str, descriptor: int, *, or_folder: bool = False) -> os.stat_r
     return status
 
 
-def _again(descriptor: int) -> Path:
+def again(descriptor: int) -> Path:
     """The very file that was checked, whatever its name leads to by now."""
     return Path(f"/proc/self/fd/{descriptor}")
 
 
 def names_beside(path: str) -> list[str]:
-    with _folder_of(path) as folder:
-        return sorted(each.name for each in _again(folder).iterdir())
+    with folder_of(path) as folder:
+        return sorted(each.name for each in again(folder).iterdir())
+
+
+def attributes_of(descriptor: int, *, content: bool) -> dict[str, str]:
+    """Of data, only those that decide access, since its programs change the others as they work."""
+    try:
+        names = set(os.listxattr(again(descriptor))).difference(_NEVER_KEPT)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+    kept = names if content else names & {*ACCESS_LISTS, LABEL}
+    return {name: os.getxattr(again(descriptor), name).hex() for name in kept}
 
 
 def read(path: str, *, content: bool) -> Version:
-    with _folder_of(path) as folder, ExitStack() as stack:
+    with folder_of(path) as folder:
+        return read_in(folder, Path(path).name, path, content=content)
+
+
+def read_in(folder: int, name: str, path: str, *, content: bool) -> Version:
+    """What is called `name` now, as a version of `path`."""
+    with ExitStack() as stack:
         try:
-            found = stack.enter_context(_descriptor(Path(path).name, os.O_PATH, folder))
+            found = stack.enter_context(opened(name, os.O_PATH, folder))
         except FileNotFoundError:
             return Version(path, changed_at=os.fstat(folder).st_mtime)
-        status, held = _status(path, found, or_folder=not content), None
+        status, held = status_of(path, found, or_folder=not content), None
         if content:
-            with _acting_as(status.st_uid, status.st_gid), _again(found).open("rb") as file:
+            with as_owner(status, lambda: again(found).open("rb")) as file:
                 held = file.read(MOST_BYTES + 1)
             if len(held) > MOST_BYTES:
                 raise Refused(
@@ -124,57 +160,8 @@ def read(path: str, *, content: bool) -> Version:
                         "The file {} is larger than the {} KiB that are tracked.", path, MOST_BYTES // 1024
                     )
                 )
-        return Version(path, held, status.st_uid, status.st_gid, status.st_mode, status.st_ctime)
-
-
-def write(version: Version) -> None:
-    """Whenever this is cut short, the file is the old one or the new one."""
-    name = Path(version.path).name
-    with _folder_of(version.path) as folder:
-        if not version.mode:
-            os.unlink(name, dir_fd=folder)
-        elif version.content is None:
-            with _descriptor(name, os.O_PATH, folder) as found:
-                _give_back(found, version)
-        else:
-            # A folder of root's may hold a user's file, which that user could not replace in one move.
-            writer = version.uid if version.uid == os.fstat(folder).st_uid else 0
-            with _acting_as(writer, version.gid):
-                _replace(folder, name, version)
-        os.fsync(folder)
-
-
-def _give_back(found: int, version: Version) -> None:
-    status = _status(version.path, found, or_folder=True)
-    if stat.S_IFMT(status.st_mode) != stat.S_IFMT(version.mode):
-        raise Refused(f"The path {version.path} has changed between a file and a folder.")
-    # Anyone may have written what is in it now, so it must not become a program that runs as its owner.
-    unsafe = stat.S_ISUID | stat.S_ISGID if stat.S_ISREG(status.st_mode) else 0
-    os.chown(_again(found), version.uid, version.gid)
-    _again(found).chmod(stat.S_IMODE(version.mode) & ~unsafe)
-
-
-def _replace(folder: int, name: str, version: Version) -> None:
-    draft = f".{name}.restoring"
-    with suppress(FileNotFoundError):
-        os.unlink(draft, dir_fd=folder)
-    try:
-        with _descriptor(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor:
-            with open(descriptor, "wb", closefd=False) as file:
-                file.write(version.content or b"")
-            os.fchown(descriptor, version.uid, version.gid)
-            os.fchmod(descriptor, stat.S_IMODE(version.mode))
-            os.fsync(descriptor)
-        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)
-
-
-def empty(path: str) -> int:
-    """In place, since its writer holds it open. Returns the bytes that it had."""
-    with _folder_of(path) as folder, _descriptor(Path(path).name, os.O_PATH, folder) as found:
-        status = _status(path, found)
-        with _acting_as(status.st_uid, status.st_gid):
-            os.truncate(_again(found), 0)
-        return status.st_size
+        attributes = attributes_of(found, content=content)
+        # After the reading, so that a save during it cannot pass for older than it is.
+        return Version(
+            path, held, status.st_uid, status.st_gid, status.st_mode, os.fstat(found).st_ctime, attributes
+        )

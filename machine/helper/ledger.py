@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ailab.core.storage.room import keep_room
 from ailab.core.text.phrases import Phrase, joined
 from machine.helper.protocol import Order, Progress, Refused, Restore, Step
 from machine.helper.repairs import Repair
@@ -21,6 +22,11 @@ DAY = 24 * 3600
 KEPT_FOR = 90 * DAY
 # Runs that changed nothing count against no cap, so their number is bounded here.
 MOST_UNCOUNTED = 1000
+ROOM = 2 * 1024 * 1024
+FILE = "helper.sqlite3"
+# Seconds between two notes of the clock, which is the most that a power cut takes from it.
+_NOTE_TIME_EVERY = 600
+_ROUNDING = 0.01
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, repair TEXT, service TEXT, details TEXT,
@@ -30,13 +36,20 @@ CREATE TABLE IF NOT EXISTS steps (
     run TEXT REFERENCES runs ON DELETE CASCADE, part TEXT, number INTEGER, exit_code INTEGER, output TEXT,
     UNIQUE (run, part, number)
 );
+CREATE TABLE IF NOT EXISTS running (run TEXT REFERENCES runs ON DELETE CASCADE, unit TEXT, UNIQUE (run, unit));
 CREATE TABLE IF NOT EXISTS patterns (tracked TEXT, pattern TEXT, PRIMARY KEY (tracked, pattern));
 CREATE TABLE IF NOT EXISTS versions (
     position INTEGER PRIMARY KEY AUTOINCREMENT, tracked TEXT, path TEXT, digest TEXT,
     content BLOB, uid INTEGER, gid INTEGER, mode INTEGER, changed_at REAL, is_restored INTEGER,
     UNIQUE (tracked, path, digest)
 );
+CREATE TABLE IF NOT EXISTS marks (position INTEGER PRIMARY KEY REFERENCES versions ON DELETE CASCADE, attributes TEXT);
+CREATE TABLE IF NOT EXISTS loads (
+    tracked TEXT, path TEXT, digest TEXT, loaded_at REAL, is_start INTEGER, ran_well INTEGER
+);
+CREATE TABLE IF NOT EXISTS clock (boot TEXT PRIMARY KEY, offset REAL, began_at REAL, read_at REAL);
 PRAGMA foreign_keys = ON;
+PRAGMA journal_mode = PERSIST;
 """
 
 
@@ -49,13 +62,42 @@ class Ledger:
         self.folder = folder
         require_trusted([folder])
         folder.mkdir(mode=0o700, exist_ok=True)
-        (path := folder / "helper.sqlite3").touch(mode=0o600)
+        (path := folder / FILE).touch(mode=0o600)
         require_trusted([path])
         self.database = sqlite3.connect(path, timeout=20, isolation_level=None)
         self.database.executescript(SCHEMA)
 
     def sql(self, statement: str, *values: object) -> list[Any]:
         return self.database.execute(statement, values).fetchall()
+
+    def keep_room(self) -> None:
+        keep_room(self.database, ROOM)
+
+    def now(self) -> float:
+        """The record's own time. It goes on while the machine is up, whatever is done to the machine's clock."""
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        uptime = float(Path("/proc/uptime").read_text().split()[0])
+        if not self.sql("SELECT 1 FROM clock WHERE boot = ?", boot):
+            [(noted, touched)] = self.sql(
+                "SELECT max(read_at), (SELECT max(touched_at) FROM runs) FROM clock"
+            )
+            # A record of 0.2.0 is by the machine's clock, which may be wrong either way.
+            began = max(noted, touched or 0) + 1 if noted else min(time.time(), (touched or math.inf) + DAY)
+            self.sql("INSERT OR IGNORE INTO clock VALUES (?, ?, ?, ?)", boot, began - uptime, began, began)
+            self.sql("DELETE FROM clock WHERE boot != ?", boot)
+        [(offset, read_at)] = self.sql("SELECT offset, read_at FROM clock WHERE boot = ?", boot)
+        now = float(offset + uptime)
+        if now - read_at > _NOTE_TIME_EVERY:
+            self.sql("UPDATE clock SET read_at = ?", now)
+        for column in ("started_at", "touched_at"):
+            if self.sql(f"SELECT 1 FROM runs WHERE {column} > ? + 1", now):
+                self.sql(f"UPDATE runs SET {column} = ?1 WHERE {column} > ?1 + 1", now)
+        return now
+
+    def _age(self, moment: float) -> float:
+        """Nobody knows how long the machine was off, so whatever came before this boot is old."""
+        now, [(began_at,)] = self.now(), self.sql("SELECT began_at FROM clock")
+        return now - moment + (DAY if moment < began_at - _ROUNDING else 0)
 
     @contextmanager
     def alone(self, name: str, patience: float = 0) -> Iterator[None]:
@@ -82,7 +124,7 @@ class Ledger:
             yield
 
     def require_turn(self, repair: Repair, service: str) -> None:
-        now = time.time()
+        now = self.now()
         started = self.sql(
             "SELECT repair, started_at FROM runs WHERE service = ? AND started_at ORDER BY started_at DESC",
             service,
@@ -95,11 +137,11 @@ class Ledger:
                 len(today),
                 repair.daily_cap,
             )
-            raise Refused(joined(cause, _again(today[repair.daily_cap - 1] + DAY)))
+            raise Refused(joined(cause, _again(today[repair.daily_cap - 1] + DAY - now)))
         last = next((moment for name, moment in started if name == repair.name), 0)
         if repair.cooldown and last + repair.cooldown > now:
             cause = Phrase("The repair {} is in its cooldown for {}.", repair.name, service)
-            raise Refused(joined(cause, _again(last + repair.cooldown)))
+            raise Refused(joined(cause, _again(last + repair.cooldown - now)))
 
     def require_unused(self, run: str) -> None:
         if self.sql("SELECT 1 FROM runs WHERE id = ?", run):
@@ -107,7 +149,7 @@ class Ledger:
 
     def open(self, run: str, order: Order | None = None) -> bool:
         """Use up a run's id, and say whether it was free. Without an order, that is all that happens."""
-        self.sql("DELETE FROM runs WHERE touched_at < ?", time.time() - KEPT_FOR)
+        self.sql("DELETE FROM runs WHERE touched_at < ?", self.now() - KEPT_FOR)
         self.sql(
             "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE started_at IS NULL AND NOT is_active "
             "ORDER BY touched_at DESC LIMIT -1 OFFSET ?)",
@@ -117,13 +159,13 @@ class Ledger:
         added = self.database.execute(
             "INSERT OR IGNORE INTO runs (id, repair, service, details, touched_at, is_active) "
             "VALUES (?, ?, ?, ?, ?, ?)",
-            (run, *about, time.time(), order is not None),
+            (run, *about, self.now(), order is not None),
         )
         return bool(added.rowcount)
 
     def change(self, run: str, **values: object) -> None:
         columns = "".join(f", {name} = ?" for name in values)
-        self.sql(f"UPDATE runs SET touched_at = ?{columns} WHERE id = ?", time.time(), *values.values(), run)
+        self.sql(f"UPDATE runs SET touched_at = ?{columns} WHERE id = ?", self.now(), *values.values(), run)
 
     def order_of(self, run: str) -> Order:
         if not (found := self.sql("SELECT details FROM runs WHERE id = ? AND started_at", run)):
@@ -141,7 +183,7 @@ class Ledger:
             raise Refused(f"Only the latest repair of {service} can be undone.")
         if is_undone:
             raise Refused("This repair has had its one undo already.")
-        if time.time() - touched_at > within:
+        if self._age(touched_at) > within:
             raise Refused("This repair ended too long ago to be undone.")
         self.change(run, is_undone=True, is_active=True, stopped="")
 
@@ -164,11 +206,9 @@ class Ledger:
         steps = self.sql(
             "SELECT part, number, exit_code, output FROM steps WHERE run = ? ORDER BY rowid", run
         )
-        return Progress(
-            tuple(Step(*each) for each in steps), bool(is_active), time.time() - touched_at, stopped
-        )
+        return Progress(tuple(Step(*each) for each in steps), bool(is_active), self._age(touched_at), stopped)
 
 
-def _again(moment: float) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(math.ceil(moment)))
-    return Phrase("It can run again in {} seconds, at {}.", math.ceil(moment - time.time()), when)
+def _again(seconds: float) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(math.ceil(time.time() + seconds)))
+    return Phrase("It can run again in {} seconds, at {}.", math.ceil(seconds), when)

@@ -1,13 +1,17 @@
+"""Reads a folder of definitions. A file with a mistake is left out, and the others count."""
+
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from machine.helper.definitions import Definition, Read
-from machine.helper.protocol import Refused
 from machine.helper.repairs import Repair, Tracked
 
 _SECTIONS: dict[str, type[Definition]] = {kind.section: kind for kind in (Read, Repair, Tracked)}
+# What an editor or a habit makes of the ending. A copy that is set aside, such as shop.toml.off, is no mistake.
+_MISNAMED = re.compile(r"(?i).*\.(?:toml\.txt|tml|tom|conf|ya?ml)")
 
 
 @dataclass(frozen=True)
@@ -15,32 +19,63 @@ class Definitions:
     reads: dict[str, Read] = field(default_factory=dict)
     repairs: dict[str, Repair] = field(default_factory=dict)
     tracked: dict[str, Tracked] = field(default_factory=dict)
+    # Why some files are left out.
+    flaws: list[str] = field(default_factory=list)
 
     def add(self, text: str) -> None:
-        """Take in one file. Raises ValueError, with the key at fault first."""
+        """Take in all of one file, or nothing. Raises ValueError, with the key at fault first."""
+        found = {}
         for section, tables in tomllib.loads(text).items():
             if section not in _SECTIONS or not isinstance(tables, dict):
                 raise ValueError(
                     f"{section}: is not known. Write [reads.NAME], [repairs.NAME] or [tracked.NAME] tables"
                 )
-            known = getattr(self, section)
-            if twice := tables.keys() & known.keys():
+            if twice := tables.keys() & getattr(self, section).keys():
                 raise ValueError(f"{section}.{min(twice)}: is defined in another file too")
-            known |= {name: _SECTIONS[section].from_table(name, table) for name, table in tables.items()}
+            found[section] = {
+                name: _SECTIONS[section].from_table(name, table) for name, table in tables.items()
+            }
+        for section, definitions in found.items():
+            getattr(self, section).update(definitions)
 
 
-def load_definitions(folder: Path, pattern: str = "*.toml") -> Definitions:
-    definitions = Definitions()
-    for path in sorted(folder.glob(pattern)):
-        try:
-            definitions.add(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise Refused(f"{path}: {error}.") from error
-    for repair in definitions.repairs.values():
+def files_in(folder: Path, pattern: str = "*") -> list[Path]:
+    """Without hidden ones, which editors and file shares leave behind."""
+    found = (path for path in folder.glob(pattern) if not path.name.startswith("."))
+    return sorted(path for path in found if path.suffix.lower() == ".toml")
+
+
+def load_definitions(folder: Path, pattern: str = "*") -> Definitions:
+    definitions, sources = Definitions(), dict[str, Path]()
+    for path in files_in(folder, pattern):
+        if flaw := _take_in(path, definitions):
+            definitions.flaws.append(f"{path}: {flaw}.")
+        sources = dict.fromkeys(definitions.repairs, path) | sources
+    for repair in list(definitions.repairs.values()):
         if repair.restores and repair.restores not in definitions.tracked:
-            raise Refused(f"{folder}: repairs.{repair.name}.steps: there is no [tracked.{repair.restores}].")
+            del definitions.repairs[repair.name]
+            flaw = f"repairs.{repair.name}.steps: there is no [tracked.{repair.restores}]"
+            definitions.flaws.append(f"{sources[repair.name]}: {flaw}.")
+    misnamed = (path for path in sorted(folder.glob(pattern)) if _MISNAMED.fullmatch(path.name))
+    definitions.flaws.extend(f"{path}: its name must end in .toml." for path in misnamed)
     return definitions
 
 
-def load_reads(folder: Path, pattern: str = "*.toml") -> Mapping[str, Read]:
+def _take_in(path: Path, definitions: Definitions) -> str:
+    try:
+        if not path.is_file():
+            return "is not a file"
+        definitions.add(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        return "is not UTF-8 text. Save it again, with the encoding UTF-8"
+    except RecursionError:
+        return "is nested too deeply"
+    except OSError as error:
+        return str(error.strerror)
+    except (ValueError, OverflowError) as error:
+        return str(error)
+    return ""
+
+
+def load_reads(folder: Path, pattern: str = "*") -> Mapping[str, Read]:
     return load_definitions(folder, pattern).reads

@@ -47,6 +47,8 @@ class Action(StrEnum):
     PROGRESS = "progress"
     STOP = "stop"
     UNDO = "undo"
+    # Its arguments are services, each with the seconds within which all its checks have passed, or else empty.
+    HEALTH = "health"
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Order:
     restore: Restore | None = None
     # Of all the above, and of the definition.
     digest: str = ""
+    also_stops: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,7 @@ def _checked(request: RepairRequest) -> RepairRequest:
     words = [request.key, request.run, request.repair, request.digest, *arguments, *arguments.values()]
     if not all(map(_is_text, words)) or not isinstance(request.dry_run, bool):
         raise Refused("A request's words must be text, without NUL.")
-    if request.action not in (Action.MENU, Action.PLAN) and not 1 <= len(request.run) <= 64:
+    if request.action not in (Action.MENU, Action.PLAN, Action.HEALTH) and not 1 <= len(request.run) <= 64:
         raise Refused("A run's id has from 1 to 64 characters.")
     return request
 

@@ -3,21 +3,32 @@
 import hashlib
 import json
 import signal
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ailab.core.text.phrases import Phrase
-from machine.helper import files, programs
+from ailab.core.text.phrases import Phrase, joined
+from machine.helper import logs, programs, units
 from machine.helper.definitions import SHIPPED, choose, find_program
 from machine.helper.ledger import Ledger
-from machine.helper.loading import Definitions, load_definitions, load_reads
+from machine.helper.loading import Definitions, files_in, load_definitions, load_reads
 from machine.helper.protocol import Action, Order, Refused, RepairRequest, Step
+from machine.helper.readers import reader_of
 from machine.helper.reading import identity
-from machine.helper.repairs import EMPTY, PARTS, PUT_BACK, RESTORE, RESTORE_ARGUMENTS, VALIDATE, fill
+from machine.helper.repairs import (
+    AS_BEFORE,
+    EMPTY,
+    PARTS,
+    PUT_BACK,
+    RESTORE,
+    RESTORE_ARGUMENTS,
+    VALIDATE,
+    Repair,
+    fill,
+)
 from machine.helper.tracking import History
 from machine.helper.trust import require_trusted
 
@@ -25,13 +36,15 @@ PAUSE_FILE = "pause"
 UNDO_WITHIN = 3600
 _TRACKING = "the tracked files"
 _PATIENCE = 5
+# In timeouts: the step that brings a unit back may start it twice.
+_LONGEST_STEP = 2
 
 Reply = Callable[[object], None]
 
 
 def definitions_in(folder: Path) -> Definitions:
     """Read for each request, so that a change counts at once."""
-    require_trusted([folder, *folder.glob("*.toml")])
+    require_trusted([folder, *files_in(folder)])
     return load_definitions(folder)
 
 
@@ -64,21 +77,46 @@ class Repairer:
                 reply(None)
             case Action.PROGRESS:
                 reply(asdict(self._ledger.progress(request.run)))
+            case Action.HEALTH:
+                reply({})
+                self._note_health(request.arguments)
 
-    def look_at_tracked(self) -> None:
+    def keep_up(self) -> None:
+        """What the helper does every few seconds."""
+        self._ledger.now()
+        with self._ledger.alone(_TRACKING, _PATIENCE):
+            self._ledger.keep_room()
         for name in self._definitions.tracked:
             with self._ledger.alone(_TRACKING, _PATIENCE):
                 self._history(name).look()
 
+    def _restorers(self, tracked: str) -> list[Repair]:
+        """Those that do the same whatever their arguments."""
+        repairs = self._definitions.repairs.values()
+        return [each for each in repairs if each.restores == tracked and not each.arguments]
+
     def _history(self, name: str) -> History:
-        return History(self._ledger, self._definitions.tracked[name])
+        steps = [step for repair in self._restorers(name) for step in repair.steps]
+        return History(self._ledger, self._definitions.tracked[name], partial(reader_of, steps))
+
+    def _note_health(self, ages: Mapping[str, str]) -> None:
+        for name in self._definitions.tracked:
+            services = (repair.service_with({}).lower() for repair in self._restorers(name))
+            told = [ages[service] for service in services if service in ages]
+            if all(age.isascii() and age.isdecimal() for age in told):
+                with self._ledger.alone(_TRACKING, _PATIENCE), suppress(Refused):
+                    self._history(name).note_health(max(map(float, told), default=None))
 
     def _menu(self) -> dict[str, object]:
-        self.look_at_tracked()
+        histories = {name: self._history(name) for name in self._definitions.tracked}
+        with self._ledger.alone(_TRACKING, _PATIENCE):
+            changes = {name: list(history.changes()) for name, history in histories.items()}
         return {
             "repairs": {name: repair.table for name, repair in self._definitions.repairs.items()},
-            "changes": {name: list(self._history(name).changes()) for name in self._definitions.tracked},
-            "untracked": [each for name in self._definitions.tracked for each in self._history(name).flaws()],
+            "changes": changes,
+            "untracked": [each for history in histories.values() for each in history.flaws()],
+            "awaits_health": any(history.awaits_health() for history in histories.values()),
+            "flaws": [flaw[:2000] for flaw in self._definitions.flaws],
             "problem": self._pause(),
         }
 
@@ -99,7 +137,10 @@ class Repairer:
                 if repairs
                 else Phrase("Its owner has declared none.")
             )
-            raise Refused(Phrase("This machine has no repair called `{}`. {}", request.repair[:100], valid))
+            cause = Phrase("This machine has no repair called `{}`. {}", request.repair[:100], valid)
+            raise Refused(
+                joined(cause, *(Phrase("Left out: {}", each) for each in self._definitions.flaws[:3]))
+            )
         repair.judge(given)
         if paused := self._pause():
             raise Refused(paused)
@@ -124,8 +165,11 @@ class Repairer:
             timeout=repair.timeout,
             restore=restore,
         )
-        whole = json.dumps([repair.digest, asdict(order)], sort_keys=True)
-        return replace(order, digest=hashlib.sha256(whole.encode()).hexdigest())
+        # The definition's digest covers that one, and plans that were made without it keep theirs.
+        covered = {key: value for key, value in asdict(order).items() if key != "also_stops"}
+        whole = json.dumps([repair.digest, covered], sort_keys=True)
+        digest = hashlib.sha256(whole.encode()).hexdigest()
+        return replace(order, digest=digest, also_stops=tuple(repair.also_stops))
 
     def _start(self, request: RepairRequest, reply: Reply) -> None:
         self._ledger.require_unused(run := request.run)
@@ -158,30 +202,44 @@ class Repairer:
 
     def _run_part(self, run: str, order: Order, part: str) -> bool:
         """Whether all its steps succeeded. Each is written down before it begins."""
+        has_failed = False
         for number, argv in enumerate(getattr(order, part), start=1):
+            if has_failed and argv[0] != AS_BEFORE:
+                continue
             if why := self._pause() or self._ledger.sql("SELECT stopped FROM runs WHERE id = ?", run)[0][0]:
                 self._ledger.change(run, stopped=why)
                 return False
+            signal.alarm(_LONGEST_STEP * order.timeout + 60)  # For a file on a mount that hangs.
             if (part, number) == ("steps", 1):
-                self._ledger.change(run, started_at=time.time())
+                self._note_what_runs(run, order)
+                self._ledger.change(run, started_at=self._ledger.now())
             self._ledger.note(run, Step(part, number, None, ""))
-            signal.alarm(order.timeout + 60)  # For a file on a mount that hangs.
             try:
-                code, output = self._run_step(order, argv)
+                code, output = self._run_step(run, order, argv)
             except (Refused, OSError) as error:
                 code, output = 1, f"ailab: {error}\n"
             self._ledger.note(run, Step(part, number, code, output))
-            if code:
-                return False
-        return True
+            has_failed = has_failed or code != 0
+        return not has_failed
 
-    def _run_step(self, order: Order, argv: Sequence[str]) -> tuple[int, str]:
+    def _note_what_runs(self, run: str, order: Order) -> None:
+        for unit in (step[1] for step in order.undo if step[0] == AS_BEFORE):
+            if units.is_running(unit, order.timeout):
+                self._ledger.sql("REPLACE INTO running VALUES (?, ?)", run, unit)
+
+    def _run_step(self, run: str, order: Order, argv: Sequence[str]) -> tuple[int, str]:
         if argv[0] == VALIDATE:
             return self._validate(argv[1:], order.timeout)
         if argv[0] == EMPTY:
-            return 0, f"{argv[1]} is empty now. It had {files.empty(argv[1]):,} bytes.\n"
+            return 0, f"{logs.empty(argv[1])}\n"
         if argv[0] in (RESTORE, PUT_BACK):
             return 0, f"{self._swap(order, back=argv[0] == PUT_BACK)}\n"
+        if argv[0] == AS_BEFORE:
+            was_running = bool(
+                self._ledger.sql("SELECT 1 FROM running WHERE run = ? AND unit = ?", run, argv[1])
+            )
+            redo = partial(self._swap, order, back=False) if order.restore else None
+            return units.as_before(argv[1], order.timeout, was_running=was_running, redo=redo)
         return programs.run(argv, find_program(argv[0]), order.timeout, identity())
 
     def _validate(self, argv: Sequence[str], timeout: int) -> tuple[int, str]:

@@ -15,7 +15,7 @@ MOST_STEPS = 10
 LONGEST_COOLDOWN = 7 * 24 * 3600
 PARTS = ("precondition", "steps", "undo")
 # The steps that the helper does itself.
-RESTORE, PUT_BACK, EMPTY, VALIDATE = "@restore", "@put-back", "@empty", "@validate"
+RESTORE, PUT_BACK, EMPTY, VALIDATE, AS_BEFORE = "@restore", "@put-back", "@empty", "@validate", "@as-before"
 # A repair that restores takes these too, and needs neither.
 RESTORE_ARGUMENTS = ("file", "version")
 # Neither a shell's ${NAME} nor a Go template's {{NAME}}.
@@ -61,6 +61,7 @@ class Repair(Definition):
     daily_cap: int = 10
     timeout: int = 120
     instead_of: list[str] = field(default_factory=list)
+    also_stops: list[str] = field(default_factory=list)
 
     @property
     def restores(self) -> str:
@@ -154,10 +155,12 @@ class Repair(Definition):
                     pass
                 case ["@put-back"] if part == "undo" and self.restores:
                     pass
+                case ["@as-before", _] if part == "undo":
+                    pass
                 case _:
                     return (
                         f"{step} must begin with a program's name or absolute path, "
-                        f"or be a {VALIDATE}, {RESTORE}, {EMPTY} or {PUT_BACK} as docs/repairs.md shows"
+                        f"or be a {VALIDATE}, {RESTORE}, {EMPTY}, {PUT_BACK} or {AS_BEFORE} as docs/repairs.md shows"
                     )
         return ""
 

@@ -1,6 +1,5 @@
-"""`ailab helper`: a process for each request, behind a Unix socket."""
+"""A process for each request, behind a Unix socket."""
 
-import argparse
 import fcntl
 import hmac
 import json
@@ -13,13 +12,14 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ailab.core.text.phrases import facts_of, with_facts
-from machine.helper import reading
-from machine.helper.definitions import LONGEST_TIMEOUT, SHIPPED, Read
+from machine.helper import backup, reading
+from machine.helper.definitions import LONGEST_TIMEOUT, Read
+from machine.helper.ledger import Ledger
 from machine.helper.protocol import (
     KEY_FILE,
     MOST_REQUEST_BYTES,
@@ -39,7 +39,6 @@ MOST_AT_ONCE = 8
 # Seconds: to send a request, and to wait for one of the reads that run to end.
 PATIENCE = 5
 LOOK_EVERY = 10
-SYSTEM_DEFINITIONS, SYSTEM_STATE = Path("/etc/ailab/host.d"), Path("/var/lib/ailab-helper")
 
 
 class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
@@ -47,8 +46,8 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
     request_queue_size = 128
     block_on_close = False
 
-    def __init__(self, path: Path, definitions: Path, home: Path, state: Path) -> None:
-        self.definitions, self.home, self.state = definitions, home, state
+    def __init__(self, path: Path, definitions: Path, home: Path, state: Path, backups: Path | None) -> None:
+        self.definitions, self.home, self.state, self.backups = definitions, home, state, backups
         self.looked_at = time.monotonic()
         # A read locks one byte of this, and the kernel frees it however that process ends.
         self.slots = tempfile.TemporaryFile()  # noqa: SIM115
@@ -62,16 +61,18 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         super().service_actions()
         if time.monotonic() - self.looked_at > LOOK_EVERY:
             self.looked_at = time.monotonic()
-            self.active_children = {*(self.active_children or ()), self.look_at_tracked()}
+            self.active_children = {*(self.active_children or ()), self.keep_up()}
 
-    def look_at_tracked(self) -> int:
+    def keep_up(self) -> int:
         """In a process of its own, since a mount may hang. Returns that one's id."""
         if child := os.fork():
             return child
         try:
             self.socket.close()
             signal.alarm(LOOK_EVERY)
-            Repairer(self.definitions, self.state).look_at_tracked()
+            Repairer(self.definitions, self.state).keep_up()
+            if self.backups:
+                backup.write_daily(self.backups, self.definitions, Ledger(self.state))
         finally:
             os._exit(0)  # What went wrong is told to whoever asks for the repairs.
 
@@ -174,50 +175,15 @@ def _clear_the_way(path: Path) -> None:
         path.unlink()
 
 
-def main(arguments: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "ailab helper", description="Serve the helper, as this user, for the installation in AILAB_HOME."
-    )
-    parser.add_argument(
-        "--definitions", type=Path, default=SYSTEM_DEFINITIONS, metavar="DIR", help="default: %(default)s"
-    )
-    parser.add_argument(
-        "--socket", type=Path, default="/run/ailab/helper.sock", metavar="PATH", help="default: %(default)s"
-    )
-    parser.add_argument(
-        "--state",
-        type=Path,
-        metavar="DIR",
-        help=f"for cooldowns and tracked files (default: {SYSTEM_STATE}, or .state among other definitions)",
-    )
-    parser.add_argument(
-        "--shipped",
-        choices=sorted(path.stem for path in SHIPPED.glob("*.toml")),
-        help="only print these shipped definitions",
-    )
-    options = parser.parse_args(arguments)
-    if options.shipped:
-        print((SHIPPED / f"{options.shipped}.toml").read_text(), end="")
-        return 0
-    definitions = options.definitions.absolute()
-    state = options.state or (SYSTEM_STATE if definitions == SYSTEM_DEFINITIONS else definitions / ".state")
-    # Not through AI-LAB's settings: the worker's user can write their file.
-    home = Path(os.environ.get("AILAB_HOME") or "~/.local/state/ailab").expanduser().resolve()
-    try:
-        if not options.definitions.is_dir():
-            raise Refused(f"{options.definitions} is not a folder. Put the definitions there, as *.toml.")
-        require_trusted(own_code())
-        count = (
-            f"{len(_in_force(definitions))} host reads and {len(definitions_in(definitions).repairs)} repairs"
-        )
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _clear_the_way(options.socket)
-        server = _Server(options.socket, definitions, home, state)
-    except (Refused, OSError) as error:
-        print(f"ailab: the helper cannot start. {error}", file=sys.stderr)
-        return 1
-    os.waitpid(server.look_at_tracked(), 0)
-    print(f"The helper serves {count} at {options.socket}. Press Ctrl+C to stop.", flush=True)
-    with server, suppress(KeyboardInterrupt):
+def serve(path: Path, definitions: Path, home: Path, state: Path, backups: Path | None) -> None:
+    require_trusted(own_code())
+    defined = definitions_in(definitions)
+    count = f"{len(_in_force(definitions))} host reads and {len(defined.repairs)} repairs"
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _clear_the_way(path)
+    with _Server(path, definitions, home, state, backups) as server, suppress(KeyboardInterrupt):
+        os.waitpid(server.keep_up(), 0)
+        print(f"The helper serves {count} at {path}. Press Ctrl+C to stop.", flush=True)
+        for flaw in defined.flaws:
+            _log("left out", cause=flaw)
         server.serve_forever()
-    return 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from governance import actions
 from machine.helper.client import Helper
 from machine.helper.definitions import SHIPPED
-from machine.helper.loading import load_reads
+from machine.helper.loading import load_definitions, load_reads
 from machine.helper.protocol import Refused
 from machine.helper.trust import validating_user
 from machine.node import this_node
@@ -149,8 +150,8 @@ def test_a_malformed_request_is_refused_and_the_helper_goes_on(helper, request_)
 )
 def test_a_bad_definition_names_its_file_key_and_cause(folder, text, cause):
     (folder / "own.toml").write_text(text)
-    with pytest.raises(Refused, match=f"own.toml: {cause}"):
-        load_reads(folder)
+    [flaw] = load_definitions(folder).flaws
+    assert re.search(f"own.toml: {cause}", flaw)
 
 
 def test_a_definition_saved_on_windows_is_the_same(folder):
@@ -204,7 +205,7 @@ def test_a_shipped_validator_follows_what_loads_code(folder, name, line):
 
 
 def test_it_loads_only_the_standard_library():
-    code = "import sys; old = set(sys.modules); import ailab.cli, machine.helper.server; print(*set(sys.modules) - old)"
+    code = "import sys; old = {*sys.modules}; import ailab.cli, machine.helper.command; print(*{*sys.modules} - old)"
     loaded = {
         name.partition(".")[0]
         for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -1,15 +1,19 @@
 """The helper's repairs, called as a worker would that has skipped every check of its own."""
 
-import os
 import re
 import secrets
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from machine.helper import files
-from machine.helper.protocol import Action, Refused
+from machine.helper.ledger import DAY, Ledger
+from machine.helper.loading import load_definitions
+from machine.helper.protocol import Action, Order, Refused
 from testbed.installation import eventually, is_gone
 
 LIMITED = """
@@ -19,15 +23,6 @@ steps = [["FOLDER/toyctl", "count", "{name}", "{count}"]]
 arguments.name = ["alpha", "beta"]
 arguments.count = {min = 1, max = 9}
 service = "{name}"
-"""
-OWNER = """
-[tracked.data]
-paths = ["FOLDER/etc"]
-content = false
-
-[repairs.restore-owner]
-title = "Restore the owner"
-steps = [["@restore", "data"]]
 """
 
 
@@ -200,150 +195,6 @@ def test_what_a_step_starts_lives_on(helper):
     service.kill()
 
 
-def test_a_restore_shows_its_diff_and_an_undo_runs_once(helper, toy):
-    toy.configuration.write_text("size = bad\n")
-    order = plan(helper, "restore-toy")
-    assert "-size = bad\n+size = 1" in order["restore"]["diff"]
-    ended(helper, run := start(helper, order))
-    assert toy.configuration.read_text() == "size = 1\n"
-    assert undo(helper, run)["exit_code"] == 0
-    assert toy.configuration.read_text() == "size = bad\n"
-    with pytest.raises(Refused, match="its one undo"):
-        undo(helper, run)
-
-
-def test_a_restore_removes_a_new_file_and_brings_back_a_deleted_one(helper, toy):
-    (new := toy.configuration.with_name("new.conf")).write_text("bad")
-    repair(helper, "restore-toy")
-    assert not new.exists()
-    toy.configuration.unlink()
-    repair(helper, "restore-toy")
-    assert toy.configuration.read_text() == "size = 1\n"
-
-
-def test_only_the_latest_repair_is_undone_and_a_later_edit_is_left_alone(helper, toy):
-    toy.configuration.write_text("size = 2\n")
-    ended(helper, first := start(helper, plan(helper, "restore-toy")))
-    toy.configuration.write_text("size = 3\n")
-    ended(helper, second := start(helper, plan(helper, "restore-toy")))
-    with pytest.raises(Refused, match="Only the latest"):
-        undo(helper, first)
-    toy.configuration.write_text("size = 4\n")
-    assert "changed since, so it is left" in undo(helper, second)["output"]
-    assert toy.configuration.read_text() == "size = 4\n"
-
-
-def test_an_undo_that_the_owner_has_changed_does_not_run(helper, toy):
-    toy.let_through("precondition", "first", "second")
-    ended(helper, run := start(helper, plan(helper, "slowly")))
-    helper.define(toy.definitions().replace('"hold", "undo"', '"other"'))
-    with pytest.raises(Refused, match="undo of slowly has changed"):
-        undo(helper, run)
-
-
-def test_a_file_that_could_not_be_read_at_first_does_not_pass_for_new(helper, toy, folder):
-    (folder / "linked").write_text("old")
-    toy.configuration.with_name("old.conf").hardlink_to(folder / "linked")
-    helper.client().ask(Action.MENU)
-    (folder / "linked").unlink()
-    with pytest.raises(Refused, match="Nothing has changed"):
-        plan(helper, "restore-toy")
-
-
-def test_after_an_undo_the_next_restore_tries_the_change_before(helper, toy):
-    toy.configuration.write_text("bad")
-    helper.client().ask(Action.PLAN, repair="restore-toy")
-    toy.configuration.with_name("harmless.conf").write_text("# A comment")
-    ended(helper, run := start(helper, plan(helper, "restore-toy")))
-    undo(helper, run)
-    assert plan(helper, "restore-toy")["restore"]["path"] == str(toy.configuration)
-
-
-@pytest.mark.parametrize(
-    ("path", "cause"),
-    [("etc/tpyo.conf", "There is no file"), ("etc", "not a regular file"), ("none/*", "No such file")],
-)
-def test_a_path_that_cannot_be_tracked_is_named(helper, toy, path, cause):
-    helper.define(toy.definitions().replace("etc/*.conf", path))
-    [flaw] = helper.client().ask(Action.MENU)["untracked"]
-    assert cause in flaw
-    with pytest.raises(Refused, match=cause):
-        plan(helper, "restore-toy")
-
-
-def test_a_file_that_changes_after_the_approval_is_not_restored(helper, toy):
-    toy.configuration.write_text("size = 2\n")
-    order = plan(helper, "restore-toy")
-    toy.configuration.write_text("size = 3\n")
-    with pytest.raises(Refused, match="changed since it was planned"):
-        start(helper, order)
-
-
-@pytest.mark.parametrize("swap", ["link", "hard link", "linked folder", "pipe"])
-def test_a_tracked_path_swapped_for_a_link_is_refused(helper, toy, folder, swap):
-    toy.configuration.write_text("size = 2\n")
-    order = plan(helper, "restore-toy")
-    (other := folder / "lab/toy.conf").write_text("private\n")
-    toy.configuration.unlink()
-    match swap:
-        case "link":
-            toy.configuration.symlink_to(other)
-        case "hard link":
-            toy.configuration.hardlink_to(other)
-        case "pipe":
-            os.mkfifo(toy.configuration)
-        case _:
-            toy.configuration.parent.rmdir()
-            toy.configuration.parent.symlink_to(other.parent)
-    with pytest.raises(Refused, match=r"through a link|not a regular file"):
-        start(helper, order)
-    assert other.read_text() == "private\n"
-    assert b"private" not in (helper.definitions / ".state/helper.sqlite3").read_bytes()
-
-
-def test_a_link_that_appears_while_the_repair_runs_is_refused(helper, toy, folder):
-    waiting = 'precondition = [["FOLDER/toyctl", "hold", "it"]]\nsteps = [["@restore", "toy"]]'
-    helper.define(toy.definitions(f'[repairs.late]\ntitle = "Late"\n{waiting}'))
-    toy.configuration.write_text("size = 2\n")
-    run = start(helper, plan(helper, "late"))
-    toy.configuration.rename(other := folder / "lab/toy.conf")
-    toy.configuration.symlink_to(other)
-    toy.let_through("it")
-    assert "through a link" in ended(helper, run)["steps"][-1]["output"]
-    assert other.read_text() == "size = 2\n"
-
-
-def test_a_file_that_is_too_large_is_named(helper, toy):
-    toy.configuration.write_bytes(b"#" * (256 * 1024 + 1))
-    with pytest.raises(Refused, match="larger than the 256 KiB"):
-        plan(helper, "restore-toy")
-
-
-@pytest.mark.parametrize("call", ["fchmod", "fsync", "rename"])
-def test_a_restore_that_is_cut_short_leaves_the_old_file_whole(folder, call):
-    (path := folder / "toy.conf").write_text("earlier")
-    earlier = files.read(str(path), content=True)
-    path.write_text("present")
-    if not (child := os.fork()):
-        setattr(os, call, lambda *arguments, **more: os._exit(9))
-        files.write(earlier)
-        os._exit(0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
-    assert path.read_text() == "present"
-    files.write(earlier)
-    assert [each.read_text() for each in folder.glob("*toy.conf*")] == ["earlier"]
-
-
-def test_of_data_only_the_owner_and_mode_are_restored(helper, toy):
-    helper.define(toy.definitions(OWNER))
-    helper.client().ask(Action.MENU)
-    toy.configuration.parent.chmod(0o700)
-    toy.configuration.write_text("size = 2\n")
-    repair(helper, "restore-owner")
-    assert toy.configuration.parent.stat().st_mode & 0o777 == 0o755
-    assert toy.configuration.read_text() == "size = 2\n"
-
-
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
@@ -364,3 +215,91 @@ def test_a_flawed_definition_is_named(helper, lines, cause):
     helper.define(f'[repairs.own]\ntitle = "Own"\n{lines}')
     with pytest.raises(Refused, match=rf"repairs\.own\..*{re.escape(cause)}"):
         plan(helper, "own")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"[repairs.shop\n", "line 1"),
+        ('[repairs.shop]\ntitle = "Año"'.encode("utf-16"), "is not UTF-8 text. Save it again"),
+        ('[repairs.shop]\ntitle = "Año"'.encode("cp1252"), "is not UTF-8 text. Save it again"),
+        (b"a = " + b"[" * 5000 + b"]" * 5000, "is nested too deeply"),
+    ],
+    ids=["typo", "utf-16", "cp1252", "deep"],
+)
+def test_a_file_with_a_mistake_fails_alone(helper, toy, content, cause):
+    (helper.definitions / "shop.toml").write_bytes(content)
+    assert repair(helper, "restart-toy")[0]["exit_code"] == 0
+    assert helper.client().reads()
+    [flaw] = helper.client().ask(Action.MENU)["flaws"]
+    assert "shop.toml" in flaw
+    assert cause in flaw
+    assert "Traceback" not in helper.log.read_text()
+
+
+def test_a_file_counts_as_windows_names_and_saves_it(helper, toy):
+    text = '[repairs.shop]\r\ntitle = "Año"\r\nsteps = [["true"]]\r\n'
+    (helper.definitions / "shop.TOML").write_bytes(text.encode("utf-8-sig"))
+    (helper.definitions / "other.toml.txt").write_text(text)
+    assert plan(helper, "shop")["title"] == "Año"
+    assert "other.toml.txt: its name must end in .toml" in helper.client().ask(Action.MENU)["flaws"][0]
+
+
+@pytest.mark.parametrize("days", [365, -365, 91])
+def test_a_wrong_clock_neither_blocks_a_repair_nor_erases_the_record(toy, helper, folder, monkeypatch, days):
+    helper.define(toy.definitions(LIMITED))
+    limited, right = load_definitions(helper.definitions).repairs["limited"], time.time
+    order, ledger = Order(**plan(helper, "limited", name="alpha", count="1")), Ledger(folder / "record")
+
+    def run(name, service):
+        assert ledger.open(name, replace(order, service=service))
+        ledger.change(name, started_at=ledger.now())
+
+    run("before", "alpha")
+    monkeypatch.setattr(time, "time", lambda: right() + days * DAY)
+    run("during", "beta")
+    for clock in (time.time, right):
+        monkeypatch.setattr(time, "time", clock)
+        for name, service in [("before", "alpha"), ("during", "beta")]:
+            assert not ledger.open(name, order)
+            with pytest.raises(Refused, match=r"again in (2\d\d|300) seconds"):
+                ledger.require_turn(limited, service)
+
+
+EMPTYING = """
+[repairs.empty]
+title = "Empty it"
+steps = [["@empty", "FOLDER/app.log"]]
+cooldown = 0
+"""
+
+
+def test_emptying_keeps_a_logs_last_lines_and_leaves_a_databases_file_alone(helper, toy):
+    helper.define(toy.definitions(EMPTYING))
+    (log := toy.folder / "app.log").write_text("".join(f"\x1b[31mline {n}\n" for n in range(50_000)))
+    repair(helper, "empty")
+    assert log.read_text() == "".join(f"\x1b[31mline {n}\n" for n in range(49_800, 50_000))
+    for data in (b"\xfe\x23\x05\x74" + bytes(24_000), bytes(100_000), bytes(range(256)) * 99):
+        log.write_bytes(data)
+        assert "is not text" in repair(helper, "empty")[0]["output"]
+        assert log.read_bytes() == data
+
+
+def test_its_own_backup_brings_back_definitions_and_versions_and_no_used_id(helper, toy, folder):
+    def ailab_helper(*words):
+        command = [sys.executable, "-m", "ailab", "helper", "--definitions", helper.definitions, *words]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    order = plan(helper, "restart-toy")
+    assert ailab_helper("--backup", backup := folder / "helper.zip").stderr == ""
+    assert backup.stat().st_mode & 0o077 == 0
+    ended(helper, run := start(helper, order))
+    (helper.definitions / "own.toml").unlink()
+    Ledger(helper.definitions / ".state").sql("DELETE FROM versions")
+    toy.configuration.write_text("bad\n")
+    assert "is not a backup" in ailab_helper("--restore", toy.configuration).stderr
+    assert ailab_helper("--restore", backup).stderr == ""
+    repair(helper, "restore-toy")
+    assert toy.configuration.read_text() == "size = 1\n"
+    with pytest.raises(Refused, match="its one run"):
+        start(helper, order, run)

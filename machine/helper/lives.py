@@ -1,0 +1,69 @@
+"""How long a unit's or a container's process has lived, as systemd or the engine tells it."""
+
+import signal
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+# Seconds. A process that fails sooner than this may well do so again.
+SHORT_LIFE = 150
+UNIT_PROPERTIES = (
+    "ActiveState,Result,NRestarts,ExecMainStatus,"
+    "ExecMainStartTimestampMonotonic,ExecMainExitTimestampMonotonic"
+)
+_RUNNING = ("active", "reloading", "refreshing")
+# A person sends these. The kernel's kill for memory is told apart by systemd and by the engines.
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+
+
+@dataclass(frozen=True)
+class Life:
+    """Of the present process, or else of the last."""
+
+    is_running: bool
+    seconds: float
+    # By systemd or the engine, since someone last started it.
+    restarts: int = 0
+    # It ended by a fault of its own.
+    has_crashed: bool = False
+
+    @classmethod
+    def of_unit(cls, unit: Mapping[str, str]) -> Self:
+        is_running, result = unit["ActiveState"] in _RUNNING, unit.get("Result", "success")
+        began, ended = (monotonic(unit, f"ExecMain{edge}") for edge in ("Start", "Exit"))
+        was_killed = result == "signal" and int(unit.get("ExecMainStatus", 0)) in _FROM_OUTSIDE
+        return cls(
+            is_running,
+            max((time.monotonic() if is_running else ended) - began, 0),
+            int(unit.get("NRestarts", 0)),
+            not is_running and result != "success" and not was_killed,
+        )
+
+    @classmethod
+    def of_container(cls, inspected: Mapping[str, Any]) -> Self:
+        state = inspected["State"]
+        is_running, code = state.get("Status") == "running", state.get("ExitCode") or 0
+        ended = time.time() if is_running else moment(state, "FinishedAt")
+        was_killed = code - 128 in _FROM_OUTSIDE and not state.get("OOMKilled")
+        return cls(
+            is_running,
+            max(ended - moment(state, "StartedAt"), 0),
+            inspected.get("RestartCount") or 0,
+            not is_running and code != 0 and not was_killed,
+        )
+
+
+def properties_in(shown: str) -> dict[str, str]:
+    """Of what `systemctl show` printed."""
+    return dict(line.partition("=")[::2] for line in shown.splitlines())
+
+
+def monotonic(unit: Mapping[str, str], event: str) -> float:
+    return int(unit.get(f"{event}TimestampMonotonic", 0)) / 1e6
+
+
+def moment(state: Mapping[str, Any], name: str) -> float:
+    """An engine dates what has not happened in the year 1."""
+    return max(datetime.fromisoformat(state[name]).timestamp(), 0) if state.get(name) else 0
