@@ -9,6 +9,7 @@ for name in [name for name in os.environ if name.startswith("AILAB_") and not na
     del os.environ[name]
 os.environ["AILAB_HOME"] = home = tempfile.mkdtemp(prefix="ailab-test-home-")
 os.environ["AILAB_DATABASE_URL"] = os.environ.get("AILAB_TEST_DATABASE_URL", "")
+os.environ["AILAB_TIME_ZONE"] = "UTC"
 atexit.register(shutil.rmtree, home, ignore_errors=True)
 
 from ailab.settings import *  # noqa: E402, F403

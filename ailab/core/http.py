@@ -3,8 +3,10 @@
 import errno
 import json
 import os
+import re
 import socket
 import ssl
+from contextlib import suppress
 from functools import cache
 from ipaddress import ip_address
 from typing import Any
@@ -18,9 +20,22 @@ EVERYWHERE = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 @cache
 def tls_context(*, verify: bool = True) -> ssl.SSLContext:
     """The system's trust store, which is where a homelab keeps its own authority. Loaded once."""
-    import httpx
+    if not verify:
+        import httpx
 
-    return ssl.create_default_context() if verify else httpx.create_ssl_context(verify=False)
+        return httpx.create_ssl_context(verify=False)
+    context = ssl.create_default_context()
+    # From 3.13, Python would refuse a home-made authority that lacks extensions which curl and browsers do without.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def own_address() -> str:
+    """That of the default route. Connecting a datagram socket sends nothing."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect(("192.0.2.1", 9))
+        return str(probe.getsockname()[0])
+    return socket.gethostname()
 
 
 def cause_of(error: BaseException) -> str:
@@ -68,6 +83,12 @@ def is_loopback(host: str) -> bool:
         return ip_address(host.removeprefix("::ffff:")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def origin_of(url: str) -> str:
+    """Its scheme, host and port, as written. Empty unless it plainly has them, so no two parsers can differ on it."""
+    found = re.fullmatch(r"(?is)(https?://(?:[a-z0-9._-]+|\[[0-9a-f:]+\])(?::[0-9]+)?)(?:[/?].*)?", url)
+    return found[1].lower() if found else ""
 
 
 def untagged(model: str) -> str:

@@ -1,4 +1,4 @@
-from incidents.models.checks import Check, Maintenance, Tick
+from incidents.models.checks import Check, HeldReport, Maintenance, Tick
 from incidents.models.episodes import Alias, Ending, Event, Incident, Outage, Severity
 from incidents.models.evidence import Evidence, Note
 from incidents.models.history import CognitiveRecord, RoutingRecord
@@ -10,6 +10,7 @@ __all__ = [
     "Ending",
     "Event",
     "Evidence",
+    "HeldReport",
     "Incident",
     "Maintenance",
     "Note",

@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ailab.core.config.schedules import next_run
-from ailab.core.fields import FactsField
+from ailab.core.fields import FactsField, PhrasedJSONField
 from incidents.models.episodes import LONGEST_NAME
 from incidents.models.states import State
 from machine.probes.results import Target
@@ -120,6 +120,13 @@ class Check(models.Model):
     # When it was made or enabled. Unknown for one of the first release.
     watched_since = models.DateTimeField(null=True, editable=False)
     pushed_at = models.DateTimeField(null=True, editable=False)
+    # The next push is counted from here, since one may have come while AI-LAB was stopped.
+    awaited_since = models.DateTimeField(null=True, editable=False)
+    # The latest result, also if it was not counted, and when its run of bad results began.
+    result = models.CharField(max_length=1, blank=True, editable=False, default="", db_default="")
+    failing_since = models.DateTimeField(null=True, editable=False)
+    # Of a unit or a container. See incidents.watchdog.crashes.
+    crashes = models.JSONField(null=True, editable=False)
 
     class Meta:
         ordering = ["node", "name"]
@@ -150,8 +157,13 @@ class Check(models.Model):
     @property
     def push_due_at(self) -> datetime:
         """When its next push is expected, without the grace time."""
-        last = max(filter(None, [self.pushed_at, self.watched_since]), default=timezone.now())
-        return self.due_after(last)
+        return self.due_after(self.push_awaited_from)
+
+    @property
+    def push_awaited_from(self) -> datetime:
+        return max(
+            filter(None, [self.pushed_at, self.watched_since, self.awaited_since]), default=timezone.now()
+        )
 
     def due_after(self, last: datetime) -> datetime:
         if not self.schedule:
@@ -293,3 +305,20 @@ class Maintenance(models.Model):
             self.starts_at = next((start for start in starts if start <= moment), self.starts_at)
             self.ends_at = self.starts_at + length
         return moment < self.ends_at
+
+
+class HeldReport(models.Model):
+    """A failure that came while it was excused. If it still stands when the excuse ends, it is recorded then."""
+
+    node = models.CharField(max_length=LONGEST_NAME, blank=True)
+    service = models.CharField(max_length=LONGEST_NAME, blank=True)
+    signal = models.CharField(max_length=LONGEST_NAME, blank=True)
+    failed_at = models.DateTimeField()
+    report = PhrasedJSONField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["node", "service", "signal"], name="one_held_report")]
+
+    def __str__(self) -> str:
+        return f"{self.service} on {self.node}"

@@ -39,8 +39,8 @@ def _ask_their_nodes(checks: list[Check]) -> dict[Check, Outcome]:
             enqueue("incidents.tasks.tick", queue=nodes.chores_queue(node))
         time.sleep(_GLANCE)
     return {
-        check: Outcome(Result.DOWN if check.muted else Result(check.history[-1]), check.detail)
-        for check in rows.exclude(checked_at=None)
+        check: Outcome(Result(check.result), check.detail)
+        for check in rows.exclude(checked_at=None).exclude(result="")
     }
 
 
@@ -50,6 +50,7 @@ def count_passes(rounds: Sequence[Mapping[Check, Outcome]]) -> None:
     uncounted = [settings.AILAB.node, *nodes.joined_names()]  # Another worker has counted its own.
     own = Check.objects.filter(pk__in=[check.pk for check in rounds[-1]], runs_on__in=uncounted)
     for check in own.filter(enabled=True):
+        check.crashes = None  # It has been watched for longer than they took.
         reports = [judge(check, each[check], timezone.now(), "") for each in rounds[-check.successes :]]
         check.save(update_fields=STATE_FIELDS)
         report(filter(None, reports), actor=SYSTEM)

@@ -15,6 +15,7 @@ from ailab.core.text.phrases import Phrase
 from incidents.episodes.outages import covered
 from incidents.models import Check, Outage
 from incidents.watchdog.definitions import audit_change
+from incidents.watchdog.tick import STATE_FIELDS
 
 UPTIME_OVER = timedelta(days=30)
 
@@ -31,7 +32,7 @@ def save(check: Check, *, actor: User) -> None:
     require_editor(actor, "change" if check.pk else "add")
     stored = Check.objects.filter(pk=check.pk).first()
     if stored:  # The watchdog may have counted a result since the form was read.
-        for name in ("state", "history", "detail", "muted", "checked_at", "pushed_at"):
+        for name in (*STATE_FIELDS, "pushed_at", "awaited_since"):
             setattr(check, name, getattr(stored, name))
     if (before := values_of(stored)) != values_of(check):
         check.checked_at = check.checked_at if check.is_push else None

@@ -23,7 +23,8 @@ from incidents.actions import LOCK, report
 from incidents.models import Check, Severity, Tick
 from incidents.models.states import State, advance
 from incidents.reports import Aliases, EventType, Report
-from machine.probes.probing import AT_ONCE, probe_all
+from incidents.watchdog.crashes import with_crashes
+from machine.probes.probing import AT_ONCE, LONGEST_QUEUE, probe_all
 from machine.probes.results import Outcome, Result
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,18 @@ EVENTS = {
     State.FLAPPING: (EventType.DEGRADED, Severity.WARNING),
     State.UP: (EventType.RECOVERED, Severity.INFO),
 }
-STATE_FIELDS = ["state", "history", "detail", "detail_facts", "muted", "muted_facts", "checked_at"]
+STATE_FIELDS = [
+    "state",
+    "history",
+    "result",
+    "failing_since",
+    "crashes",
+    "detail",
+    "detail_facts",
+    "muted",
+    "muted_facts",
+    "checked_at",
+]
 
 # Sent after a round and outside its transaction, with the `checks` that it left failing.
 found_failing = Signal()
@@ -52,18 +64,24 @@ def tick(node: str = LOCAL, probe: Probe = probe_here) -> bool:
     """Probe what is due. Returns false, having done nothing, while another tick is at work."""
     if due := due_on(node, Check.objects.filter(enabled=True).in_bulk()):
         lease, holder = f"tick:{node}", secrets.token_hex(8)
-        longest = max(Check.objects.values_list("timeout", flat=True)) * (1 + len(due) // AT_ONCE)
+        longest = (
+            max(Check.objects.values_list("timeout", flat=True)) * (1 + len(due) // AT_ONCE) + LONGEST_QUEUE
+        )
         if not take_lease(lease, holder, timedelta(seconds=longest + 10)):
             return False
         try:
             probe_due(node, probe)
         finally:
             Lease.objects.filter(name=lease, holder=holder).delete()
+    note_tick(node)
+    return True
+
+
+def note_tick(node: str) -> None:
     finished = Tick(node, timezone.now())
     Tick.objects.bulk_create(
         [finished], update_conflicts=True, unique_fields=["node"], update_fields=["finished_at"]
     )
-    return True
 
 
 def is_due(check: Check) -> bool:
@@ -117,7 +135,7 @@ def probe_due(node: str, probe: Probe) -> None:
         for check in due:
             Check.objects.filter(pk=check.pk).update(**{name: getattr(check, name) for name in STATE_FIELDS})
         report(reports, actor=SYSTEM)
-    unwell = [check for check in due if outcomes[check].result is not Result.UP and not check.muted]
+    unwell = [check for check in due if check.result in (Result.DOWN, Result.DEGRADED) and not check.muted]
     failing = [check for check in unwell if State(check.state).is_failing and not outcomes[check].is_forecast]
     if failing:
         found_failing.send(None, checks=failing)
@@ -137,13 +155,18 @@ def excuse(
 
 
 def judge(check: Check, outcome: Outcome, moment: datetime, excuse: str) -> Report | None:
-    check.detail, check.checked_at = redact(storable(outcome.detail)), moment
+    outcome = with_crashes(check, outcome, moment)
+    check.detail, check.result, check.checked_at = redact(storable(outcome.detail)), outcome.result, moment
+    check.failing_since = None if outcome.result is Result.UP else check.failing_since or moment
+    if outcome.result is Result.STARTING:
+        excuse = Phrase("it is starting")
     check.muted = "" if outcome.result is Result.UP else excuse
     if check.muted:
         return None
     before = State(check.state)
+    counted = Result.DEGRADED if outcome.result is Result.UNKNOWN else outcome.result
     state, check.history = advance(
-        before, check.history, outcome.result, failures=check.failures, successes=check.successes
+        before, check.history, counted, failures=check.failures, successes=check.successes
     )
     check.state = state
     if state is before or not (state.is_failing or before.is_failing):

@@ -45,6 +45,7 @@ class ChangedFile(Message):
     file: Line
     changed_at: Time
     is_restored: bool
+    is_suspect: bool = True
     versions: Lines
     written_at: list[Time | None]
 
@@ -53,6 +54,8 @@ class Menu(Message):
     repairs: dict[Word, dict[str, Any]] = {}
     changes: dict[Line, list[ChangedFile]] = {}
     untracked: Lines = []
+    awaits_health: bool = False
+    flaws: Lines = []
     problem: Cause = ""
 
 

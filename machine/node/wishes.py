@@ -15,17 +15,19 @@ from machine.probes.results import Result, Target
 
 def grant_wishes(wishes: dict[str, Any]) -> list[dict[str, str]]:
     """Returns those of the checks that are worth having."""
-    _configure(wishes["socket"], pack=wishes["pack"])
+    _configure(wishes["socket"], pack=wishes["pack"], backups=wishes["backups"])
     _list_urls(wishes["urls"])
     return [check for check in wishes["checks"] if _is_worth_watching(check["kind"], check["target"])]
 
 
-def _configure(socket: str, *, pack: bool) -> None:
+def _configure(socket: str, *, pack: bool, backups: str) -> None:
     config, changes = current_config(), {}
     if config.helper_socket is None:
         changes["AILAB_HELPER_SOCKET"] = socket
     if pack and "host" not in config.policy_packs:
         changes["AILAB_POLICY_PACKS"] = ",".join([*config.policy_packs, "host"])
+    if backups and config.backup.folder is None:
+        changes["AILAB_BACKUP_FOLDER"] = backups
     # Left by a trial with ./scripts/start, as another user.
     if os.path.lexists(config.workspace) and config.workspace.lstat().st_uid != os.geteuid():
         changes["AILAB_WORKSPACE"] = "/tmp/ai-lab-server"

@@ -9,26 +9,33 @@ from ailab.core.config.current import current_config
 from ailab.core.text.phrases import Phrase
 from machine.helper.client import Helper
 from machine.helper.definitions import Read, choose
+from machine.helper.lives import Life
 from machine.helper.protocol import Refused
-from machine.probes.results import Result
+from machine.probes.results import Outcome, Result, unknown
 
 
-def container_state(name: str, timeout: float) -> tuple[Result, str]:
-    state = _inspect(name, timeout)
-    if state is None:
-        return Result.DOWN, Phrase("There is no container {}", name)
-    if isinstance(state, str):
-        return Result.DEGRADED, Phrase("Its state is not known: {}", state)
-    if state.get("Status") != "running":
+def container_state(name: str, timeout: float) -> Outcome:
+    inspected = _inspect(name, timeout)
+    if inspected is None:
+        return Outcome(Result.DOWN, Phrase("There is no container {}", name))
+    if isinstance(inspected, str):
+        return unknown(inspected)
+    state, life = inspected["State"], Life.of_container(inspected)
+    if not life.is_running:
         cause = "out of memory" if state.get("OOMKilled") else f"exit code {state.get('ExitCode')}"
-        return Result.DOWN, Phrase("The container {} is {} ({})", name, state.get("Status"), cause)
-    if (state.get("Health") or {}).get("Status") == "unhealthy":
-        return Result.DEGRADED, Phrase("The container {} is unhealthy", name)
-    return Result.UP, ""
+        detail = Phrase("The container {} is {} ({})", name, state.get("Status"), cause)
+        return Outcome(Result.DOWN, detail, life=life)
+    # Before version 4, Podman had the second name for it.
+    match (state.get("Health") or state.get("Healthcheck") or {}).get("Status"):
+        case "unhealthy":
+            return Outcome(Result.DEGRADED, Phrase("The container {} is unhealthy", name), life=life)
+        case "starting":
+            return Outcome(Result.STARTING, Phrase("The container {} is starting", name), life=life)
+    return Outcome(Result.UP, "", life=life)
 
 
 def _inspect(name: str, timeout: float) -> dict[str, Any] | str | None:
-    """Its State, None if it does not exist, or why nobody can say."""
+    """What the engine says, None if it does not exist, or why nobody can say."""
     config = current_config()
     if config.helper_socket is None:
         return "this node has no helper. Install it with `sudo ./scripts/install`"
@@ -40,7 +47,7 @@ def _inspect(name: str, timeout: float) -> dict[str, Any] | str | None:
             if read and read.is_installed(engine):
                 code, output, errors = _ask(helper, read, argv, deadline)
                 if code == 0:
-                    return dict(json.loads(output)[0]["State"])
+                    return dict(json.loads(output)[0])
                 failures.append(errors.strip()[:200])
     except (Refused, LookupError) as error:
         return str(error)

@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ from ailab.core.config.current import current_config
 from ailab.core.http import cause_of, listed_models, tls_context, untagged
 from ailab.core.text.phrases import Phrase, joined
 from machine.probes.containers import container_state
-from machine.probes.results import Outcome, Result, Target
+from machine.probes.results import Outcome, Result, Target, unknown
 from machine.probes.units import unit_state
 
 if TYPE_CHECKING:
@@ -26,8 +26,9 @@ MOST_BYTES = 1024 * 1024
 # Each probe holds a descriptor, and a process usually gets 1,024.
 AT_ONCE = 500
 FULL = 99
-# Caddy and step-ca issue certificates that last a day at most, and renew them with a third of that left.
-_RENEWED_DAILY = timedelta(hours=25)
+# Seconds: that a probe has to itself, more for one that starts a program, and the most for all of them together.
+_HEAD_START, _PROGRAMS_HEAD_START, LONGEST_QUEUE = 0.005, 0.1, 4
+_OF_A_SERVICE = {"unit": unit_state, "container": container_state}
 
 # A stale network mount blocks its caller for good, so only one thread at a time may ask.
 being_measured: set[str] = set()
@@ -46,8 +47,13 @@ def probe_all(checks: Sequence[Target]) -> list[Outcome]:
         return []
 
     async def together() -> list[Outcome]:
-        slots = asyncio.Semaphore(AT_ONCE)
-        return await asyncio.gather(*(probe(check, slots) for check in checks))
+        """Each gets a head start on the next. Begun all at once, each would be timed with the work of all."""
+        slots, begun = asyncio.Semaphore(AT_ONCE), []
+        for check in checks:
+            begun.append(asyncio.create_task(probe(check, slots)))
+            head_start = _PROGRAMS_HEAD_START if check.kind in _OF_A_SERVICE else _HEAD_START
+            await asyncio.wait(begun[-1:], timeout=min(head_start, LONGEST_QUEUE / len(checks)))
+        return await asyncio.gather(*begun)
 
     if any(check.kind in ("http", "model") for check in checks):
         tls_context()  # Loading it takes longer than some slow thresholds.
@@ -62,28 +68,35 @@ def probe_all(checks: Sequence[Target]) -> list[Outcome]:
 
 
 async def probe(check: Target, slots: asyncio.Semaphore) -> Outcome:
-    if check.kind not in PROBES:
-        return Outcome(
-            Result.DEGRADED,
-            Phrase("Its state is not known: {}", "this node's release has no such kind of check"),
-        )
+    if check.kind not in PROBES and check.kind not in _OF_A_SERVICE:
+        return unknown("this node's release has no such kind of check")
     async with slots:
         start = time.monotonic()
-        try:
-            async with asyncio.timeout(check.timeout):
-                flaw = await PROBES[check.kind](check)
-        except TimeoutError:
-            return Outcome(Result.DOWN, Phrase("No answer within {} s", f"{check.timeout:g}"))
-        except (Failure, OSError, ValueError) as error:
-            return Outcome(Result.DOWN, cause_of(error))
+        outcome = await _in_time(check)
+    if outcome.result is not Result.UP:
+        return outcome
     took = time.monotonic() - start
-    if not flaw and check.slow_after and took > check.slow_after:
-        flaw = Phrase("Slow: answered in {} ms", f"{took * 1000:.0f}")
-    return (
-        Outcome(Result.DEGRADED, str(flaw), isinstance(flaw, Forecast))
-        if flaw
-        else Outcome(Result.UP, Phrase("Answered in {} ms", f"{took * 1000:.0f}"))
-    )
+    if check.slow_after and took > check.slow_after:
+        return replace(
+            outcome, result=Result.DEGRADED, detail=Phrase("Slow: answered in {} ms", f"{took * 1000:.0f}")
+        )
+    return replace(outcome, detail=Phrase("Answered in {} ms", f"{took * 1000:.0f}"))
+
+
+async def _in_time(check: Target) -> Outcome:
+    ask = _OF_A_SERVICE.get(check.kind)
+    try:
+        async with asyncio.timeout(check.timeout):
+            if ask:
+                return await asyncio.to_thread(ask, check.target, check.timeout)
+            flaw = await PROBES[check.kind](check)
+            return Outcome(Result.DEGRADED if flaw else Result.UP, str(flaw), isinstance(flaw, Forecast))
+    except TimeoutError:
+        why: str = Phrase("No answer within {} s", f"{check.timeout:g}")
+    except (Failure, OSError, ValueError) as error:
+        why = cause_of(error)
+    # Then it is systemd or the engine that has failed to answer, and not the service.
+    return unknown(why) if ask else Outcome(Result.DOWN, why)
 
 
 @dataclass(frozen=True)
@@ -138,7 +151,8 @@ def _expiry_of(answer: "httpx.Response", days: int) -> str:
         certificate.not_valid_after_utc,
         certificate.not_valid_after_utc - certificate.not_valid_before_utc,
     )
-    warning = lifetime / 6 if lifetime <= _RENEWED_DAILY else timedelta(days)
+    # ACME clients renew with a third of its life left. A warning before that would be about every certificate.
+    warning = timedelta(days) if timedelta(days) <= lifetime / 3 else lifetime / 6
     if (left := ends - datetime.now(UTC)) > warning:
         return ""
     when = f"{ends:%Y-%m-%d %H:%M} UTC"
@@ -217,12 +231,4 @@ async def disk(check: Target) -> str:
     return ""
 
 
-async def _service(check: Target) -> str:
-    ask = unit_state if check.kind == "unit" else container_state
-    result, detail = await asyncio.to_thread(ask, check.target, check.timeout)
-    if result is Result.DOWN:
-        raise Failure(detail)
-    return detail
-
-
-PROBES = {"http": http, "tcp": tcp, "disk": disk, "model": model, "unit": _service, "container": _service}
+PROBES = {"http": http, "tcp": tcp, "disk": disk, "model": model}

@@ -3,13 +3,19 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.sentence import Sentence
+from machine.helper.lives import Life
 
 
 class Result(StrEnum):
     UP = "u"
     DEGRADED = "s"
     DOWN = "d"
+    # The probe could not tell. The watchdog counts that as degraded, and a repair's verification as nothing.
+    UNKNOWN = "x"
+    # Its own health check has no verdict yet. Nobody counts that.
+    STARTING = "w"
 
 
 @dataclass(frozen=True)
@@ -37,3 +43,9 @@ class Outcome:
     detail: Sentence
     # It works, and the result only warns of what is to come.
     is_forecast: bool = False
+    # Of a unit or a container.
+    life: Life | None = None
+
+
+def unknown(why: str) -> Outcome:
+    return Outcome(Result.UNKNOWN, Phrase("Its state is not known: {}", why))

@@ -36,3 +36,16 @@ def test_the_secret_is_made_once_and_is_private(tmp_path):
     config = Config.load({"AILAB_HOME": str(tmp_path / "new")})
     assert config.secret_key() == config.secret_key()
     assert {path.stat().st_mode & 0o077 for path in (config.home, config.home / "secret_key")} == {0}
+
+
+@pytest.mark.parametrize(
+    ("given", "address"),
+    [
+        ({}, "http://127.0.0.1:8084"),
+        ({"AILAB_HOST": "192.0.2.20", "AILAB_PORT": "81"}, "http://192.0.2.20:81"),
+        ({"AILAB_HOST": "2001:db8::1"}, "http://[2001:db8::1]:8084"),
+        ({"AILAB_HOST": "0.0.0.0", "AILAB_PUBLIC_URL": "https://lab.example"}, "https://lab.example"),
+    ],
+)
+def test_links_lead_to_the_address_that_it_listens_on(tmp_path, given, address):
+    assert Config.load({"AILAB_HOME": str(tmp_path)} | given).base_url == address

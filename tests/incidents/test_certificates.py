@@ -44,9 +44,12 @@ def test_a_certificate_near_its_end_opens_one_incident_until_it_is_renewed(db, f
         Check.objects.create(name="web", kind="http", target=server.url.replace("http", "https"), **about)
         assert renew(timedelta(75), timedelta(15)) == []
         assert renew(timedelta(hours=7), timedelta(hours=5)) == []
+        assert renew(timedelta(1), timedelta(6)) == []
+        assert renew(timedelta(4), timedelta(3)) == []
         assert renew(timedelta(88), timedelta(2)) == [("", 1)]
         assert "Its certificate expires on" in Incident.objects.get().message
         assert renew(timedelta(), timedelta(90)) == [("recovered", 2)]
+        assert renew(timedelta(6), timedelta(1)) != [("recovered", 2)]
 
 
 def test_an_outage_during_a_warning_is_notified_again(db, configure):

@@ -37,7 +37,7 @@ def install(folder):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     [packages] = (folder / "venv").glob("lib/*/site-packages")
     (folder / "tools").mkdir()
-    for name in ("pip", "dotenv", "cronsim"):
+    for name in ("pip", "dotenv", "cronsim", "tzlocal"):
         (folder / "tools" / name).symlink_to(Path(dotenv.__file__).parents[1] / name)
     (packages / "paths.pth").write_text(f"{ROOT}\n{folder / 'tools'}\n")
     wanted = '["numpy", "sentence-transformers", "torch==2.0"]'

@@ -3,16 +3,19 @@
 import re
 import zoneinfo
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+import tzlocal
 from dotenv import dotenv_values
 
 from ailab.core.config.schedules import next_run
 from ailab.core.errors import Misconfigured
+from ailab.core.http import origin_of
 
 DEFAULT_PORT = 8084
 LAST_PORT = "port"
@@ -94,6 +97,18 @@ class Source:
             raise self.error(name, "like family=viewer,ops=approver,owners=admin")
         return tuple(pairs)
 
+    def destinations(self, name: str) -> tuple[tuple[str, str], ...]:
+        """Each variable, with an address that it may be sent to."""
+        pairs = [
+            (key.strip(), url.strip().rstrip("/"))
+            for key, _, url in (each.partition("=") for each in self.items(name))
+        ]
+        if not all(key and url and origin_of(url) == url.lower() for key, url in pairs):
+            raise self.error(
+                name, "like OLLAMA_KEY=http://127.0.0.1:11434, with no path, and separated by commas"
+            )
+        return tuple((key, url.lower()) for key, url in pairs)
+
     def paths(self, name: str, default: str) -> tuple[Path, ...]:
         paths = tuple(Path(item).expanduser() for item in self.items(name, default))
         if not all(path.is_absolute() for path in paths):
@@ -136,12 +151,18 @@ class Source:
 
     def time_zone(self, name: str) -> str:
         try:
-            return zoneinfo.ZoneInfo(self.text(name, "UTC")).key
+            return zoneinfo.ZoneInfo(self.text(name) or _machines_time_zone()).key
         except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
             raise self.error(name, "a time zone such as Europe/Madrid") from None
 
     def error(self, name: str, expected: str) -> Misconfigured:
         return Misconfigured(f"AILAB_{name} is {self.text(name)!r}; it must be {expected}.")
+
+
+def _machines_time_zone() -> str:
+    with suppress(LookupError, ValueError, OSError):
+        return zoneinfo.ZoneInfo(tzlocal.get_localzone_name() or "UTC").key
+    return "UTC"
 
 
 def _host_of(address: str) -> str:

@@ -6,18 +6,21 @@ import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from ailab.core.config.source import Source, read_env_file
 from ailab.core.errors import Misconfigured
+from ailab.core.http import EVERYWHERE, own_address
 from ailab.core.storage.files import create_once
 
 # Commands that one node runs at a time.
 SLOTS = 8
 # The file that marks a state folder as a demo's, which may be deleted.
 DEMO_MARK = "demo"
+_MARKS_OF_A_CONTAINER = ("/.dockerenv", "/run/.containerenv")
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,9 @@ class Config:
     backup: BackupConfig = BackupConfig()
     second_factor: str = "optional"
     provider: ProviderConfig = ProviderConfig()
+    # The address that the server listens on.
+    host: str = "127.0.0.1"
+    probe_keys: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ) -> Self:
@@ -199,6 +205,8 @@ class Config:
             qdrant_key=source.text("QDRANT_KEY"),
             helper_socket=next(iter(source.paths("HELPER_SOCKET", "")), None),
             alert_expiry=source.number("ALERT_EXPIRY", cls.alert_expiry, most=365 * 24 * 3600),
+            host=source.text("HOST", cls.host),
+            probe_keys=source.destinations("PROBE_KEYS"),
             more_hosts=source.hosts("ALLOWED_HOSTS"),
             keep=KeepConfig(
                 **{
@@ -234,9 +242,15 @@ class Config:
     def mirrors(self) -> Path:
         return self.home / "state"
 
-    @property
+    @cached_property
     def base_url(self) -> str:
-        return self.public_url or f"http://127.0.0.1:{self.port}"
+        """Without AILAB_PUBLIC_URL, the address that it listens on. A container's own is of no use to others."""
+        if self.public_url:
+            return self.public_url
+        host = self.host
+        if host in EVERYWHERE:
+            host = "127.0.0.1" if any(map(os.path.exists, _MARKS_OF_A_CONTAINER)) else own_address()
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     @property
     def allowed_hosts(self) -> list[str]:
@@ -271,7 +285,7 @@ class Config:
 def unknown_settings(environ: Mapping[str, str] = os.environ) -> Iterator[str]:
     """A sentence for each. A name that ends in _KEY or _TOKEN may be the one that a check or a backend names."""
     Config._read(source := Source.load(environ))
-    known = sorted(source.asked | {"HOME", "HOST", "URL", "TOKEN", "LLM_KEY", "TORCH_INDEX"})
+    known = sorted(source.asked | {"HOME", "URL", "TOKEN", "LLM_KEY", "TORCH_INDEX"})
     for name in sorted(each[6:] for each in source.values if each.startswith("AILAB_")):
         if name not in known and not re.fullmatch(r"TEST_.*|.*_(?:KEY|TOKEN)", name):
             meant = "".join(f" Did you mean AILAB_{each}?" for each in _nearest(name, known))

@@ -5,18 +5,21 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ailab.core.config.current import current_config
 from ailab.core.errors import AppError, Invalid
+from ailab.core.http import origin_of
 from ailab.core.text.cleaning import shorten, storable
+from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import redact
 from machine.helper.protocol import Action, Refused
 from machine.node import this_node
 from machine.node.messages import About, Answer, Kind, Question
 from machine.node.own_repairs import own_helper
 from machine.probes.probing import probe_all
-from machine.probes.results import Result, Target
+from machine.probes.results import Outcome, Result, Target, unknown
 
 _TARGETS = TypeAdapter(list[Target])
-_ABOUT_A_RUN = (Action.START, Action.PROGRESS, Action.STOP, Action.UNDO)
+_PASSED_ON = (Action.START, Action.PROGRESS, Action.STOP, Action.UNDO, Action.HEALTH)
 
 
 def about() -> About:
@@ -30,7 +33,7 @@ def answer(question: Question) -> Answer:
                 return Answer(body=asdict(this_node.plan_here(line, dry_run=dry_run, timeout=timeout)))
             case Kind.PROBE, {"checks": checks}:
                 return _probe(_TARGETS.validate_python(checks))
-            case Kind.HELPER, {"action": action, **details} if action in _ABOUT_A_RUN:
+            case Kind.HELPER, {"action": action, **details} if action in _PASSED_ON:
                 return Answer(body=_ask_helper(Action(action), details))
         raise Invalid("Its release does not know this question. Upgrade it.")
     except (AppError, Refused) as error:
@@ -39,9 +42,23 @@ def answer(question: Question) -> Answer:
 
 def _probe(targets: list[Target]) -> Answer:
     """A failure may start a diagnosis, which must know of the files that have just changed."""
-    outcomes = probe_all(targets)
+    probed = iter(probe_all([each for each in targets if _may_send_key(each)]))
+    outcomes = [next(probed) if _may_send_key(each) else _without_key(each) for each in targets]
     is_failing = any(each.result is not Result.UP for each in outcomes)
     return Answer(body=[asdict(each) for each in outcomes], about=about() if is_failing else None)
+
+
+def _may_send_key(target: Target) -> bool:
+    """The server chooses the variable and the address, so by itself it could have any secret sent anywhere."""
+    return (
+        not target.key_variable
+        or (target.key_variable, origin_of(target.target)) in current_config().probe_keys
+    )
+
+
+def _without_key(target: Target) -> Outcome:
+    line = f"{target.key_variable}={origin_of(target.target)}"
+    return unknown(Phrase("this node sends that key there only if its AILAB_PROBE_KEYS lists {}", line))
 
 
 def _ask_helper(action: Action, details: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from ailab.core.errors import AppError, Invalid, Misconfigured, Unavailable
-from ailab.core.http import is_loopback
+from ailab.core.http import is_loopback, tls_context
 from ailab.core.text.phrases import with_facts
 from machine.node.join_code import fingerprint
 from machine.node.messages import ROOT, Message
@@ -115,7 +115,7 @@ class Connection:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         if not self.pin:
-            return ssl.create_default_context()
+            return tls_context()
         context = ssl.SSLContext(
             ssl.PROTOCOL_TLS_CLIENT
         )  # The pin takes the place of names, dates and authorities.

@@ -1,6 +1,8 @@
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.management.base import CommandParser
@@ -15,6 +17,7 @@ from ailab.core.process.scratch import restart_as_demo
 from ailab.core.process.serving import alone, furnishing, listen, release_database, starting
 from ailab.core.process.supervisor import Service, become_supervisor
 from ailab.core.storage.database import migrate
+from ailab.core.storage.reserve import release_reserve
 
 WELCOME = """
   Admin      {credentials.username}
@@ -35,7 +38,7 @@ class Command(AppCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         source = Source.load(os.environ)
-        host, port = source.text("HOST", "127.0.0.1"), source.number("PORT", DEFAULT_PORT, most=65535)
+        host, port = settings.AILAB.host, source.number("PORT", DEFAULT_PORT, most=65535)
         parser.add_argument("--host", default=host, help="the address to listen on (default: %(default)s)")
         parser.add_argument("--port", type=int, default=port, help="default: %(default)s")
         parser.add_argument(
@@ -51,7 +54,9 @@ class Command(AppCommand):
             lock = stack.enter_context(alone("up"))
             listener = stack.enter_context(listen(host, port))
             port = listener.getsockname()[1]
+            release_reserve()
             (settings.AILAB.home / LAST_PORT).write_text(str(port))
+            settings.AILAB = replace(settings.AILAB, host=host, port=port)
             migrate(always=True)
             if self.others:
                 refuse_double(LOCAL)
@@ -62,26 +67,27 @@ class Command(AppCommand):
                 furnishing.send(None, port=port)
             release_database()
             web = Service(["web", str(listener.fileno())], descriptors=[listener.fileno()])
-            environment = {"AILAB_PORT": str(port), "AILAB_NODE": LOCAL}
+            environment = {"AILAB_HOST": host, "AILAB_PORT": str(port), "AILAB_NODE": LOCAL}
             others = [*self.others, *([["helper"], ["toy"]] if settings.AILAB.demo and self.others else [])]
             become_supervisor([web, *map(Service, others)], lock=lock, environment=environment)
 
     def greet(self, host: str, port: int, lines: list[str], credentials: FirstCredentials | None) -> None:
-        public = settings.AILAB.public_url
+        public = settings.AILAB.base_url
         reachable = EVERYWHERE.get(host, host)
         local = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-        self.say(f"\nAI-LAB is at {public or local}\n\n  State      {settings.AILAB.home}")
+        self.say(f"\nAI-LAB is at {public}\n\n  State      {settings.AILAB.home}")
         for line in lines:
             self.say(f"  {line}")
         if credentials:
-            usable = local if reachable in LOOPBACK else public or local
-            self.say(WELCOME.format(credentials=credentials, local=usable, address=public or local))
+            usable = local if reachable in LOOPBACK else public
+            self.say(WELCOME.format(credentials=credentials, local=usable, address=public))
         if settings.AILAB.demo:
             self.say("\nTo see a repair from start to end, log in and press “Break the toy service”.")
         for problem in unknown_settings():
             self.say(f"\nWarning: {problem}")
-        if host not in LOOPBACK and not public and not settings.AILAB.more_hosts:
+        is_private = urlsplit(public).hostname in LOOPBACK
+        if host not in LOOPBACK and is_private and not settings.AILAB.more_hosts:
             self.say("\nWarning: other machines are refused until AILAB_PUBLIC_URL is the address they use.")
-        if public.startswith("http:"):
+        if public.startswith("http:") and not is_private:
             self.say("\nWarning: over plain HTTP, others on the network can read passwords and tokens.")
         self.say("\nPress Ctrl+C to stop.")
