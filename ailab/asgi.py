@@ -10,5 +10,6 @@ from ailab.core.process.logs import identified
 from ailab.core.web.asgi import limit_body, with_background
 from ailab.core.web.handler import Handler
 from governance.link.port import with_link_port
+from incidents.api.pushes import abridging_logs
 
-application = with_link_port(with_background(identified(limit_body(Handler()))))
+application = with_link_port(with_background(identified(abridging_logs(limit_body(Handler())))))

@@ -19,11 +19,11 @@ from ailab.core.storage.database import giving_way, serialized
 from ailab.core.text.cleaning import digest
 from ailab.core.text.phrases import Phrase
 from ailab.core.text.redaction import redact
-from incidents.episodes import grouping, outages
+from incidents.episodes import grouping, holding, outages
 from incidents.evidence.excerpts import Excerpt, keep, keep_healthy, subject_of
 from incidents.evidence.lines import Alarm
 from incidents.fixes.memories import allow_again, relearn, remember_incidents
-from incidents.models import Check, Ending, Event, Incident, Severity
+from incidents.models import Check, Ending, Event, HeldReport, Incident, Severity
 from incidents.models.episodes import SLOT
 from incidents.models.states import State
 from incidents.reports import Aliases, EventType, Report
@@ -55,8 +55,7 @@ def report(reports: Iterable[Report], *, actor: User | str, imported: bool = Fal
 
 @serialized(LOCK)
 def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
-    aliases = Aliases()
-    silenced = set() if imported else aliases.silenced(timezone.now())
+    aliases, now = Aliases(), timezone.now()
     names = [name for each in reports for name in (each.fingerprint, each.ended_by) if name]
     delivered = Event.objects.filter(fingerprint__in=names)
     seen = set(delivered.values_list("fingerprint", flat=True))
@@ -65,10 +64,10 @@ def record(reports: list[Report], *, imported: bool) -> dict[int, Incident]:
     for each in map(aliases.apply, reports):
         if each.fingerprint in seen or each.ended_by in seen:
             continue
-        # A monitor reports an end minutes after it, when the window may be over.
-        if not each.is_recovery and (
-            each.node in silenced or (each.until and each.node in aliases.silenced(each.until))
-        ):
+        moment = min(each.timestamp or now, now)
+        if each.is_recovery:
+            holding.let_go(each, moment)
+        elif not imported and holding.is_silenced(each, moment, aliases):
             continue
         seen.add(each.fingerprint or None)
         for one in [*_end_of_the_one_before(each, batch), each]:
@@ -264,8 +263,17 @@ def withdraw_signal(signal: str) -> None:
     """For a signal that will never report its recovery."""
     now = timezone.now()
     outages.end_outlasting(signal, now)
+    HeldReport.objects.filter(signal=signal).delete()
     if incident := grouping.fired_by(signal, now):
         _withdraw(incident, signal, now)
+
+
+def record_the_outlasting() -> None:
+    """What failed during a maintenance window, and has not recovered by its end."""
+    for held in holding.outlasting():
+        with giving_way(), serialized(LOCK):
+            if HeldReport.objects.filter(pk=held.pk).delete()[0]:
+                record([holding.report_of(held)], imported=False)
 
 
 def _expire_alerts() -> None:

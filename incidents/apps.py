@@ -10,10 +10,13 @@ class IncidentsConfig(AppConfig):
     verbose_name = _("Incidents")
 
     def ready(self) -> None:
+        from ailab.core.process.serving import starting
         from incidents.fixes.memories import regroup
         from incidents.intake.notes import reject_forgotten
+        from incidents.watchdog.pushes import excuse_the_unheard
         from memory.actions import forgetting
 
         import_module("incidents.watchdog.changes")
         forgetting.connect(reject_forgotten)
+        starting.connect(excuse_the_unheard)
         post_migrate.connect(regroup, sender=self)

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -79,6 +80,10 @@ class Aliases:
     def __init__(self) -> None:
         self.known = {tidy(alias.name): alias for alias in Alias.objects.all()}
 
+    @cached_property
+    def _has_windows(self) -> bool:
+        return Maintenance.objects.exists()
+
     def resolve(self, node: str, service: str, *names: str) -> tuple[str, str]:
         found = [self.known[name] for name in map(tidy, (*names, service, node)) if name in self.known]
         # Without other names, the service is a monitor's name. With them, it may run on many nodes.
@@ -89,7 +94,8 @@ class Aliases:
 
     def silenced(self, moment: datetime) -> set[str]:
         """The nodes that are in maintenance at that moment, under their true names."""
-        return {self.resolve(window.node, "")[0] for window in Maintenance.at(moment)}
+        windows = Maintenance.at(moment) if self._has_windows else []
+        return {self.resolve(window.node, "")[0] for window in windows}
 
     def apply(self, report: Report) -> Report:
         """The report under its true names, and safe to store."""

@@ -22,6 +22,7 @@ def tick() -> None:
             if node.online:
                 enqueue("incidents.tasks.tick", queue=nodes.chores_queue(node.name))
         watchdog.ticking.send_robust(None)
+        actions.record_the_outlasting()
         pushes.miss_the_overdue()
     if watchdog.tick(settings.AILAB.node) and is_main:
         watchdog.ping_heartbeat()

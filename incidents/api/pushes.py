@@ -1,17 +1,33 @@
 """The route that a job calls. Its key is its only credential, so it is no REST view."""
 
+import codecs
 import json
+import re
 from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl
 
+from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http.multipartparser import MultiPartParserError
+from django.utils.datastructures import MultiValueDict
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from ailab.core.errors import AppError
 from ailab.core.rest.errors import error_for
+from ailab.core.web.asgi import Application, Message, Receive, Send, header
 from ailab.core.web.uploads import admits_uploads
+from incidents.evidence.abridging import Abridger
 from incidents.watchdog import pushes
+
+# Uptime Kuma's push address is the same, and takes any status but the first for a failure.
+_SUCCESSES = ("up", "ok", "success")
+# curl calls any body a form, so it is taken for one only if it looks like one.
+_FORM = re.compile(r"(?i)(?:\w+=[^&\n]*&)*status=[^&\s]*(?:&\w+=[^&\n]*)*\s*")
+# Bytes. Django keeps a body of the second size in memory.
+_LONGEST_FORM, _WHOLE, _WHOLE_JSON = 4096, 1024 * 1024, 16 * 1024 * 1024
 
 
 @admits_uploads(lambda request, key, **_: pushes.check_for(key))
@@ -19,23 +35,65 @@ from incidents.watchdog import pushes
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
 def push(request: HttpRequest, key: str, exit_code: int = 0) -> HttpResponse:
-    # Uptime Kuma's push address is the same, and its scripts say a failure in this way.
-    has_failed = exit_code != 0 or request.GET.get("status") == "down"
+    fields, log = _body_of(request)
+    said = [*_pairs(request.GET), *fields]
+    statuses = [str(value).strip().lower() for name, value in said if name.lower() == "status"]
+    has_failed = exit_code != 0 or any(status and status not in _SUCCESSES for status in statuses)
+    logs = [value for wanted in ("evidence", "msg") for name, value in said if name == wanted]
     try:
-        check = pushes.push(key, has_failed=has_failed, log=_log_in(request))
+        check = pushes.push(key, has_failed=has_failed, log=log or next(map(_as_text, logs), ""))
     except AppError as error:
         return error_for(request.path, error)
     return JsonResponse({"ok": True, "state": check.state})
 
 
-def _log_in(request: HttpRequest) -> str:
-    """The body as it is, unless it is JSON with `evidence`, as an event has."""
+def _pairs(form: MultiValueDict[str, Any]) -> list[tuple[str, Any]]:
+    return [(name, value) for name, values in form.lists() for value in values]
+
+
+def _as_text(value: object) -> str:
+    return "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _body_of(request: HttpRequest) -> tuple[list[tuple[str, Any]], str]:
+    """Its fields, and what of it is a log. No body keeps the result from being counted."""
+    if request.content_type == "multipart/form-data":
+        with suppress(MultiPartParserError, SuspiciousOperation):
+            logs = [file.read().decode(errors="replace") for _, file in _pairs(request.FILES)]
+            return _pairs(request.POST), "\n".join(logs)
+        return [], ""
+    text = request.read().decode(errors="replace")
+    if len(text) < _LONGEST_FORM and _FORM.fullmatch(text):
+        return list(parse_qsl(text.strip())), ""
     with suppress(ValueError, RecursionError):
-        match json.loads(request.body):
-            case {"evidence": str(text)}:
-                return text
-            case {"evidence": list(lines)}:
-                return "\n".join(map(str, lines))
-    return (
-        request.body.decode(errors="replace") or request.GET.get("evidence", "") or request.GET.get("msg", "")
-    )
+        if isinstance(sent := json.loads(text), dict):
+            return list(sent.items()), "" if {"evidence", "msg"} & sent.keys() else text
+    return [], text
+
+
+def abridging_logs(application: Application) -> Application:
+    """A job's log may be of any length. Past its start it is abridged as it comes, so it needs no room on a disk."""
+
+    async def serving(scope: Message, receive: Receive, send: Send) -> None:
+        if not scope.get("path", "").startswith("/api/push/"):
+            return await application(scope, receive, send)
+        passed, most = 0, _WHOLE_JSON if "json" in header(scope, "content-type") else _WHOLE
+
+        async def receiving() -> Message:
+            nonlocal passed
+            message = await receive()
+            passed += len(message.get("body", b""))
+            return await _with_the_rest(message, receive) if passed > most and "body" in message else message
+
+        return await application(scope, receiving, send)
+
+    return serving
+
+
+async def _with_the_rest(message: Message, receive: Receive) -> Message:
+    abridger, decoder = Abridger(), codecs.getincrementaldecoder("utf-8")("replace")
+    while True:
+        abridger.read(decoder.decode(message.get("body", b"")))
+        if not message.get("more_body"):
+            return message | {"body": str(abridger).encode()}
+        message = await receive()

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
 from ailab.core.text.cleaning import shorten, storable
 from ailab.core.text.redaction import redact
+from incidents.evidence.abridging import abridged, gap, lines_in
 from incidents.evidence.lines import Alarm, alarm_of, essence_of, has_time, pattern_of, without_colours
 from incidents.evidence.telling import Story, ordinary_in, telling_in
 from incidents.models import Evidence, Incident
@@ -16,7 +18,8 @@ MOST_LINES, LONGEST_LINE = 200, 500
 MOST_EXCERPTS, MOST_HEALTHY = 20, 10
 # A service's ordinary lines are learned from this many of its latest incidents.
 LEARNED_FROM = 30
-_MASKED = 256 * 1024
+# Of a longer log, at most so many lines are kept from between its ends.
+_MOST_ALARMS = MOST_LINES // 4
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,11 @@ class Excerpt:
 
     @classmethod
     def of(cls, text: str, *, least: Alarm = Alarm.AFTERMATH) -> Self:
-        """Its head and its tail, without the lines that are less alarming than `least`."""
-        unread = text.count("\n", _MASKED, -_MASKED)
-        if (
-            len(text) > 2 * _MASKED
-        ):  # The tail starts with a whole line, or a secret in it would not be recognised.
-            text = "\n".join([text[:_MASKED], text[-_MASKED:].partition("\n")[2]])
-        lines = [
-            shorten(line.rstrip(), LONGEST_LINE)
-            for line in redact(storable(without_colours(text))).splitlines()
-        ]
+        """Its head, its tail and what is alarming between them, without the lines less alarming than `least`."""
+        masked = redact(storable(without_colours(abridged(text))))
+        lines = [shorten(line.rstrip(), LONGEST_LINE) for line in masked.splitlines()]
         lines = [line for line in lines if line and (least is Alarm.AFTERMATH or alarm_of(line) >= least)]
-        if (surplus := max(len(lines) - MOST_LINES, 0)) or unread:
-            half = min(len(lines), MOST_LINES) // 2
-            lines[half : half + surplus] = [f"ailab: lines left out: {surplus + unread:,}"]
+        lines = _fewer(lines) if len(lines) > MOST_LINES else lines
         return cls(lines, [(pattern_of(line), alarm_of(line)) for line in lines])
 
     def without(self, unwanted: Iterable[int]) -> Self:
@@ -56,6 +50,23 @@ class Excerpt:
                 patterns.setdefault(pattern, (alarm, number))
         # As pairs, since PostgreSQL would not keep an object's order.
         Evidence.objects.create(lines=list(self.lines), patterns=list(patterns.items()), **about)
+
+
+def _fewer(lines: list[str]) -> list[str]:
+    """Each alarming line that is kept takes the place of two at the ends: its own, and that of the gap after it."""
+    least_end = MOST_LINES // 2 - _MOST_ALARMS
+    worst: dict[str, tuple[int, int]] = {}
+    for number in range(least_end, len(lines) - least_end):
+        if (alarm := alarm_of(lines[number])) >= Alarm.WARNING:
+            worst.setdefault(pattern_of(lines[number]), (-alarm, number))
+    alarms = [number for _, number in sorted(worst.values())[:_MOST_ALARMS]]
+    end = MOST_LINES // 2 - len(alarms)
+    kept = {*range(end), *alarms, *range(len(lines) - end, len(lines))}
+    fewer = []
+    for is_kept, run in groupby(range(len(lines)), kept.__contains__):
+        texts = [lines[number] for number in run]
+        fewer += texts if is_kept else [gap(sum(map(lines_in, texts)))]
+    return fewer
 
 
 def subject_of(node: str, service: str) -> str:

@@ -2,22 +2,26 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from ailab.core.audit import SYSTEM
 from ailab.core.errors import NotFound
+from ailab.core.nodes import LOCAL
 from ailab.core.storage.database import giving_way, serialized
-from ailab.core.text.phrases import Phrase, joined
+from ailab.core.text.phrases import Phrase, joined, with_facts
 from incidents.actions import LOCK, report
-from incidents.episodes import grouping
+from incidents.episodes import grouping, holding
 from incidents.evidence.excerpts import Excerpt
-from incidents.models import Check
+from incidents.models import Check, HeldReport, Tick
 from incidents.models.states import REMEMBERED, State
 from incidents.reports import Aliases, Report
-from incidents.watchdog.tick import EVENTS, STATE_FIELDS, excuse
+from incidents.watchdog.tick import EVENTS, STATE_FIELDS, excuse, note_tick
 from machine.probes.results import Result
+
+_FAILED, _UNHEARD = Phrase("The job reported a failure"), Phrase("AI-LAB was stopped when a push was due")
 
 
 def _push_checks() -> QuerySet[Check]:
@@ -35,17 +39,27 @@ def push(key: str, *, has_failed: bool, log: str = "") -> Check:
     evidence = Excerpt.of(log)
     with giving_way(), serialized(LOCK):
         check = check_for(key)
-        if not (has_failed and _excuse_of(check)):  # That one counts as missed, once its excuse has ended.
-            check.pushed_at = timezone.now()
+        check.pushed_at = timezone.now()
+        HeldReport.objects.filter(signal=check.signal).delete()
         if has_failed:
-            _count(check, State.DOWN, Phrase("The job reported a failure"), evidence)
+            _count(check, State.DOWN, _FAILED, evidence)
+            if check.muted:
+                holding.hold(_news_of(check, State.DOWN, evidence), check.pushed_at)
         else:
             _count(check, State.UP, Phrase("The job reported a success"), evidence)
     return check
 
 
 def miss_the_overdue() -> None:
-    for check in filter(_is_overdue, _push_checks()):
+    """And count the failures whose excuse has ended."""
+    if not (checks := list(_push_checks())):
+        return
+    held = {each.signal: each for each in HeldReport.objects.all()}
+    for check in (each for each in checks if each.signal in held and not _excuse_of(each)):
+        with serialized(LOCK):
+            if HeldReport.objects.filter(pk=held[check.signal].pk).delete()[0]:
+                _count(check, State.DOWN, _FAILED, holding.report_of(held[check.signal]).evidence)
+    for check in filter(_is_overdue, checks):
         if check.muted and _excuse_of(check):
             continue
         with serialized(LOCK):
@@ -57,6 +71,27 @@ def miss_the_overdue() -> None:
                     Phrase("No push has come, and one was due at {}", f"{due:%Y-%m-%d %H:%M %Z}"),
                     Excerpt(),
                 )
+
+
+@serialized(LOCK)
+def excuse_the_unheard(**kwargs: Any) -> None:
+    """When AI-LAB starts. A job that pushed while it was stopped got no answer, and has not missed its turn."""
+    if (last := Tick.objects.filter(node=LOCAL).first()) is None:
+        return
+    stopped, now = last.finished_at, timezone.now()
+    for check in _push_checks().exclude(state=State.DOWN):
+        begun, due = check.push_awaited_from, check.push_due_at
+        # A job with an interval usually runs well before that is over.
+        earliest = due if check.schedule else begun + (due - begun) / 2
+        if earliest <= now and stopped <= due + timedelta(seconds=check.grace):
+            # From the second stop on, only the time lost is given, or daily reboots would excuse a job for good.
+            is_again = begun == check.awaited_since and not check.schedule
+            changes = {
+                "muted": _UNHEARD,
+                "awaited_since": min(begun + (now - stopped), now) if is_again else now,
+            }
+            Check.objects.filter(pk=check.pk).update(**with_facts(changes))
+    note_tick(LOCAL)
 
 
 def _is_overdue(check: Check) -> bool:
@@ -85,5 +120,9 @@ def _count(check: Check, state: State, detail: str, evidence: Excerpt) -> None:
         **{name: getattr(check, name) for name in [*STATE_FIELDS, "pushed_at"]}
     )
     if not check.muted and (state.is_failing or was_failing):
-        news = Report(*EVENTS[state], check.node, check.service, joined(check, detail, by=": "), "watchdog")
-        report([replace(news, signal=check.signal, names=(check.node,), evidence=evidence)], actor=SYSTEM)
+        report([_news_of(check, state, evidence)], actor=SYSTEM)
+
+
+def _news_of(check: Check, state: State, evidence: Excerpt) -> Report:
+    news = Report(*EVENTS[state], check.node, check.service, joined(check, check.detail, by=": "), "watchdog")
+    return replace(news, signal=check.signal, names=(check.node,), evidence=evidence)

@@ -27,19 +27,6 @@ def deliver(api, monitor):
     return lambda *alerts: api(monitor).post("/api/hooks/alertmanager", {"alerts": alerts})
 
 
-@pytest.fixture
-def kuma(api, monitor):
-    def beat(status, **fields):
-        body = {
-            "msg": "changed",
-            "monitor": {"id": 3, "name": "Wiki", "type": "http", **fields},
-            "heartbeat": {"status": status},
-        }
-        api(monitor).post("/api/hooks/uptime-kuma", body)
-
-    return beat
-
-
 def incidents():
     return sorted((str(each), each.status) for each in Incident.objects.all())
 

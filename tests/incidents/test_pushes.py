@@ -11,9 +11,10 @@ from django.core.exceptions import ValidationError
 from django.test import Client
 from django.utils import timezone
 
+from ailab.core.process.serving import starting
 from incidents import tasks
 from incidents.actions import resolve
-from incidents.models import Check, Incident, Maintenance
+from incidents.models import Check, Evidence, Incident, Maintenance
 
 KEY = "nightly-backups-key"
 MADRID = ZoneInfo("Europe/Madrid")
@@ -87,7 +88,12 @@ def test_a_schedule_follows_daylight_saving(db, clock, day, ran, late, does_run)
     [
         ("/fail", b"ERROR: no space left\xff"),
         ("/23", json.dumps({"evidence": ["ERROR: no space left"]})),
-        ("?status=down&msg=ERROR:+no+space+left", b""),
+        *(
+            (f"?status={word}&msg=ERROR:+no+space+left", b"")
+            for word in ("down", "DOWN", "fail", "error", "1")
+        ),
+        ("", b"status=down&msg=ERROR:+no+space+left"),
+        ("?status=up", json.dumps({"Status": "Failed", "msg": "ERROR: no space left"})),
     ],
 )
 def test_one_failure_opens_an_incident_with_its_log(api, vera, ending, body):
@@ -142,3 +148,53 @@ def test_a_job_that_stays_silent_after_its_incident_was_closed_opens_another(db,
     assert incidents_after_a_tick() == [("resolved", 1)]
     clock(2026, 5, 1, 14, 2)
     assert incidents_after_a_tick() == [("resolved", 1), ("", 1)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "body"), [("?status=UP", b""), ("?status=", b""), ("", b"done\nstatus=0 files=12")]
+)
+def test_a_success_in_other_words_is_one(db, ending, body):
+    job()
+    assert push(ending, body).json()["state"] == "up"
+
+
+@pytest.mark.parametrize("lines", [300, 600_000])
+def test_of_a_log_of_any_length_the_result_and_the_alarming_lines_are_kept(served, api, vera, lines):
+    job()
+    progress = b"".join(b"%09d files are copied, and it goes on\n" % number for number in range(lines // 2))
+    log = progress + b"ERROR: the repository is locked\n" + progress
+    assert (
+        httpx.post(f"{served}/api/push/{KEY}/1", content=log, trust_env=False, timeout=60).status_code == 200
+    )
+    evidence = api(vera).get(f"/api/incidents/{Incident.objects.get().pk}").json()["evidence"]
+    assert "ERROR: the repository is locked" in evidence
+    assert len(evidence) <= 201
+
+
+@pytest.mark.parametrize("succeeds_later", [False, True])
+def test_a_failure_during_maintenance_opens_its_incident_at_the_end_if_it_stands(db, clock, succeeds_later):
+    clock(2026, 5, 1, 12)
+    job(interval=86400)
+    Maintenance.objects.create(
+        node="nas", starts_at=timezone.now(), ends_at=timezone.now() + timedelta(hours=1)
+    )
+    push("/fail", b"ERROR: no space left")
+    assert incidents_after_a_tick() == []
+    if succeeds_later:
+        push()
+    clock(2026, 5, 1, 13, 1)
+    assert incidents_after_a_tick() == ([] if succeeds_later else [("", 1)])
+    assert ("no space left" in str(list(Evidence.objects.values()))) != succeeds_later
+
+
+@pytest.mark.parametrize("about", [{"interval": 3600}, {"schedule": "0 * * * *"}])
+def test_a_push_that_was_due_while_ailab_was_stopped_is_not_missed_and_the_next_one_is(db, clock, about):
+    clock(2026, 5, 1, 12)
+    job(**about)
+    push()
+    tasks.tick()
+    clock(2026, 5, 1, 15, 30)
+    starting.send(None)
+    assert incidents_after_a_tick() == []
+    clock(2026, 5, 1, 16, 36)
+    assert incidents_after_a_tick() == [("", 1)]

@@ -1,9 +1,11 @@
+import asyncio
 import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -14,6 +16,7 @@ from incidents import tasks
 from incidents.models import Alias, Check, Event, Incident, Maintenance, Tick
 from incidents.models.states import State, advance
 from incidents.watchdog.tick import tick
+from machine.probes import probing
 from machine.probes.probing import probe_all
 from machine.probes.results import Result
 from testbed.installation import eventually
@@ -245,3 +248,29 @@ def test_a_disk_can_run_out_of_inodes(monkeypatch, files, free, result):
     [outcome] = probe_all([Check(kind="disk", target="/")])
     assert outcome.result == result
     assert ("inodes" in outcome.detail) == (result != "u")
+
+
+def test_pruning_every_check_takes_a_yes(db, folder):
+    add("web", 80)
+    (empty := folder / "empty.toml").touch()
+    with pytest.raises(CommandError, match="names none of the 1 checks"):
+        call_command("checks", "apply", empty, "--prune")
+    assert Check.objects.count() == 1
+    call_command("checks", "apply", empty, "--prune", "--yes")
+    assert not Check.objects.exists()
+
+
+def test_a_probes_time_leaves_out_the_work_of_the_others(monkeypatch):
+    """The clock counts steps of work, so nothing here depends on the machine's speed."""
+    steps = []
+
+    async def ten_steps(check):
+        for step in range(10):
+            steps.append(step)
+            await asyncio.sleep(0)
+        return ""
+
+    monkeypatch.setitem(probing.PROBES, "tcp", ten_steps)
+    monkeypatch.setattr(probing, "time", SimpleNamespace(monotonic=lambda: len(steps) / 1000))
+    outcomes = probe_all([Check(kind="tcp", target="127.0.0.1:1", slow_after=0.5)] * 500)
+    assert {each.result for each in outcomes} == {Result.UP}

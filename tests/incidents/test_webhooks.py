@@ -129,7 +129,9 @@ def test_an_alert_that_ended_in_maintenance_is_silent_though_delivered_later(del
 
 
 def test_a_silenced_alert_is_not_opened_by_a_redelivery(deliver):
-    window = Maintenance.objects.create(node="gpu-b", ends_at="2199-01-01T00:00:00Z")
+    window = Maintenance.objects.create(
+        node="gpu-b", starts_at="2026-01-01T00:00:00Z", ends_at="2199-01-01T00:00:00Z"
+    )
     deliver(alert("resolved"))
     window.delete()
     deliver(alert("resolved"))
