@@ -136,6 +136,7 @@ AXES_ENABLE_ADMIN = False
 ACCOUNT_ADAPTER = "ailab.logins.adapters.Accounts"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
+MFA_ADAPTER = "ailab.logins.adapters.Factors"
 MFA_ALLOW_UNVERIFIED_EMAIL = True
 MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
 MFA_PASSKEY_LOGIN_ENABLED = True
@@ -219,6 +220,7 @@ CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
     for task, seconds in {
         "governance.tasks.sweep": 5,
+        "governance.tasks.tell_health": 10,
         "modes.tasks.record_expiry": 15,
         "incidents.tasks.tick": AILAB.tick,
         "incidents.tasks.close_quiet": 60,

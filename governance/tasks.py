@@ -5,9 +5,12 @@ from typing import Any
 from celery import shared_task
 from celery.signals import worker_ready, worker_shutting_down
 
+from ailab.core import nodes
 from ailab.core.errors import AppError
+from ailab.core.process.queue import enqueue
 from governance.link import membership, watching
 from governance.nodes import planning, presence
+from governance.repairs import health
 from governance.runs import runner
 from machine.node import this_node
 from machine.node.running import shutting_down
@@ -27,6 +30,15 @@ def resume(proposal_id: str) -> None:
 @shared_task
 def sweep() -> None:
     runner.sweep()
+
+
+@shared_task
+def tell_health(node: str = nodes.LOCAL) -> None:
+    """Beat's is for the main node, which passes it on to the others."""
+    for other in health.waiting_to_hear() if node == nodes.LOCAL else ():
+        queue = nodes.chores_queue(nodes.LOCAL if nodes.is_joined(other) else other)
+        enqueue("governance.tasks.tell_health", other, queue=queue)
+    health.tell(node)
 
 
 @shared_task

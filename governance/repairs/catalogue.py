@@ -34,6 +34,11 @@ class Entry:
     changes: list[dict[str, Any]]
 
     @property
+    def suspects(self) -> list[dict[str, Any]]:
+        """Those that its service has not run well on, and that no restore has tried to take back."""
+        return [each for each in self.changes if each.get("is_suspect", True) and not each["is_restored"]]
+
+    @property
     def record(self) -> Record:
         return record_of(self.node, self.repair.name)
 
@@ -45,6 +50,8 @@ class Catalogue:
     problem: str
     # Why some declared files are not tracked.
     untracked: Sequence[str] = ()
+    # Why some files of definitions are left out.
+    flaws: Sequence[str] = ()
 
 
 def catalogue(node: str) -> Catalogue:
@@ -69,7 +76,7 @@ def _read(node: str, menu: dict[str, Any]) -> Catalogue:
     except ValueError as error:
         return Catalogue([], f"The helper is of another release ({error}). Restart it.")
     entries = [Entry(node, each, menu.get("changes", {}).get(each.restores, [])) for each in repairs]
-    return Catalogue(entries, menu.get("problem", ""), menu.get("untracked", ()))
+    return Catalogue(entries, menu.get("problem", ""), menu.get("untracked", ()), menu.get("flaws", ()))
 
 
 @dataclass(frozen=True)
@@ -137,7 +144,7 @@ def _offer(entry: Entry, arguments: dict[str, str]) -> Offer:
 
 def _offers(entry: Entry, service: str) -> Iterator[Offer]:
     repair = entry.repair
-    changed = [each["file"] for each in entry.changes if not each["is_restored"]][:_MOST_FILES]
+    changed = [each["file"] for each in entry.suspects][:_MOST_FILES]
     known = (each for each in _known_arguments(entry) if tidy(repair.service_with(each)) == service)
     for arguments in islice({line_of(repair.name, each): each for each in known}.values(), MOST_OFFERS):
         offer = _offer(entry, arguments)

@@ -19,12 +19,11 @@ from governance.nodes.questions import Unanswered
 from governance.repairs.helper import ask_helper
 from governance.repairs.outcomes import conclude, note_steps
 from governance.repairs.verifying import Verification
+from governance.repairs.watched import Watched
 from incidents.watchdog.at_once import count_passes
 from machine.helper.protocol import Action, Order, Progress, Refused
 from machine.helper.repairs import PARTS
 from machine.sandbox.capture import Capture
-from modes.queries import read_mode
-from modes.rules import Capability
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 0.5
 # Seconds: for the helper to come back, for a service after a step has failed, and for a worker to come back.
@@ -37,6 +36,10 @@ _PROGRESS = TypeAdapter(Progress)
 
 class _Interrupted(Exception):
     """This worker cannot follow the repair any further."""
+
+
+def _listed(what: str, checks: list[Watched]) -> str:
+    return f"{what}: {'; '.join(map(str, checks))}." if checks else ""
 
 
 class RepairExecution:
@@ -113,13 +116,19 @@ class RepairExecution:
             seconds = min(self.order.verify_within, AFTER_A_FAILED_STEP if step_failed else math.inf)
             passed = verification.wait(seconds - self._progress.age, must_end=self._is_cancelled)
             if passed and verification.was_failing and not step_failed:
-                return Outcome.FIXED, "The check was failing, and passes now."
+                others = _listed("Of what failed with it, this is still down", verification.still_down)
+                return Outcome.FIXED, f"The check was failing, and passes now. {others}".strip()
             if passed is not False:
                 return Outcome.UNVERIFIED, self._why_unverified(verification, step_failed=step_failed)
         if not verification.failures:
             return Outcome.UNVERIFIED, self._why_unverified(verification, step_failed=step_failed)
-        why = f"The check did not pass in time: {'; '.join(verification.failures)}"
-        return Outcome.UNDONE if self._undo(verification) else Outcome.STILL_FAILING, why
+        if all(each.passes for each in verification.own):
+            what = f"{self.order.service} is back, but what failed with it is not"
+            return Outcome.STILL_FAILING, _listed(what, verification.still_down)
+        why = _listed("The check did not pass in time", verification.failures)
+        is_undone = self._undo(verification)
+        worse = _listed("It does worse than before the repair", verification.worse)
+        return Outcome.UNDONE if is_undone else Outcome.STILL_FAILING, f"{why} {worse}".strip()
 
     def _why_unverified(self, verification: Verification, *, step_failed: bool) -> str:
         """Half a repair is undone too, though no check speaks against it."""
@@ -127,29 +136,30 @@ class RepairExecution:
             return (
                 "A step failed, and the repair was undone." if self._undo(verification) else "A step failed."
             )
-        if not verification.run.checks:
+        if not verification.own:
             return "No check watches this service."
-        if not verification.was_failing:
+        if all(each.passed_before for each in verification.own):
             return "No check was failing."
-        return (
-            "It was cancelled before the check passed."
-            if self._is_cancelled()
-            else "A check could not be asked."
-        )
+        if not verification.was_failing:
+            return "No check was known to be failing."
+        if self._is_cancelled():
+            return "It was cancelled before the check passed."
+        unknown = [each for each in verification.checks if each.passes is None]
+        return _listed("A check could not tell", unknown) or "A check has been removed."
 
     def _undo(self, verification: Verification) -> bool:
+        """Whether the service is as it was. The undo was approved with the repair, so it runs in any mode."""
         if not self._has_begun("undo"):
             if not self.order.undo or self._is_cancelled():
                 return False
             if verification.has_helped:
                 self.say("it was not undone, because the service does better than before")
                 return False
-            if not read_mode().allows(Capability.RUN):
-                self.say("it was not undone, because the mode is no longer execute")
-                return False
             self._tell(Action.UNDO)
             self._follow()
-        return self._result_of("undo")[0] == 0
+        if self._has_begun("undo"):
+            verification.wait_until_no_worse(self.order.verify_within, must_end=self._is_cancelled)
+        return self._result_of("undo")[0] == 0 and not verification.worse
 
     def _result_of(self, *parts: str) -> tuple[int | None, bool]:
         """The exit code of these parts, and whether they ran until their end or until a step failed."""
@@ -159,7 +169,7 @@ class RepairExecution:
             return None, False
         planned = sum(len(getattr(self.order, part)) for part in parts)
         if any(codes) or len(codes) == planned:
-            return codes[-1] if codes else 0, True
+            return next(filter(None, codes), 0), True
         if codes or self._progress.stopped:
             why = self._progress.stopped or "The helper died."
             self.say(f"stopped after {len(codes)} of {planned} steps. {why}")

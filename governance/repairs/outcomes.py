@@ -14,6 +14,7 @@ from ailab.core.text.phrases import Phrase
 from governance.models import WAITING, Outcome, Proposal, RepairRun, Status
 from governance.proposals.lifecycle import advance, record
 from governance.repairs.services import checks_of, incident_of
+from governance.repairs.watched import Role, Watched
 from incidents.actions import link_repair
 from incidents.models import Check
 from incidents.models.states import State
@@ -94,7 +95,10 @@ def _set_outcome(run: RepairRun, outcome: Outcome | None) -> None:
     proposal = Proposal.objects.whole().get(pk=run.pk)
     assert proposal.repair
     about = {"repair": run.name, "service": run.service, "incident": run.incident_id}
-    checks = [{key: each[key] for key in ("name", "passed_before", "passes")} for each in run.checks]
+    checks = [
+        {key: getattr(each, key) for key in ("name", "role", "passed_before", "failed_before", "passes")}
+        for each in Watched.all_in(run.checks)
+    ]
     record(Event.REPAIR_OUTCOME, proposal, actor=SYSTEM, outcome=outcome, checks=checks, **about)
     if outcome and run.incident_id:
         command = line_of(run.name, run.arguments)
@@ -109,7 +113,8 @@ def notice_relapses(checks: Sequence[Check], **kwargs: Any) -> None:
     recent = RepairRun.objects.filter(outcome=Outcome.FIXED, ended_at__gt=timezone.now() - RELAPSE_WITHIN)
     for run in recent:
         assert run.ended_at
-        if any(failed_at.get(each["id"], run.ended_at) > run.ended_at for each in run.checks):
+        own = [each.id for each in Watched.all_in(run.checks) if each.role == Role.OWN]
+        if any(failed_at.get(pk, run.ended_at) > run.ended_at for pk in own):
             with audited():
                 if recent.filter(pk=run.pk).exists():
                     _set_outcome(run, Outcome.RELAPSED)

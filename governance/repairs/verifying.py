@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+
+from django.utils import timezone
 
 from ailab.core import nodes
 from ailab.core.errors import Unavailable
-from ailab.core.text.cleaning import storable
-from ailab.core.text.redaction import redact
+from ailab.core.text.phrases import Phrase
 from governance.models import RepairRun
 from governance.nodes import questions
 from governance.repairs.services import checks_of
+from governance.repairs.watched import DOWN, UNASKED, Role, Watched, neighbours_of, roles_of
 from incidents.models import Check
 from incidents.watchdog.at_once import probe_at_once
+from incidents.watchdog.crashes import seconds_to_watch, with_crashes
+from machine.helper.definitions import LONGEST_TIMEOUT
 from machine.probes.results import Outcome as Probed
 from machine.probes.results import Result
 
@@ -25,79 +28,130 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 3
 @dataclass
 class Verification:
     run: RepairRun
-    # The latest rounds in which every check passed.
+    # The latest rounds in which every check passed that must.
     passes: list[dict[Check, Probed]] = field(default_factory=list)
+    _latest: dict[Check, Probed] = field(default_factory=dict)
+    _has_crashed_again: bool = False
+
+    @property
+    def checks(self) -> list[Watched]:
+        return Watched.all_in(self.run.checks)
+
+    @property
+    def own(self) -> list[Watched]:
+        return [each for each in self.checks if each.role == Role.OWN]
 
     @property
     def was_failing(self) -> bool:
-        return not all(each["passed_before"] for each in self.run.checks)
+        return any(each.failed_before for each in self.own)
 
     @property
     def has_helped(self) -> bool:
         """Some check does better than before, and none worse."""
-        changes = [each["health"] - each["health_before"] for each in self.run.checks]
-        return any(changes) and min(changes) >= 0
+        return any(each.change > 0 for each in self.own) and not self.worse
 
     @property
-    def failures(self) -> list[str]:
-        return [f"{each['name']}: {each['detail']}" for each in self.run.checks if each["passes"] is False]
+    def worse(self) -> list[Watched]:
+        return [each for each in self.own if each.change < 0]
+
+    @property
+    def failures(self) -> list[Watched]:
+        return [each for each in self.checks if each.is_needed and each.passes is False]
+
+    @property
+    def still_down(self) -> list[Watched]:
+        """Of the other services that failed with it."""
+        return [each for each in self.checks if each.is_left_down]
 
     def look_before(self) -> None:
-        found = _probe(checks_of(self.run.node, self.run.service), self.run.node)
+        own = checks_of(self.run.node, self.run.service)
+        found = _probe([*own, *neighbours_of(own, self.run.node)], self.run.node)
+        found = {check: with_crashes(check, probed, timezone.now()) for check, probed in found.items()}
+        roles = dict.fromkeys(own, Role.OWN)
+        if any(found[check].result in (Result.DOWN, Result.DEGRADED) for check in own):
+            roles |= roles_of(
+                check for check in found if check not in own and found[check].result is Result.DOWN
+            )
         self._save(
             [
-                {"id": check.pk, "name": check.name, "passed_before": _passed(probed), "passes": None}
-                | {"detail": _detail(probed), "health_before": _health(probed), "health": _health(probed)}
-                for check, probed in found.items()
+                Watched.before(check, found[check], role, seconds_to_watch(check, found[check].life))
+                for check, role in roles.items()
             ]
         )
 
     def wait(self, seconds: float, *, must_end: Callable[[], bool]) -> bool | None:
         """Whether every check passed in time, and went on passing. None if that cannot be said."""
         began = steady_since = time.monotonic()
-        while (found := self._look()) is not None:
-            now = time.monotonic()
-            if not all(map(_passed, found.values())):
-                self.passes.clear()
-                if now - began >= seconds:
-                    return False
-            else:
+        steady_for = max([STEADY_FOR, *(each.watch_for for each in self.own if self.was_failing)])
+        while self._look():
+            now, needed = time.monotonic(), [each for each in self.checks if each.is_needed]
+            if all(each.passes for each in needed):
                 steady_since = steady_since if self.passes else now
-                self.passes.append(found)
-                if now - steady_since >= STEADY_FOR:
+                self.passes.append(
+                    {check: each for check, each in self._latest.items() if each.result is Result.UP}
+                )
+                if now - steady_since >= steady_for:
                     return True
+            else:
+                self.passes.clear()
+                # Its own health check sets the pace of a container that is starting.
+                is_starting = any(
+                    self._latest[Check(pk=each.id)].result is Result.STARTING for each in needed
+                )
+                if self._has_crashed_again or now - began >= (LONGEST_TIMEOUT if is_starting else seconds):
+                    return False if self.failures else None
             if must_end():
                 break
-            pause = 2 * SHORTEST_PAUSE if self.passes else min((now - began) / 10, LONGEST_PAUSE)
-            time.sleep(max(pause, SHORTEST_PAUSE))
+            time.sleep(_pause_after(now - began))
         return None
 
-    def _look(self) -> dict[Check, Probed] | None:
-        """None if a check has been removed or cannot be asked, since the rest would then prove too little."""
-        checks = list(Check.objects.filter(enabled=True, pk__in=[each["id"] for each in self.run.checks]))
-        if any(each["health_before"] == 0 for each in self.run.checks):
-            for (
-                check
-            ) in checks:  # The repair is for an outage, and cannot be asked to renew a certificate too.
-                check.certificate_days = 0
-        found = _probe(checks, self.run.node)
-        if not found or len(found) < len(self.run.checks):
-            return None
-        now = {
-            check.pk: {"passes": _passed(probed), "detail": _detail(probed), "health": _health(probed)}
-            for check, probed in found.items()
-        }
-        self._save([each | now[each["id"]] for each in self.run.checks])
-        return found
+    def wait_until_no_worse(self, seconds: float, *, must_end: Callable[[], bool]) -> None:
+        """After an undo."""
+        began, self._latest = time.monotonic(), {}
+        while (
+            self._look() and self.worse and (waited := time.monotonic() - began) < seconds and not must_end()
+        ):
+            time.sleep(_pause_after(waited))
 
-    def _save(self, checks: list[dict[str, Any]]) -> None:
-        if checks != self.run.checks:
-            self.run.checks = checks
-            RepairRun.objects.filter(pk=self.run.pk, ended_at=None).update(checks=checks)
+    def _look(self) -> bool:
+        """False if a check has been removed, since the rest would then prove too little."""
+        checks = Check.objects.filter(enabled=True).in_bulk([each.id for each in self.checks])
+        if not self.own or any(each.id not in checks for each in self.own):
+            return False
+        if any(each.health_before == DOWN for each in self.own):
+            for check in checks.values():  # The repair is for an outage, and cannot renew a certificate too.
+                check.certificate_days = 0
+        found = _probe(list(checks.values()), self.run.node)
+        watched = {each.id: each for each in self.checks if each.id in checks}
+        for check, probed in found.items():
+            if _has_crashed_between(self._latest.get(check), probed):
+                detail = probed.detail if probed.result is Result.DOWN else Phrase("It crashed again")
+                found[check] = replace(probed, result=Result.DOWN, detail=detail)
+                self._has_crashed_again |= (
+                    watched[check.pk].watch_for > STEADY_FOR and watched[check.pk].is_needed
+                )
+        self._latest = found
+        self._save([each.after(found[checks[pk]]) for pk, each in watched.items()])
+        return True
+
+    def _save(self, checks: list[Watched]) -> None:
+        if checks != self.checks:
+            self.run.checks = [vars(each) for each in checks]
+            RepairRun.objects.filter(pk=self.run.pk, ended_at=None).update(checks=self.run.checks)
+
+
+def _pause_after(seconds: float) -> float:
+    return min(max(seconds / 10, SHORTEST_PAUSE), LONGEST_PAUSE)
+
+
+def _has_crashed_between(earlier: Probed | None, later: Probed) -> bool:
+    if not (earlier and earlier.life and earlier.life.is_running and later.life):
+        return False
+    return later.life.has_crashed or later.life.restarts > earlier.life.restarts
 
 
 def _probe(checks: list[Check], repaired: str) -> dict[Check, Probed]:
-    """A check is left out if the node that probes it does not answer.
+    """A check is unknown if the node that probes it does not answer.
 
     For the repaired node that raises Unanswered instead, so that the verdict and the undo wait for its return.
     """
@@ -110,16 +164,4 @@ def _probe(checks: list[Check], repaired: str) -> dict[Check, Probed]:
         except Unavailable as error:
             if node == repaired and isinstance(error, questions.Unanswered):
                 raise
-    return found
-
-
-def _passed(probed: Probed) -> bool:
-    return probed.result is Result.UP
-
-
-def _health(probed: Probed) -> int:
-    return {Result.UP: 2, Result.DOWN: 0}.get(probed.result, 1)
-
-
-def _detail(probed: Probed) -> str:
-    return "" if _passed(probed) else redact(storable(probed.detail))
+    return {check: found.get(check, UNASKED) for check in checks}

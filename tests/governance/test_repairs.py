@@ -43,7 +43,16 @@ def test_a_repair_that_works_is_fixed_audited_and_remembered(toy, outage, api, b
     done = api(bot).get(f"/api/commands/{proposed['id']}").json()
     assert (done["status"], done["outcome"]) == ("executed", "fixed")
     assert [step["state"] for step in done["repair"]["steps"]] == ["done"]
-    assert done["repair"]["checks"] == [{"name": "toy", "passed_before": False, "passes": True, "detail": ""}]
+    assert done["repair"]["checks"] == [
+        {
+            "name": "toy",
+            "role": "own",
+            "passed_before": False,
+            "failed_before": True,
+            "passes": True,
+            "detail": "",
+        }
+    ]
     assert [event for event, _ in trail(proposal=proposed["id"])] == [
         *("command_proposed", "command_approved", "sandbox_execution_started", "repair_step_ended"),
         *("sandbox_execution_finished", "repair_outcome"),
@@ -82,8 +91,8 @@ def test_a_restore_that_does_not_help_is_undone(toy, outage, repair):
 
 def test_a_repair_that_breaks_a_healthy_service_is_undone(toy, watched, repair):
     toy.configuration.write_text("bad\n")
-    repair("restore-toy")
-    assert repair(f"restore-toy file={toy.configuration}").outcome == "undone"
+    bad = repair("restore-toy").repair.restore.replaces[:12]
+    assert repair(f"restore-toy version={bad}").outcome == "undone"
     assert toy.works
 
 

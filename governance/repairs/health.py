@@ -1,0 +1,44 @@
+"""Tells each helper which services are well, so that it knows which versions of their files are good."""
+
+import math
+from collections import defaultdict
+from contextlib import suppress
+from datetime import datetime
+
+from django.conf import settings
+from django.utils import timezone
+
+from ailab.core import nodes
+from ailab.core.errors import Unavailable
+from ailab.core.models import Node
+from governance.repairs.helper import ask_helper
+from governance.repairs.services import node_of
+from incidents.models import Check
+from incidents.reports import tidy
+from machine.helper.protocol import Action, Refused
+from machine.probes.results import Result
+
+
+def waiting_to_hear() -> list[str]:
+    """The other nodes whose services have read a version that is not yet known to be good."""
+    asking = Node.objects.filter(policy__menu__awaits_health=True).exclude(name=nodes.LOCAL)
+    return [node.name for node in asking.only("heartbeat_at") if node.online]
+
+
+def tell(node: str) -> None:
+    if nodes.is_here(node) and settings.AILAB.helper_socket is None:
+        return
+    passed = defaultdict[str, list[datetime | None]](list)
+    for check in Check.objects.filter(enabled=True).exclude(kind=Check.Kind.PUSH):
+        if node_of(check) == node:
+            passed[tidy(check.service)].append(check.checked_at if check.result == Result.UP else None)
+    with suppress(Refused, Unavailable):  # It is told again in a moment.
+        ask_helper(
+            node, Action.HEALTH, arguments={service: _age_of(times) for service, times in passed.items()}
+        )
+
+
+def _age_of(times: list[datetime | None]) -> str:
+    if None in times:
+        return ""
+    return str(math.ceil((timezone.now() - min(filter(None, times))).total_seconds()))
