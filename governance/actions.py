@@ -6,7 +6,6 @@ from datetime import timedelta
 from functools import partial
 
 from django.conf import settings
-from django.db import OperationalError
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -17,7 +16,6 @@ from ailab.core.models import User
 from ailab.core.permissions import Permission
 from ailab.core.process.queue import enqueue
 from ailab.core.roles import require
-from ailab.core.storage.faults import release_reserve
 from ailab.core.text.cleaning import digest, shorten
 from ailab.core.text.phrases import Phrase
 from governance.admission import refusals
@@ -33,7 +31,7 @@ from governance.models import (
 )
 from governance.nodes.waking import wake
 from governance.proposals import standing
-from governance.proposals.lifecycle import add_revision, advance, record, refuse, wrong_status
+from governance.proposals.lifecycle import add_revision, advance, record, refuse, require_seen, wrong_status
 from governance.queries import pending
 from governance.repairs import services
 from incidents.models import Incident
@@ -95,8 +93,9 @@ def _pending_twin(own: ProposalQuerySet, draft: Draft, verdict: Verdict) -> Prop
 
 
 def just_rejected(plan: Plan, actor: User) -> Proposal | None:
+    now = timezone.now()
     recent = Proposal.objects.whole().filter(
-        proposer=actor, status=Status.REJECTED, rejected_at__gt=timezone.now() - REJECTION_LASTS
+        proposer=actor, status=Status.REJECTED, rejected_at__range=(now - REJECTION_LASTS, now)
     )
     if rejected := recent.filter(revisions__plan_hash=plan.hash).first():
         record(Event.COMMAND_REPEATED, rejected, actor=actor)
@@ -168,6 +167,7 @@ def approve(
     reason: str = "",
     execute_for: int | None = None,
     allow_reads_minutes: int | None = None,
+    revision: int | None = None,
 ) -> Proposal:
     """Approve and dispatch. A plan that no longer passes its checks comes back refused.
 
@@ -179,7 +179,7 @@ def approve(
         if allow_reads_minutes is not None and approved.proposer:
             allow_reads(approved.proposer, actor=actor, minutes=allow_reads_minutes, nodes=[approved.node])
 
-    return _approve(proposal, actor, plan_hash, reason, execute_for, then=allow_its_reads)
+    return _approve(proposal, actor, plan_hash, revision, reason, execute_for, then=allow_its_reads)
 
 
 def approve_standing(
@@ -190,23 +190,25 @@ def approve_standing(
     extend: bool = False,
     plan_hash: str = "",
     reason: str = "",
+    revision: int | None = None,
 ) -> Proposal:
     """Approve, and allow the same plan from the same proposer for `hours`. Both happen, or neither."""
     grant = partial(standing.grant, actor=actor, hours=hours, extend=extend)
-    return _approve(proposal, actor, plan_hash, reason, None, then=grant)
+    return _approve(proposal, actor, plan_hash, revision, reason, None, then=grant)
 
 
 def _approve(
     proposal: Proposal,
     actor: User,
     plan_hash: str,
+    revision: int | None,
     reason: str,
     execute_for: int | None,
     *,
     then: Callable[[Proposal], object],
 ) -> Proposal:
     """The files are checked before the lock is taken, or one stale mount would hold up every approval."""
-    proposal = _approvable(proposal, actor, plan_hash, switches=execute_for is not None)
+    proposal = _approvable(proposal, actor, plan_hash, revision, switches=execute_for is not None)
     refusal = None
     try:
         if nodes.is_here(proposal.node):
@@ -216,7 +218,7 @@ def _approve(
     except Refusal as found:
         refusal = found
     with audited():
-        proposal = _approvable(proposal, actor, proposal.latest.plan_hash, switches=execute_for is not None)
+        proposal = _approvable(proposal, actor, "", proposal.latest.number, switches=execute_for is not None)
         try:
             recheck(proposal)
         except Refusal as found:
@@ -232,14 +234,16 @@ def _approve(
     return proposal
 
 
-def _approvable(proposal: Proposal, actor: User, plan_hash: str, *, switches: bool) -> Proposal:
+def _approvable(
+    proposal: Proposal, actor: User, plan_hash: str, revision: int | None, *, switches: bool
+) -> Proposal:
     """The proposal as it is now, if the actor can approve it."""
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
     _require_approver(actor, proposal)
     if proposal.current_status is not Status.PENDING:
         raise wrong_status(proposal, Status.PENDING)
-    if (plan_hash or proposal.latest.number > 1) and plan_hash != proposal.latest.plan_hash:
-        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
+    # Whoever names neither has seen what was proposed.
+    require_seen(proposal, plan_hash, revision or (None if plan_hash else 1))
     if not switches:
         guard(Capability.APPROVE)
     return proposal
@@ -271,7 +275,14 @@ def allow_reads(
     return granted
 
 
-def reject(proposal: Proposal, *, actor: User, reason: str = "") -> Proposal:
+@audited()
+def reject(
+    proposal: Proposal, *, actor: User, reason: str = "", plan_hash: str = "", revision: int | None = None
+) -> Proposal:
+    require(actor, Permission.DECIDE)
+    proposal = Proposal.objects.whole().get(pk=proposal.pk)
+    if proposal.current_status is Status.PENDING:
+        require_seen(proposal, plan_hash, revision)
     return _record_decision(proposal, actor, reason, approves=False)
 
 
@@ -315,18 +326,9 @@ def dispatch(proposal: Proposal) -> None:
         wake(proposal.node)
 
 
+@audited()
 def cancel(proposal: Proposal, *, actor: User, reason: str = "", only_pending: bool = False) -> Proposal:
     """Withdraw a waiting proposal. A running one is only marked: its runner stops it, and ends it."""
-    try:
-        return _cancel(proposal, actor, reason, only_pending)
-    except OperationalError:
-        if proposal.status != Status.RUNNING or not release_reserve():
-            raise
-    return _cancel(proposal, actor, reason, only_pending)
-
-
-@audited()
-def _cancel(proposal: Proposal, actor: User, reason: str, only_pending: bool) -> Proposal:
     require(actor, Permission.PROPOSE if proposal.proposer_id == actor.pk else Permission.DECIDE)
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
     wanted = [Status.PENDING] if only_pending else UNFINISHED

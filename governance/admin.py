@@ -1,5 +1,6 @@
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -22,14 +23,15 @@ from ailab.core.pages.site import action_view
 from ailab.core.permissions import Permission
 from ailab.core.roles import audit_denial, require
 from ailab.core.templatetags.ailab import revealed
-from ailab.core.text.cleaning import shorten
+from ailab.core.text.cleaning import shorten, visible
 from governance import actions
 from governance.admission.editing import edit
 from governance.models import LONGEST_REASON, RISKS, Proposal, Status
-from governance.proposals.standing import only_reads
+from governance.proposals.standing import approved_along_with, only_reads, waiting_reads_beside
 from governance.queries import confinement_of, earlier_like, host_of, wait_for_end
 from governance.repairs import record, services
 from governance.repairs.steps import steps_of
+from governance.repairs.watched import left_down_by, watched_in
 from governance.templatetags.governance import as_lines
 from modes.queries import read_mode
 from modes.rules import Capability, Mode, can_transition
@@ -43,6 +45,7 @@ _APPROVALS = ("approve", "switch", "reads", "switch-reads", "standing")
 class DecisionForm(forms.Form):
     reason = forms.CharField(required=False, max_length=LONGEST_REASON)
     plan_hash = forms.CharField(required=False)
+    revision = forms.IntegerField(required=False, min_value=1)
     command = forms.CharField(required=False, strip=False)
     hours = forms.IntegerField(required=False)
     extend = forms.BooleanField(required=False)
@@ -75,7 +78,7 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
     needs = Permission.READ_COMMANDS
     list_display = ["command", "state", "assessed", "proposed_by", "created_at"]
     list_filter = [StatusFilter, "revision__assessed_risk", "proposer", "created_at"]
-    list_select_related = ["revision", "repair_run"]
+    list_select_related = ["revision", "run", "repair_run"]
     search_fields = ["revision__command", "reason", "proposed_by", "=id"]
     actions = ["reject_selected"]
 
@@ -108,8 +111,13 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             return self.page(request, "reject", context)
         rejected = 0
         for proposal in proposals:
+            if (shown := request.POST.get(f"revision-{proposal.pk}", "1")) != str(proposal.latest.number):
+                show_refusal(request, _edited_meanwhile(proposal))
+                continue
             with suppress(Conflict):  # Someone else decided it meanwhile.
-                actions.reject(proposal, actor=visitor(request), reason=form.cleaned_data["reason"])
+                actions.reject(
+                    proposal, actor=visitor(request), reason=form.cleaned_data["reason"], revision=int(shown)
+                )
                 rejected += 1
         self.message_user(request, _("Pending proposals rejected: %(count)d.") % {"count": rejected})
         return None
@@ -137,8 +145,9 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
             "host": host_of(proposal),
             "earlier": earlier_like(proposal),
             "only_reads": only_reads(proposal.latest),
+            "other_reads": partial(waiting_reads_beside, proposal),
             "typed": typed if _is_edited(proposal, typed) else typed | {"command": ""},
-            "outdated": request.headers.get("X-Seen", "") not in ("", proposal.latest.plan_hash),
+            "outdated": request.headers.get("X-Seen", "") not in ("", str(proposal.latest.number)),
             "every": 15 if proposal.is_finished else 2 if proposal.status == Status.PENDING else 1,
             "confinement": confinement_of(proposal),
             "mode": mode,
@@ -158,19 +167,22 @@ class ProposalAdmin(ReadOnlyAdmin[Proposal]):
         proposal = get_object_or_404(Proposal.objects.whole(), pk=object_id)
         choice, typed = request.POST.get("decision", ""), drafts.posted(request)
         is_edited = _is_edited(proposal, typed)
-        unsent = ("plan_hash",) if is_edited else ("plan_hash", "command")
+        unsent = ("revision",) if is_edited else ("revision", "command")
         try:
             form = DecisionForm.read(request)
             if choice == "edit" or (is_edited and choice in _APPROVALS):
-                edit(proposal, actor=visitor(request), command=form["command"], plan_hash=form["plan_hash"])
-                unsent = ("plan_hash", "command")
+                edit(proposal, actor=visitor(request), command=form["command"], **_seen_in(form))
+                unsent = ("revision", "command")
                 if choice != "edit":
                     messages.warning(
                         request,
                         _("You had edited the command, so nothing was approved. This is its new plan."),
                     )
             elif choice != "review":
-                wait_for_end(_act(proposal, visitor(request), choice, form), RESULT_WAIT)
+                decided = _act(proposal, visitor(request), choice, form)
+                if choice.endswith("reads") and decided.approved_at:
+                    messages.success(request, _reads_allowed(decided))
+                wait_for_end(decided, RESULT_WAIT)
                 return redirect(proposal)
         except AppError as error:
             show_refusal(request, _in_a_persons_words(error, proposal))
@@ -188,7 +200,8 @@ def _about_repair(proposal: Proposal) -> dict[str, Any]:
         "repair": order,
         "steps": [step for step in steps if step.part != "undo"],
         "undo": [step for step in steps if step.part == "undo"],
-        "checks": run.checks if run else services.checks_of(proposal.node, order.service),
+        "left_down": left_down_by(proposal),
+        "checks": watched_in(proposal) if run else services.checks_of(proposal.node, order.service),
         "record": record.record_of(proposal.node, order.name, order.service),
         "diff": [
             ({"+": "added", "-": "removed"}.get(line[:1]), line) for line in order.restore.diff.split("\n")
@@ -205,15 +218,29 @@ def _is_edited(proposal: Proposal, typed: dict[str, str]) -> bool:
     """Whether the edit box differs from the command that its page showed."""
     if "command" not in typed:
         return False
-    shown = proposal.revisions.filter(plan_hash=typed.get("plan_hash", "")).last() or proposal.latest
+    shown = next(
+        (each for each in proposal.revisions.all() if str(each.number) == typed.get("revision")),
+        proposal.latest,
+    )
     return typed["command"].strip() != as_lines(shown.command).strip()
 
 
+def _seen_in(form: dict[str, Any]) -> dict[str, Any]:
+    """A page that names no revision was made before there was a second."""
+    return {"plan_hash": form["plan_hash"], "revision": form["revision"] or 1}
+
+
+def _reads_allowed(proposal: Proposal) -> str:
+    allowed = _("%s can read on this node for 15 minutes without asking.") % proposal.proposed_by
+    along = "; ".join(shorten(each.latest.command, 100) for each in approved_along_with(proposal))
+    return f"{allowed} {_('These were waiting, and run too: %s') % visible(along)}" if along else allowed
+
+
 def _act(proposal: Proposal, actor: User, choice: str, form: dict[str, Any]) -> Proposal:
-    approval = {"actor": actor, "plan_hash": form["plan_hash"], "reason": form["reason"]}
+    approval = {"actor": actor, "reason": form["reason"], **_seen_in(form)}
     match choice:
         case "reject":
-            return actions.reject(proposal, actor=actor, reason=form["reason"])
+            return actions.reject(proposal, **approval)
         case "cancel":
             return actions.cancel(proposal, actor=actor)
         case "standing":
@@ -227,16 +254,20 @@ def _act(proposal: Proposal, actor: User, choice: str, form: dict[str, Any]) -> 
     raise Invalid(_("No decision was sent."))
 
 
+def _edited_meanwhile(proposal: Proposal) -> Conflict:
+    return Conflict(
+        _("%s edited this command meanwhile, so nothing was done. Read its new plan.") % proposal.edited_by
+    )
+
+
 def _in_a_persons_words(error: AppError, proposal: Proposal) -> AppError:
     """Who was quicker, for the loser of a race."""
     now = Proposal.objects.whole().get(pk=proposal.pk)
     if error.code == "plan_changed":
-        return Conflict(
-            _("%s edited this command meanwhile, so nothing was done. Read its new plan.") % now.edited_by
-        )
+        return _edited_meanwhile(now)
     if error.code != "wrong_status":
         return error
-    about = {"name": now.cancelled_by or now.decided_by, "status": now.current_status.label}
+    about = {"name": now.cancelled_by or now.decided_by, "status": now.shown_status.label}
     if about["name"]:
         return Conflict(
             _("%(name)s was quicker, so nothing was done. Its status is now: %(status)s.") % about

@@ -18,6 +18,9 @@ from machine.policy.judge import recheck
 from machine.policy.planner import make_plan
 from machine.sandbox.execution import Execution
 from machine.sandbox.workspace import prepare_workspace
+from machine.setup.places import SOCKET
+from machine.setup.record import Record
+from machine.setup.renewing import outdated
 
 
 @checkup
@@ -73,7 +76,11 @@ def helper() -> Iterator[Finding]:
 
 @checkup
 def repairs() -> Iterator[Finding]:
-    if settings.AILAB.helper_socket is None or not (found := own_catalogue()).repairs:
+    if settings.AILAB.helper_socket is None:
+        return
+    found = own_catalogue()
+    yield from (error(f"The helper leaves out {flaw}") for flaw in found.flaws)
+    if not found.repairs:
         return
     yield warning(found.problem) if found.problem else ok(f"{len(found.repairs)} repairs are declared")
     yield from map(warning, found.untracked)
@@ -83,6 +90,12 @@ def repairs() -> Iterator[Finding]:
             yield warning(
                 f"No check watches the service {service}, so its repairs cannot be verified. Add one."
             )
+
+
+@checkup
+def updates() -> Iterator[Finding]:
+    if settings.AILAB.helper_socket == SOCKET:
+        yield from (warning(each.advice) for each in outdated(Record.load()))
 
 
 @checkup

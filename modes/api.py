@@ -7,7 +7,7 @@ from ailab.core.permissions import Permission
 from ailab.core.rest.auth import caller
 from ailab.core.rest.fields import Choice, Form, Text, Time
 from ailab.core.rest.params import params
-from ailab.core.rest.schema import reads, writes
+from ailab.core.rest.schema import example, reads, writes
 from modes.actions import write_mode
 from modes.queries import read_mode
 from modes.rules import LONGEST_TTL, Mode
@@ -22,6 +22,7 @@ class ModeSerializer(Form):
     expires_at = Time(allow_null=True)
 
 
+@example(mode="execute", reason="A first try", ttl=900)
 class SwitchForm(Form):
     mode = Choice(Mode)
     reason = Text(default="", allow_blank=True, max_length=4000)

@@ -38,8 +38,9 @@ def proposals(options: Namespace, answer: dict[str, Any], *, id_length: int | No
     def row(each: dict[str, Any]) -> list[str]:
         notes = {"(dry run)": (each["plan"] or {}).get("dry_run"), "(edited)": each["edited_by"]}
         command = " ".join([*filter(notes.get, notes), each["command"]])
+        status = "unknown" if each.get("result_unknown") else each["status"]
         about = [
-            each["status"] if each.get("outcome") in (None, "unverified") else each["outcome"],
+            status if each.get("outcome") in (None, "unverified") else each["outcome"],
             each["assessed_risk"],
             each["node"],
             each["proposed_by"],
@@ -81,8 +82,11 @@ def repairs(server: Server, options: Namespace) -> int:
     answer = server.call("GET", "/api/repairs", node=options.node)
     for node, problem in answer["problems"].items():
         terminal.say(f"ailab: {node}: {problem}", sys.stderr)
+    for node, flaws in answer.get("flaws", {}).items():
+        for flaw in flaws:
+            terminal.say(f"ailab: {node} leaves out {flaw}", sys.stderr)
     listing(options, answer, "repairs", ["NAME", "NODE", "FIXED", "WHAT IT DOES"], row)
-    return 1 if answer["problems"] and not answer["repairs"] else 0
+    return 1 if answer.get("flaws") or (answer["problems"] and not answer["repairs"]) else 0
 
 
 def whole_id(server: Server, start: str) -> str:
@@ -125,6 +129,8 @@ def approve(server: Server, options: Namespace) -> int:
     if (minutes := fields["allow_reads_minutes"]) and proposal["status"] != "refused":
         allowed = f"{proposal['proposed_by']} can read on {proposal['node']} for {minutes} minutes"
         terminal.say(f"ailab: {allowed}, while the mode is execute.", sys.stderr)
+        for command in proposal.get("also_approved", []):
+            terminal.say(f"ailab: this was waiting, and runs too: {command}", sys.stderr)
     return running.follow(server, proposal, as_json=options.json)
 
 
@@ -142,7 +148,8 @@ def allow_reads(server: Server, options: Namespace) -> int:
     answer = server.call("POST", "/api/commands/standing", scope="reads", nodes=options.node, **fields)
     where, until = ", ".join(answer["nodes"]), terminal.when(answer["expires_at"])
     granted = f"{answer['proposer']} can read on {where} until {until}, while the mode is execute."
-    return show(options, answer, lambda: terminal.say(granted))
+    waited = f" {answer['uses']} that were waiting run now." if answer["uses"] else ""
+    return show(options, answer, lambda: terminal.say(granted + waited))
 
 
 def reject(server: Server, options: Namespace) -> int:

@@ -101,6 +101,8 @@ def report(proposal: dict[str, Any], *, as_json: bool) -> int:
             terminal.say(f"ailab: {proposal['edited_by']} changed it to: {proposal['command']}", sys.stderr)
         terminal.relay(result.get("output", ""), sys.stdout)
         terminal.relay(result.get("errors", ""), sys.stderr)
+        if proposal.get("result_unknown"):
+            terminal.say("ailab: how it ended is unknown.", sys.stderr)
         if status in EXIT_CODES:
             terminal.say(f"ailab: {status}. {proposal['decision_reason']}".strip(), sys.stderr)
     code = result.get("exit_code")

@@ -5,11 +5,13 @@ class ConsoleConfig(AppConfig):
     name = "ailab.console"
 
     def ready(self) -> None:
-        from ailab.console import outbox
+        from ailab.console import notifier, outbox
+        from ailab.core.process.serving import starting
         from governance.actions import needs_a_person
         from governance.repairs.outcomes import concluded
         from incidents.actions import failed, recovered
 
+        starting.connect(notifier.dead_links)
         needs_a_person.connect(outbox.proposal_waits)
         concluded.connect(outbox.repair_concluded)
         failed.connect(outbox.incident_failed)

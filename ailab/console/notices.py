@@ -19,6 +19,7 @@ from ailab.core.text.times import span
 from governance.models import Outcome, Proposal, Status
 from governance.queries import host_of, pending
 from governance.repairs import catalogue, record
+from governance.repairs.watched import left_down_by
 from incidents.fixes.similar import Comparison, compare
 from incidents.models import Incident, Severity
 
@@ -140,21 +141,21 @@ def about_proposal(proposal: Proposal) -> Notice:
 
 
 def about_outcome(proposal: Proposal, kind: str) -> Notice | None:
-    outcome, result = proposal.outcome, proposal.result
-    if outcome is Outcome.RELAPSED and kind != Notification.Kind.RELAPSED:
+    if proposal.outcome is Outcome.RELAPSED and kind != Notification.Kind.RELAPSED:
         return None  # The news that it was fixed is out of date, and the relapse has its own.
-    is_unknown = not outcome and result is not None and result.exit_code is None
     about = {
         "title": _title_of(proposal),
         "host": where(proposal),
-        "outcome": _("outcome unknown") if is_unknown else proposal.summary.label,
+        "outcome": proposal.summary.label,
     }
     level = {"fixed": "success", "unverified": "info"}.get(proposal.summary, "failure")
-    return Notice(
-        _("%(title)s, on %(host)s: %(outcome)s") % about,
-        f"{proposal.review_url}\n{_record_of(proposal)}",
-        level,
-    )
+    lines = [proposal.review_url, _record_of(proposal)]
+    if down := left_down_by(proposal):
+        lines.insert(
+            1, _("Failed with it, and still down: %s.") % _brief(", ".join(each.name for each in down), 300)
+        )
+        level = "warning" if level == "success" else level
+    return Notice(_("%(title)s, on %(host)s: %(outcome)s") % about, "\n".join(lines), level)
 
 
 def _opening(incident: Incident) -> Notice:

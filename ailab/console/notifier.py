@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db.models import Q
@@ -15,6 +16,7 @@ from ailab.assistant.models import Diagnosis, Triage
 from ailab.console.models import Notification
 from ailab.console.notices import Notice, as_markdown, headlines_of, notice_for, summary_of
 from ailab.core.errors import Misconfigured
+from ailab.core.http import EVERYWHERE, is_loopback
 from ailab.core.text.cleaning import digest
 from governance.models import RepairRun
 
@@ -29,6 +31,19 @@ WAIT_FOR_TRIAGE = timedelta(seconds=20)
 _READ_MARKDOWN = ("Discord", "Guilded", "Mattermost")
 
 sent_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=IN_A_MINUTE))
+
+
+def dead_links(**kwargs: Any) -> str:
+    """What to say if notifications are on, and a phone could not open their links."""
+    host = urlsplit(settings.AILAB.base_url).hostname or ""
+    if settings.AILAB.notify.urls and (
+        is_loopback(host) or host in EVERYWHERE or host.endswith(".localhost")
+    ):
+        return (
+            "Notifications link to loopback, which a phone cannot open. "
+            "Set AILAB_HOST=0.0.0.0, or AILAB_PUBLIC_URL to your proxy's address."
+        )
+    return ""
 
 
 def describe(url: str) -> str:

@@ -6,7 +6,7 @@ from ailab.core.roles import require
 from ailab.core.text.phrases import Phrase
 from governance.admission.checking import Draft, check
 from governance.models import Proposal, Status
-from governance.proposals.lifecycle import add_revision, advance, record, wrong_status
+from governance.proposals.lifecycle import add_revision, advance, record, require_seen, wrong_status
 from machine.policy.verdict import Verdict
 
 
@@ -14,10 +14,12 @@ class EditRefused(AppError):
     status, code = 422, "refused"
 
 
-def edit(proposal: Proposal, *, actor: User, command: str, plan_hash: str = "") -> Proposal:
+def edit(
+    proposal: Proposal, *, actor: User, command: str, plan_hash: str = "", revision: int | None = None
+) -> Proposal:
     """Replace a pending proposal's command. It is judged as if its proposer had sent it, and still waits.
 
-    With `plan_hash`, only if that is still the plan.
+    With `plan_hash` or `revision`, only if that is still the latest.
     """
     require(actor, Permission.DECIDE)
     proposal = Proposal.objects.whole().get(pk=proposal.pk)
@@ -32,15 +34,16 @@ def edit(proposal: Proposal, *, actor: User, command: str, plan_hash: str = "") 
     if not verdict.allowed:
         record(Event.EDIT_REFUSED, proposal, actor=actor, attempted=command, reason=verdict.reason)
         raise EditRefused(verdict.reason)
-    return revise(proposal, actor, command, verdict, plan_hash)
+    return revise(proposal, actor, command, verdict, plan_hash, revision)
 
 
 @audited()
-def revise(proposal: Proposal, actor: User, command: str, verdict: Verdict, plan_hash: str = "") -> Proposal:
+def revise(
+    proposal: Proposal, actor: User, command: str, verdict: Verdict, plan_hash: str, revision: int | None
+) -> Proposal:
     proposal = advance(proposal, Status.PENDING, to=Status.PENDING)
     before = proposal.latest
-    if plan_hash not in ("", before.plan_hash):
-        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
+    require_seen(proposal, plan_hash, revision)
     if (command, verdict.plan) != (before.command, before.plan):
         proposal.original_command = proposal.original_command or before.command
         add_revision(proposal, command, verdict, author=actor)

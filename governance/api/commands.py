@@ -70,10 +70,12 @@ class CommandView(APIView):
         ended = partial(until_ended, proposal, seconds)
         return answer_later(self, ended, lambda: answer(Proposal.objects.whole().get(pk=proposal.pk)))
 
-    def decided(self, proposal: Proposal) -> Response:
+    def decided(self, proposal: Proposal, **more: object) -> Response:
         if proposal.status == Status.REFUSED:
             return self.refusal(proposal)
-        return Response(self.shown(shapes.Decided, proposal), status=200 if proposal.is_finished else 202)
+        return Response(
+            self.shown(shapes.Decided, proposal) | more, status=200 if proposal.is_finished else 202
+        )
 
     def listing(self, proposals: QuerySet[Proposal], asked: dict[str, Any]) -> Response:
         found = {"total": proposals.count(), "limit": asked["limit"], "proposals": page(proposals, asked)}
@@ -113,12 +115,12 @@ class Propose(CommandView):
 class Approve(CommandView):
     needs = [Permission.DECIDE]
 
-    @writes(shapes.ApproveForm, {200: shapes.Decided, 202: shapes.Decided})
+    @writes(shapes.ApproveForm, {200: shapes.Approved, 202: shapes.Approved})
     def post(self, request: Request) -> HttpResponseBase:
         """Approve a proposal, and wait for its result. Answers 202 if it has not ended by then."""
         asked, actor = params(request, shapes.ApproveForm), caller(request)
         proposal = proposal_for(actor, asked["id"])
-        decision = {"plan_hash": asked["plan_hash"], "reason": asked["reason"]}
+        decision = {name: asked[name] for name in ("plan_hash", "revision", "reason")}
         if asked["standing_hours"] and asked["allow_reads_minutes"]:
             raise Invalid("allow_reads_minutes: cannot be combined with standing_hours. Send one of them.")
         if hours := asked["standing_hours"]:
@@ -129,7 +131,9 @@ class Approve(CommandView):
             proposal = actions.approve(
                 proposal, actor=actor, allow_reads_minutes=asked["allow_reads_minutes"], **decision
             )
-        return self.after_waiting(proposal, asked["wait"], self.decided)
+        along = standing.approved_along_with(proposal) if asked["allow_reads_minutes"] else []
+        answer = partial(self.decided, also_approved=[each.latest.command for each in along])
+        return self.after_waiting(proposal, asked["wait"], answer)
 
 
 class Reject(CommandView):
@@ -139,7 +143,7 @@ class Reject(CommandView):
     def post(self, request: Request) -> Response:
         """Reject a proposal. Its proposer reads the reason as `decision_reason`."""
         asked, actor = params(request, shapes.RejectForm), caller(request)
-        proposal = actions.reject(proposal_for(actor, asked["id"]), actor=actor, reason=asked["reason"])
+        proposal = actions.reject(proposal_for(actor, asked.pop("id")), actor=actor, **asked)
         return Response(self.shown(shapes.Decided, proposal))
 
 
@@ -150,12 +154,7 @@ class Edit(CommandView):
     def post(self, request: Request) -> Response:
         """Replace a pending proposal's command. Approving it then takes the new `plan_hash`."""
         asked, actor = params(request, shapes.EditForm), caller(request)
-        proposal = edit(
-            proposal_for(actor, asked["id"]),
-            actor=actor,
-            command=asked["command"],
-            plan_hash=asked["plan_hash"],
-        )
+        proposal = edit(proposal_for(actor, asked.pop("id")), actor=actor, **asked)
         return Response(self.shown(shapes.Decided, proposal))
 
 

@@ -67,6 +67,10 @@ class RepairList(Form):
     total = serializers.IntegerField()
     repairs = RepairSerializer(many=True)
     problems = serializers.DictField(child=Text(), help_text="By node: why none of its repairs can run now.")
+    flaws = serializers.DictField(
+        child=serializers.ListField(child=Text()),
+        help_text="By node: the files of definitions that are left out, and why.",
+    )
 
 
 class Repairs(CommandView):
@@ -77,9 +81,9 @@ class Repairs(CommandView):
         found = {node: catalogue(node) for node in ([asked] if asked else nodes.names())}
         repairs = [entry for each in found.values() for entry in each.repairs]
         problems = {node: each.problem for node, each in found.items() if each.problem}
-        return Response(
-            self.shown(RepairList, {"total": len(repairs), "repairs": repairs, "problems": problems})
-        )
+        flaws = {node: each.flaws for node, each in found.items() if each.flaws}
+        answer = {"total": len(repairs), "repairs": repairs, "problems": problems, "flaws": flaws}
+        return Response(self.shown(RepairList, answer))
 
 
 class ProposeRepair(CommandView):

@@ -2,16 +2,18 @@ import json
 from typing import Any
 
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiExample, extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from ailab.core.models import LONGEST_TIMEOUT
 from ailab.core.nodes import LOCAL
 from ailab.core.rest.fields import Choice, Form, Number, Page, Text, Time
+from ailab.core.rest.schema import example
 from ailab.core.text.cleaning import digest
 from governance.models import LONGEST_REASON, Outcome, Proposal, StandingApproval, Status
 from governance.proposals.standing import LONGEST_HOURS, LONGEST_READS_MINUTES
 from governance.repairs.steps import steps_of
+from governance.repairs.watched import left_down_by, watched_in
 from machine.helper.repairs import PARTS
 from machine.policy.plan import Plan
 from machine.policy.verdict import Risk
@@ -26,12 +28,7 @@ class Wait(Number):
         return min(super().to_internal_value(data), LONGEST_WAIT)
 
 
-def _example(**body: str) -> Any:
-    """Swagger would otherwise invent a node and an incident that do not exist."""
-    return extend_schema_serializer(examples=[OpenApiExample("A first try", body, request_only=True)])
-
-
-@_example(command="df -h")
+@example(command="df -h")
 class CheckForm(Form):
     command = Text(allow_blank=True, trim_whitespace=False)
     dry_run = serializers.BooleanField(default=False)
@@ -41,7 +38,7 @@ class CheckForm(Form):
     node = Text(default=LOCAL, max_length=100)
 
 
-@_example(command="df -h", reason="Is there room for the model?")
+@example(command="df -h", reason="Is there room for the model?")
 class ProposeForm(CheckForm):
     reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
     risk = Choice(Risk, default=Risk.LOW.value)
@@ -58,13 +55,27 @@ class CancelForm(IdForm):
     )
 
 
-class RejectForm(IdForm):
+class SeenForm(IdForm):
+    plan_hash = Text(
+        default="",
+        allow_blank=True,
+        max_length=64,
+        help_text="The plan that you read. If it has changed, 409.",
+    )
+    revision = serializers.IntegerField(
+        default=None,
+        allow_null=True,
+        min_value=1,
+        help_text="The revision that you read. If it was edited since, 409.",
+    )
+
+
+class RejectForm(SeenForm):
     reason = Text(default="", allow_blank=True, max_length=LONGEST_REASON)
 
 
 class ApproveForm(RejectForm):
     wait = Wait(default=10, min_value=0)
-    plan_hash = Text(default="", allow_blank=True, max_length=64)
     standing_hours = serializers.IntegerField(
         default=None, allow_null=True, min_value=1, max_value=LONGEST_HOURS
     )
@@ -74,17 +85,15 @@ class ApproveForm(RejectForm):
     )
 
 
-class EditForm(IdForm):
+class EditForm(SeenForm):
     command = Text(trim_whitespace=False)
-    plan_hash = Text(
-        default="", allow_blank=True, help_text="The plan that you edited. If it has changed, 409."
-    )
 
 
 class StandingForm(Form):
     id = serializers.IntegerField(min_value=1, max_value=10**15)
 
 
+@example(scope="reads", proposer="AGENT", minutes=15)
 class GrantForm(Form):
     scope = Choice(
         [StandingApproval.Scope.READS], help_text="To allow one plan, approve it with `standing_hours`."
@@ -192,8 +201,12 @@ class StepSerializer(Form):
 
 class VerifyingCheckSerializer(Form):
     name = Text()
+    role = Text(help_text="own; or, of a service that failed with it, dependent or bystander.")
     passed_before = serializers.BooleanField()
-    passes = serializers.BooleanField(allow_null=True, help_text="Null until the steps have run.")
+    failed_before = serializers.BooleanField(help_text="Neither is true if its state was not known.")
+    passes = serializers.BooleanField(
+        allow_null=True, help_text="Null until the steps have run, or if not known."
+    )
     detail = Text()
 
 
@@ -204,6 +217,10 @@ class ProposedRepairSerializer(Form):
     service = Text()
     steps = StepSerializer(many=True)
     checks = VerifyingCheckSerializer(many=True, help_text="Empty until it runs.")
+    also_stops = serializers.ListField(child=Text(), help_text="What else it can take down.")
+    still_down = serializers.ListField(
+        child=Text(), help_text="Checks that failed with it, and did not come back."
+    )
     under_way = serializers.BooleanField(
         help_text="Also after its worker has died and the proposal has failed."
     )
@@ -211,11 +228,11 @@ class ProposedRepairSerializer(Form):
     def to_representation(self, proposal: Proposal) -> Any:
         if (order := proposal.repair) is None:
             return None
-        run = proposal.repair_result
         told = {
             "arguments": dict(order.arguments),
             "steps": steps_of(proposal),
-            "checks": run.checks if run else [],
+            "checks": watched_in(proposal),
+            "still_down": [each.name for each in left_down_by(proposal)],
         }
         return super().to_representation(vars(order) | told | {"under_way": proposal.repair_under_way})
 
@@ -230,6 +247,7 @@ class ProposalSerializer(Form):
     node = Text()
     plan = PlanField(source="latest.plan", allow_null=True)
     plan_hash = Text(source="latest.plan_hash")
+    revision = serializers.IntegerField(source="latest.number", help_text="1, and one more for each edit.")
     proposed_by = Text()
     created_at = Time()
     expires_at = Time(allow_null=True)
@@ -253,6 +271,9 @@ class ProposalSerializer(Form):
     )
     imported = serializers.BooleanField()
     result = ResultSerializer(allow_null=True)
+    result_unknown = serializers.BooleanField(
+        help_text="Its status is failed, but nobody knows how it ended."
+    )
     repair = ProposedRepairSerializer(source="*", allow_null=True)
     outcome = Choice(Outcome.values, allow_null=True, help_text="Of a repair. Null until it is known.")
     review_url = Text()
@@ -265,6 +286,14 @@ class Proposed(Form):
 
 class Decided(ProposalSerializer):
     success = serializers.BooleanField(default=True, help_text="The request's; `result` has the command's.")
+
+
+class Approved(Decided):
+    also_approved = serializers.ListField(
+        child=Text(),
+        default=list,
+        help_text="With allow_reads_minutes: the commands that were waiting, and run too.",
+    )
 
 
 class ProposalPage(Form):

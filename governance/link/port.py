@@ -15,7 +15,7 @@ from django.db import DatabaseError
 from uvicorn.lifespan.off import LifespanOff
 
 from ailab.core.errors import AppError
-from ailab.core.http import EVERYWHERE
+from ailab.core.http import EVERYWHERE, own_address
 from ailab.core.models import JoinedNode
 from ailab.core.nodes import LOOPBACK
 from ailab.core.rest.errors import error_body
@@ -42,19 +42,11 @@ def link_url() -> str:
     if config.link.host not in EVERYWHERE:
         return _https(config.link.host)
     public = urlsplit(config.base_url).hostname or "localhost"
-    return _https(_own_address() if public in LOOPBACK else public)
+    return _https(own_address() if public in LOOPBACK else public)
 
 
 def _https(host: str) -> str:
     return f"https://{f'[{host}]' if ':' in host else host}:{settings.AILAB.link.port}"
-
-
-def _own_address() -> str:
-    """That of the default route. Connecting a datagram socket sends nothing."""
-    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect(("192.0.2.1", 9))
-        return str(probe.getsockname()[0])
-    return socket.gethostname()
 
 
 def port_problem() -> str:

@@ -75,8 +75,8 @@ def _report(node: JoinedNode, event: EventType, severity: str, message: str) -> 
         news = Report(
             event, severity, node.name, "ailab-node", message, "watchdog", signal=signal_of(node.name)
         )
-        if report([news], actor=SYSTEM) or not is_missed:  # During maintenance, a failure is not recorded.
-            row.update(is_missed=is_missed)
+        report([news], actor=SYSTEM)
+        row.update(is_missed=is_missed)
 
 
 def probe_due(name: str) -> None:

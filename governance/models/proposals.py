@@ -46,6 +46,12 @@ class Outcome(models.TextChoices):
     UNVERIFIED = "unverified", _("unverified")
 
 
+class Unknown(models.TextChoices):
+    """What pages show in place of `failed`, the status that clients know."""
+
+    RESULT = "unknown", _("outcome unknown")
+
+
 WAITING = (Status.PENDING, Status.APPROVED)
 UNFINISHED = (*WAITING, Status.RUNNING)
 
@@ -170,11 +176,20 @@ class Proposal(models.Model):
         )
 
     @property
-    def summary(self) -> Outcome | Status:
+    def result_unknown(self) -> bool:
+        """Its worker or its helper was lost while it ran, so it may have done all, some or none of its work."""
+        return self.status == Status.FAILED and self.result is not None and self.result.exit_code is None
+
+    @property
+    def shown_status(self) -> Status | Unknown:
+        return Unknown.RESULT if self.result_unknown else self.current_status
+
+    @property
+    def summary(self) -> Outcome | Status | Unknown:
         """The one word for a list, where "executed" would pass for "fixed"."""
         if self.outcome is Outcome.UNVERIFIED and self.status == Status.FAILED:
             return Status.FAILED
-        return self.outcome or self.current_status
+        return self.outcome or self.shown_status
 
 
 class Revision(models.Model):
@@ -259,7 +274,7 @@ class RepairRun(models.Model):
     arguments = models.JSONField(default=dict)
     # Those that have begun: part, number and exit_code.
     steps = models.JSONField(default=list)
-    # For each: id, name, passed_before, passes and detail.
+    # Each is a governance.repairs.watched.Watched.
     checks = PhrasedJSONField(default=list)
     # The one that remembers this repair.
     incident = models.ForeignKey("incidents.Incident", models.SET_NULL, null=True, related_name="+")

@@ -75,7 +75,8 @@ def probe(node: str, checks: Sequence[Check]) -> list[Outcome]:
     # After a failure the node also asks its helper what has changed, and that may be slow too.
     patience = 2 * PATIENCE + max(check.timeout for check in checks)
     outcomes = _read(node, _OUTCOMES, _ask(node, Kind.PROBE, {"checks": targets}, patience))
-    if len(outcomes) != len(checks):
+    counts = [count for each in outcomes if each.life for count in (each.life.seconds, each.life.restarts)]
+    if len(outcomes) != len(checks) or not all(0 <= count < LAST_TIME for count in counts):
         raise _senseless(node)
     return [replace(each, detail=shorten(each.detail, _LONGEST_DETAIL)) for each in outcomes]
 

@@ -60,3 +60,11 @@ def add_revision(proposal: Proposal, command: str, verdict: Verdict, *, author: 
         suggestion=verdict.suggestion or "",
     )
     proposal.save(update_fields=["revision", "original_command"])
+
+
+def require_seen(proposal: Proposal, plan_hash: str, revision: int | None) -> None:
+    """An edit may keep the plan's hash, so only the revision's number says that it has been seen."""
+    if plan_hash not in ("", proposal.latest.plan_hash):
+        raise Conflict("plan_hash: not the hash of the current plan. Review it again.", code="plan_changed")
+    if revision not in (None, proposal.latest.number):
+        raise Conflict("revision: it has been edited since. Review it again.", code="plan_changed")

@@ -33,7 +33,7 @@ def outcome(proposal: Proposal) -> str:
         return proposal.status
     if run.timed_out:
         return "failed (timed out)"
-    return "failed (outcome unknown)" if run.exit_code is None else f"failed (exit code {run.exit_code})"
+    return "outcome unknown" if proposal.result_unknown else f"failed (exit code {run.exit_code})"
 
 
 def item_of(proposal: Proposal) -> Item:

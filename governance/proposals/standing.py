@@ -15,7 +15,7 @@ from ailab.core.permissions import Permission
 from ailab.core.roles import require
 from ailab.core.text.phrases import Phrase
 from governance.models import Proposal, Revision, StandingApproval, Status
-from governance.queries import TRIAGE, worker_for
+from governance.queries import TRIAGE, pending, worker_for
 from incidents.models import Incident
 from machine.policy.verdict import Risk
 from modes.actions import write_mode
@@ -154,6 +154,27 @@ def covers(standing: StandingApproval, proposal: Proposal) -> bool:
         and proposal.node in standing.nodes
         and standing.incident_id in (None, proposal.incident_id)
     )
+
+
+def waiting_reads_beside(proposal: Proposal) -> list[Proposal]:
+    """What would run too, if its proposer's reads were allowed on its node."""
+    waiting = pending().filter(proposer=proposal.proposer, node=proposal.node, revision__number=1)
+    return [
+        each
+        for each in waiting.exclude(pk=proposal.pk).reverse()
+        if each.latest.effects and each.latest.effects.only_reads
+    ]
+
+
+def approved_along_with(proposal: Proposal) -> list[Proposal]:
+    """The reads that were waiting when its approval allowed them."""
+    if proposal.approved_at is None:
+        return []
+    own = Proposal.objects.whole().filter(
+        proposer=proposal.proposer, node=proposal.node, standing__isnull=False
+    )
+    along = own.filter(created_at__lte=proposal.approved_at, approved_at__gte=proposal.approved_at)
+    return list(along.exclude(pk=proposal.pk).reverse())
 
 
 def reads_of(proposer: str) -> list[StandingApproval]:

@@ -122,9 +122,7 @@ def test_after_recovery_the_incidents_page_approves_nothing(browse, ada, executi
     report([Report("recovered", node="local")], actor=SYSTEM)
     page = f"/ops/incidents/{incident.pk}"
     assert "/approve" not in browse(ada).get(page).text
-    answer = browse(ada).post(
-        f"{page}/approve", {"plan": f"{proposal.pk} {proposal.latest.plan_hash}"}, follow=True
-    )
+    answer = browse(ada).post(f"{page}/approve", {"plan": f"{proposal.pk} 1"}, follow=True)
     assert "nothing was approved" in answer.text
 
 
@@ -213,7 +211,7 @@ def test_the_only_admin_keeps_a_password(browse, admin):
 
 def test_logging_in_again_does_not_bring_back_a_command_that_was_only_shown(ada, bob, propose):
     proposal, browser = propose("df"), Client()
-    shown = {"command": "df", "plan_hash": proposal.latest.plan_hash, "reason": "Mine", "decision": "approve"}
+    shown = {"command": "df", "revision": 1, "reason": "Mine", "decision": "approve"}
     browser.post(f"/admin/governance/proposal/{proposal.pk}/decide/", shown)
     edit(proposal, actor=bob, command="date")
     browser.force_login(ada, backend="ailab.core.roles.RoleBackend")

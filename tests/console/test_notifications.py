@@ -164,3 +164,11 @@ def test_markdown_can_hide_nothing_on_mattermost(receiver, configure, propose):
     assert "@all" not in message["text"]
     assert f"Review: {proposal.review_url}" in message["text"]
     assert notifier.service_at(f"discord://{'1' * 18}/{'a' * 68}")[0].service_name in notifier._READ_MARKDOWN
+
+
+def test_setting_them_up_says_when_their_links_would_be_dead(receiver, configure, capsys):
+    for host in ("127.0.0.1", "192.0.2.20"):
+        configure(host=host)
+        call_command("notify", "test")
+        assert ("a phone cannot open" in capsys.readouterr().out) == (host == "127.0.0.1")
+    assert "http://192.0.2.20:" in receiver.requests[-1].json["message"]

@@ -1,5 +1,6 @@
 """Pages in real Chromium, while their record changes elsewhere. The server runs in this process, without a worker."""
 
+import json
 import os
 import random
 
@@ -171,3 +172,36 @@ def test_two_browsers_on_an_incident_replace_only_a_note_that_they_showed(ada, b
         after = Incident.objects.get().note
         assert after == before or (shown, after) == (before, typed)
         assert typed in (shown, page.input_value("#note-text"))
+
+
+def test_no_update_puts_a_deciding_button_under_a_resting_pointer(ada, bob, executing, propose, open_as):
+    page = open_as(ada, propose("echo a > b").get_absolute_url())
+    button(page, "Reject").scroll_into_view_if_needed()
+    write_mode("plan", actor=bob)
+    switch = button(page, "Switch to execute for 30 minutes and approve")
+    box = switch.bounding_box()
+    write_mode("execute", actor=bob, reason="again")
+    expect(switch).to_have_count(0)
+    page.mouse.move(box["x"] + 20, box["y"] + box["height"] / 2)
+    write_mode("plan", actor=bob)
+    expect(switch).to_have_count(1)
+    page.wait_for_timeout(1500)
+    page.mouse.down()
+    page.mouse.up()
+    page.wait_for_timeout(500)
+    assert Proposal.objects.get().status == "pending"
+    page.mouse.move(0, 0)
+    press(page, "Switch to execute for 30 minutes and approve")
+    assert Proposal.objects.get().status == "approved"
+
+
+def test_the_api_pages_samples_grant_nothing_more_than_they_must(ada, open_as):
+    page = open_as(ada, "/api/docs")
+
+    def sample(path):
+        (route := page.locator(".opblock-post", has=page.locator(f'[data-path="{path}"]'))).click()
+        return json.loads(route.locator(".body-param__example").inner_text())
+
+    assert sample("/api/commands/approve") == {"id": "ID"}
+    assert sample("/api/mode/switch")["ttl"] == 900
+    assert sample("/api/commands/standing")["minutes"] == 15

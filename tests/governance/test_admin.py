@@ -2,6 +2,7 @@ import pytest
 from django.test import Client
 from django.urls import reverse
 
+from governance.admission.editing import edit
 from governance.models import Proposal
 from modes.actions import write_mode
 from modes.queries import read_mode
@@ -117,3 +118,40 @@ def test_lists_make_no_query_for_each_row(browse, ada, propose, url, django_asse
     client = browse(ada)
     with django_assert_max_num_queries(15):
         assert "echo 24" in client.get(url).text
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject", "edit"])
+def test_a_decision_is_about_the_revision_that_was_shown(browse, ada, bob, executing, propose, decision):
+    proposal = propose("echo one")
+    page = {"plan_hash": proposal.latest.plan_hash, "revision": 1, "command": "echo one"}
+    assert (
+        edit(proposal, actor=bob, command="echo 'one'  # Leave the rest").latest.plan_hash
+        == page["plan_hash"]
+    )
+    answer = browse(ada).post(decide_url(proposal), page | {"decision": decision}, follow=True)
+    assert "Bob edited this command meanwhile, so nothing was done" in answer.text
+    now = Proposal.objects.whole().get()
+    assert (now.status, now.latest.number) == ("pending", 2)
+
+
+def test_rejecting_several_or_over_rest_spares_an_edit_that_was_not_seen(browse, api, ada, bob, propose):
+    edit(proposal := propose(), actor=bob, command="date")
+    chosen = {"action": "reject_selected", "_selected_action": proposal.pk, f"revision-{proposal.pk}": 1}
+    browse(ada).post(LIST, chosen | {"confirmed": ""})
+    assert api(ada).post("/api/commands/reject", {"id": proposal.pk, "revision": 1}).status_code == 409
+    assert (
+        api(ada).post("/api/commands/reject", {"id": proposal.pk, "revision": 2}).json()["status"]
+        == "rejected"
+    )
+
+
+@pytest.mark.sandbox
+def test_allowing_reads_says_before_and_after_what_else_runs(browse, ada, executing, propose):
+    proposal, client = propose(), browse(ada)
+    for line in ("cat app.log", "echo a > b"):
+        propose(line)
+    before = client.get(proposal.get_absolute_url()).text.partition("also runs these")[2]
+    assert "cat app.log" in before
+    assert "echo a" not in before
+    after = client.post(decide_url(proposal), {"decision": "reads"}, follow=True).text
+    assert "These were waiting, and run too: cat app.log<" in after

@@ -22,6 +22,7 @@ from governance.nodes import questions
 from governance.proposals import standing
 from governance.queries import worker_for
 from governance.repairs.helper import ask_helper
+from incidents.actions import record_the_outlasting
 from incidents.models import Check, Incident, Maintenance
 from machine.helper.protocol import Action, Refused
 from machine.node import this_node
@@ -330,6 +331,7 @@ def test_a_silent_node_opens_one_incident_and_its_checks_are_unknown(nas, monkey
     Maintenance.objects.all().delete()
     for _ in range(3):
         watching.watch_joined_nodes()
+        record_the_outlasting()
     assert list(Incident.objects.values_list("node", "event_type", "count")) == [("nas", "node_offline", 1)]
     nas.poll()
     watching.watch_joined_nodes()

@@ -102,7 +102,7 @@ def test_an_edit_during_the_check_of_the_files_is_not_approved(api, ada, bob, pr
     monkeypatch.setattr(
         actions, "recheck_on_node", lambda proposal: api(bob).post("/api/commands/edit", edit)
     )
-    with pytest.raises(Conflict, match="not the hash"):
+    with pytest.raises(Conflict, match="edited since"):
         actions.approve(proposal, actor=ada)
 
 

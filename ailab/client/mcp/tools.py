@@ -159,7 +159,10 @@ def build(
     async def list_repairs(context: Context, node: Node = "local") -> results.Repairs:
         """The changes that this machine's owner allows, such as restarting a service, and how each has done."""
         answer = await call(context, "GET", "/api/repairs", node=node)
-        return results.Repairs(repairs=answer["repairs"], problem=" ".join(answer["problems"].values()))
+        flaws = [flaw for each in answer.get("flaws", {}).values() for flaw in each]
+        return results.Repairs(
+            repairs=answer["repairs"], problem=" ".join(answer["problems"].values()), left_out=flaws
+        )
 
     @tools.tool(annotations=PROPOSES)
     async def propose_repair(

@@ -104,7 +104,7 @@ def _try(check: Check) -> dict[str, str]:
         raise Conflict(
             Phrase("A worker probes only saved checks. Save it, and its result appears in a few seconds.")
         )
-    return {"state": _STATES[outcome.result], "detail": redact(storable(outcome.detail))}
+    return {"state": _STATES.get(outcome.result, State.UNKNOWN), "detail": redact(storable(outcome.detail))}
 
 
 @action(lambda pk: reverse("ops:checks"))

@@ -1,3 +1,4 @@
+import re
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -143,7 +144,7 @@ def incident(request: HttpRequest, pk: str) -> dict[str, Any]:
 
 
 def _mark(proposal: Proposal) -> str:
-    return digest(proposal.pk + proposal.latest.plan_hash)[:16]
+    return digest(f"{proposal.pk} {proposal.latest.number}")[:16]
 
 
 def _agents() -> list[str]:
@@ -184,10 +185,10 @@ def again(request: HttpRequest, pk: str) -> str:
 
 @action(incident_page)
 def approve(request: HttpRequest, pk: str) -> str:
-    """Approves the plans that the page showed, by their hashes, and none that came since."""
+    """Approves the plans that the page showed, by their revisions, and none that came since."""
     shown = dict(each.rpartition(" ")[::2] for each in request.POST.getlist("plan"))
-    if not all(shown.values()):
-        raise Invalid("plan: each needs its hash.")
+    if not all(re.fullmatch("[1-9][0-9]{0,4}", number) for number in shown.values()):
+        raise Invalid("plan: each needs its revision. Open the page again.")
     if incident_by_id(pk).closed_at:
         raise Conflict(
             _(
@@ -201,7 +202,7 @@ def approve(request: HttpRequest, pk: str) -> str:
             seconds = EXECUTE_FOR if "switch" in request.POST else None
             approved.append(
                 commands.approve(
-                    proposal, actor=visitor(request), plan_hash=shown[proposal.pk], execute_for=seconds
+                    proposal, actor=visitor(request), revision=int(shown[proposal.pk]), execute_for=seconds
                 )
             )
         except AppError as error:

@@ -4,7 +4,7 @@ from django.http import HttpRequest
 
 _KEY = "typed"
 _FIELDS = (
-    "reason command note replacing plan_hash text node service message severity evidence question".split()
+    "reason command note replacing revision text node service message severity evidence question".split()
 )
 _LONGEST = 100_000
 

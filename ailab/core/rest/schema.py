@@ -3,7 +3,7 @@ from typing import Any, TypeVar
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiExample, extend_schema, extend_schema_serializer
 
 from ailab.core.rest.fields import Form, Text
 
@@ -19,6 +19,26 @@ class Schema(AutoSchema):
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         error = self._get_response_for_code(ErrorSerializer, "400")  # type: ignore[no-untyped-call]
         return {**super()._get_response_bodies(direction), "default": {**error, "description": "An error."}}
+
+    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
+        """Without a sample, Swagger makes one of every field, each with its largest value. People send those."""
+        schema = super()._map_basic_serializer(serializer, direction)  # type: ignore[no-untyped-call]
+        if direction == "request":
+            needed = {name: schema["properties"][name] for name in schema.get("required", ())}
+            schema["example"] = {name: _least(name, each) for name, each in needed.items()}
+        return schema
+
+
+def _least(name: str, field: dict[str, Any]) -> object:
+    if "enum" in field:
+        return field["enum"][0]
+    kinds = {"string": name.upper(), "boolean": True, "array": [], "object": {}}
+    return kinds.get(field.get("type", "object"), field.get("minimum", 1))
+
+
+def example(**body: object) -> Any:
+    """For a form whose required fields alone make no good first try."""
+    return extend_schema_serializer(examples=[OpenApiExample("A first try", body, request_only=True)])
 
 
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

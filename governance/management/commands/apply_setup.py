@@ -1,7 +1,7 @@
 import json
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from django.conf import settings
@@ -33,9 +33,9 @@ class Command(AppCommand):
         credentials = create_first_users() if wishes["node"] == LOCAL else None
         if wishes.get("diagnosis"):
             self.allow_diagnosis(wishes["node"])
-        host, port = source.text("HOST", "127.0.0.1"), source.number("PORT", DEFAULT_PORT, most=65535)
-        host = EVERYWHERE.get(host, host)
-        address = settings.AILAB.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        host = EVERYWHERE.get(settings.AILAB.host, settings.AILAB.host)
+        port = source.number("PORT", DEFAULT_PORT, most=65535)
+        address = replace(settings.AILAB, port=port).base_url
         answer = {
             "host": host,
             "port": port,

@@ -6,7 +6,7 @@ from django.utils import translation
 from django.utils.translation import gettext as _
 
 from ailab.console.notices import Notice, link
-from ailab.console.notifier import describe, send
+from ailab.console.notifier import dead_links, describe, send
 from ailab.core.management.base import AppCommand
 
 
@@ -31,5 +31,7 @@ class Command(AppCommand):
             else:
                 self.say(f"{describe(url)}: FAILED. Check its address and credentials.")
                 failures += 1
+        if problem := dead_links():
+            self.say(f"Warning: {problem}")
         if failures:
             raise CommandError(f"{failures} of {len(urls)} failed.")

@@ -45,12 +45,55 @@ function replace(region, fresh) {
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
+// A button that an update has brought or moved takes no press at first, nor while it lies under a resting pointer.
+const GUARDED_FOR = 1000;
+const guards = new Map();
+let pointer = null;
+
+function buttons() {
+  return [...document.querySelectorAll("form button:not([data-harmless])")].map((button) => {
+    const { left, top, width } = button.getBoundingClientRect();
+    const about = [...button.form.querySelectorAll("[type=hidden]:not([name=csrfmiddlewaretoken])")].map((each) => each.value);
+    const meaning = [button.form.getAttribute("action"), button.name, button.value, button.textContent, about];
+    return [button, JSON.stringify([meaning, [left, top, width].map(Math.round)])];
+  });
+}
+
+function isUnderPointer(button) {
+  const { left, right, top, bottom } = button.getBoundingClientRect();
+  return pointer && left <= pointer.x && pointer.x <= right && top <= pointer.y && pointer.y <= bottom;
+}
+
+function guard(update) {
+  const before = new Map(buttons().map(([button, place]) => [place, guards.get(button)]));
+  update();
+  for (const [button, place] of buttons()) {
+    const kept = before.has(place) ? before.get(place) : { since: Date.now(), isCovered: isUnderPointer(button) };
+    if (kept) guards.set(button, kept);
+  }
+  lowerGuards();
+}
+
+function lowerGuards() {
+  for (const [button, kept] of guards) {
+    kept.isCovered &&= isUnderPointer(button);
+    const holds = button.isConnected && (kept.isCovered || Date.now() - kept.since < GUARDED_FOR);
+    button.ariaDisabled = holds ? "true" : null;
+    if (!holds) guards.delete(button);
+  }
+}
+
+function follow(event) {
+  pointer = event.pointerType === "touch" ? null : { x: event.clientX, y: event.clientY };
+  lowerGuards();
+}
+
 async function refresh() {
   if (document.hidden) return;
   try {
     const headers = { "X-Live": "1", "X-Seen": offline.dataset.seen };
     const answer = await fetch(location.href, { headers, signal: AbortSignal.timeout(15000) });
-    document.getElementById("logged-out").hidden = !answer.redirected;
+    guard(() => (document.getElementById("logged-out").hidden = !answer.redirected));
     if (answer.redirected) return texts(document).some(isUnsaved) || location.reload();
     if (!answer.ok) throw new Error(answer.statusText);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
@@ -59,13 +102,15 @@ async function refresh() {
     const token = page.querySelector("[name=csrfmiddlewaretoken]").value;
     for (const field of document.querySelectorAll("[name=csrfmiddlewaretoken]")) field.value = token;
     offline.dataset.every = page.getElementById("offline").dataset.every;
-    for (const region of regions()) {
-      const fresh = page.getElementById(region.id);
-      if (fresh && withoutTokens(fresh) !== served.get(region.id) && !isInUse(region)) replace(region, fresh);
-    }
-    offline.hidden = true;
+    guard(() => {
+      for (const region of regions()) {
+        const fresh = page.getElementById(region.id);
+        if (fresh && withoutTokens(fresh) !== served.get(region.id) && !isInUse(region)) replace(region, fresh);
+      }
+      offline.hidden = true;
+    });
   } catch {
-    offline.hidden = false;
+    guard(() => (offline.hidden = false));
   }
 }
 
@@ -88,6 +133,8 @@ async function keepCurrent() {
 // Only a page that includes admin/live.html has it.
 if (offline) {
   document.addEventListener("visibilitychange", refresh);
+  for (const name of ["pointermove", "pointerover"]) document.addEventListener(name, follow);
+  setInterval(lowerGuards, GUARDED_FOR / 4);
   setInterval(countDown, 1000);
   countDown();
   for (const output of document.querySelectorAll("[data-follow]")) output.scrollTop = output.scrollHeight;
