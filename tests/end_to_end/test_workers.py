@@ -117,7 +117,8 @@ def test_a_backup_made_while_running_moves_from_sqlite_to_postgresql_and_back(ma
         assert "Proposals cancelled: 1" in new.ailab("restore", backup).stdout
         agent = new.start(command="web").client(token)
         assert (
-            agent.get(f"/api/commands/{done}").json() | {"success": True, "review_url": before["review_url"]}
+            agent.get(f"/api/commands/{done}").json()
+            | {key: before[key] for key in ("success", "review_url", "also_approved")}
             == before
         )
         assert agent.get(f"/api/commands/{waiting}").json()["status"] == "cancelled"

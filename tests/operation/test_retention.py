@@ -1,5 +1,7 @@
 """What keeps a year from filling the disk, and what is never deleted."""
 
+import shutil
+
 import pytest
 from django.utils import timezone
 
@@ -12,6 +14,7 @@ from governance import actions
 from governance.models import Proposal
 from governance.proposals import memories
 from incidents.models import Event, Evidence, Incident, RoutingRecord
+from memory.actions import forget
 from memory.models import Gist, Memory
 
 
@@ -78,3 +81,26 @@ def test_mirrors_are_rotated_and_still_bear_witness(propose, configure, settings
     mirror.write_text(whole.replace("echo 64", "echo 46"))
     with pytest.raises(Broken, match="differs"):
         verify()
+
+
+@pytest.mark.sandbox
+def test_what_is_pruned_or_forgotten_leaves_the_mirrors(
+    propose, run, ada, admin, executing, configure, later, settings
+):
+    def mirrored():
+        write_mirrors()
+        return "".join(each.read_text() for each in settings.AILAB.mirrors.glob("command_proposals.jsonl*"))
+
+    old = run(actions.approve(propose("cat app.log"), actor=ada))
+    assert "ERROR one" in mirrored()
+    shutil.copy(mirror := settings.AILAB.mirrors / "command_proposals.jsonl", f"{mirror}.{1:012}")
+    later(days=40)
+    unwanted = run(actions.approve(propose("echo private"), actor=ada))
+    memories.catch_up()
+    assert "echo private" in mirrored()
+    configure(keep=KeepConfig(output=30))
+    retention.prune()
+    assert "ERROR one" not in mirrored()
+    forget(Memory.objects.filter(key=f"command:{unwanted.pk}"), actor=admin)
+    assert "private" not in mirrored()
+    assert old.pk in mirrored()

@@ -17,15 +17,16 @@ from django.utils import timezone
 
 from ailab.core.audit import Event, audit, audited
 from ailab.core.errors import Conflict, Invalid
-from ailab.core.models import AuditEntry, Node
+from ailab.core.models import Node
 from ailab.core.nodes import JOINED, this_machine
 from ailab.core.process.background import is_background_running
 from ailab.core.storage import files
-from ailab.core.storage.database import migrate
+from ailab.core.storage.database import RESTORING, apply_migrations
 from ailab.operation.backup import FORMAT, MANIFEST, OPERATOR_FILES
-from ailab.operation.backup.writing import write_backup
+from ailab.operation.backup.revocations import Replaced, keep_revocations, live_credentials
+from ailab.operation.backup.writing import is_in_use, write_backup
 from ailab.operation.verification import verify_chain
-from governance.models import UNFINISHED, WAITING, MirrorState, Proposal, Run, Status
+from governance.models import UNFINISHED, MirrorState, Proposal, Run, Status
 from governance.proposals import memories, standing
 from governance.proposals.lifecycle import record
 from memory.actions import request_rebuild
@@ -41,25 +42,63 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
         # Even for an empty database: this folder's processes may be serving the one that is moved from.
         if any(map(files.is_locked, home.glob("*.lock"))):
             raise Conflict(RUNNING)
-        if is_in_use():
-            if is_background_running() or another_node_is_online():
-                raise Conflict(RUNNING)
-            if not replace:
-                raise Conflict("This database holds an installation. Use an empty one, or pass --replace.")
-            migrate()
-            write_backup(home / f"{stamp}.zip")
-            yield f"The installation that was here is kept as {home / stamp}.zip"
+        if (kept := _kept_by_the_one_cut_short()) is None:
+            kept = _keep_what_is_here(home / f"{stamp}.zip", replace=replace)
+        _mark(path, kept)
+        if kept:
+            yield f"The installation that was here is kept as {kept}"
         drop_tables()
         load(archive, manifest)
         yield from place_files(archive, home)
-    migrate(always=True)
+    apply_migrations()
     if settings.AILAB.mirrors.exists():
         yield f"The old mirrors are kept in {settings.AILAB.mirrors.rename(home / f'state.{stamp}')}"
     shutil.rmtree(home / "broker", ignore_errors=True)
     cancelled = begin_again(actor, manifest)
+    yield from _shut_out(kept, manifest["audit_head"], actor)
+    with connection.cursor() as cursor:
+        cursor.execute(f"DROP TABLE {RESTORING}")
     # Last, so that a broken chain leaves nothing approved or allowed behind.
     verify_chain(manifest["audit_head"])
     yield f"Restored {manifest['created_at'][:19]}. The audit chain is valid. Proposals cancelled: {cancelled}"
+
+
+def _kept_by_the_one_cut_short() -> str | None:
+    if RESTORING not in connection.introspection.table_names():
+        return None
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT kept FROM {RESTORING}")
+        return str(cursor.fetchone()[0])
+
+
+def _keep_what_is_here(path: Path, *, replace: bool) -> str:
+    if not is_in_use():
+        return ""
+    if is_background_running() or another_node_is_online():
+        raise Conflict(RUNNING)
+    if not replace:
+        raise Conflict("This database holds an installation. Use an empty one, or pass --replace.")
+    write_backup(path)
+    return str(path)
+
+
+@transaction.atomic
+def _mark(backup: Path, kept: str) -> None:
+    """Until this is gone nothing starts on the database, which could otherwise pass for a new installation."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"DROP TABLE IF EXISTS {RESTORING}")
+        cursor.execute(f"CREATE TABLE {RESTORING} (backup text, kept text)")
+        cursor.execute(f"INSERT INTO {RESTORING} VALUES (%s, %s)", [str(backup.absolute()), kept])
+
+
+def _shut_out(kept: str, head: str, actor: str) -> Iterator[str]:
+    is_known = False
+    if kept and Path(kept).exists():
+        with zipfile.ZipFile(kept) as archive:
+            yield from keep_revocations(replaced := Replaced(archive, head), actor=actor)
+            is_known = replaced.is_the_newer
+    if not is_known:
+        yield from live_credentials()
 
 
 def open_backup(path: Path) -> zipfile.ZipFile:
@@ -85,11 +124,6 @@ def read_manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
     if is_newer:
         raise Invalid(f"{path} was written by a later release. Upgrade AI-LAB first.")
     return manifest
-
-
-def is_in_use() -> bool:
-    """A restore that was cut short leaves tables, and no audit entry."""
-    return AuditEntry._meta.db_table in connection.introspection.table_names() and AuditEntry.objects.exists()
 
 
 def another_node_is_online() -> bool:
@@ -127,9 +161,6 @@ def load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
             with archive.open(f"tables/{model._meta.db_table}.jsonl") as file:
                 while lines := list(islice(file, 500)):
                     model._base_manager.bulk_create(row_of(model, fields, json.loads(line)) for line in lines)
-        # If the restore is cut short before it has cancelled these, they still cannot run.
-        waiting = state.apps.get_model("governance", "Proposal")._base_manager.filter(status__in=WAITING)
-        waiting.update(expires_at=timezone.now())
         for statement in connection.ops.sequence_reset_sql(no_style(), stored):
             cursor.execute(statement)
 

@@ -17,7 +17,7 @@ from ailab.core.process.background import take_lease
 from ailab.core.text.phrases import Phrase
 from ailab.operation.backup.writing import write_backup
 from incidents.actions import report, withdraw_signal
-from incidents.episodes import grouping
+from incidents.episodes import grouping, holding
 from incidents.models import Severity
 from incidents.reports import EventType, Report
 
@@ -67,7 +67,7 @@ def _is_due(folder: Path) -> bool:
 def _back_up(folder: Path) -> None:
     if not folder.is_dir():  # Making it could hide that a disk is not mounted.
         raise Invalid(f"There is no folder {folder}. Make it, for AI-LAB's user, or mount its disk.")
-    for cut_short in folder.glob(f".{_PATTERN}.*"):
+    for cut_short in [*folder.glob(f".{_PATTERN}.*"), *folder.glob(f"{_PATTERN}.partial")]:
         cut_short.unlink()
     write_backup(folder / f"{timezone.now():{_NAME}}")
     for older in list(made_in(folder).values())[: -settings.AILAB.backup.keep]:
@@ -75,7 +75,7 @@ def _back_up(folder: Path) -> None:
 
 
 def _is_failing() -> bool:
-    return _SIGNAL in grouping.firing_signals()
+    return _SIGNAL in grouping.firing_signals() | holding.held_signals()
 
 
 def _report(event: EventType, severity: str, message: str) -> None:

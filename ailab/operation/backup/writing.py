@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import tempfile
 import zipfile
@@ -13,11 +12,13 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.db import OperationalError, connection, transaction
+from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
+from django.db.models import Model
 from django.utils import timezone
 
 from ailab.core.errors import Conflict, Invalid
-from ailab.core.models import AuditHead
+from ailab.core.models import AuditEntry, AuditHead
 from ailab.core.storage import files
 from ailab.core.storage.faults import disk_fault
 from ailab.core.text.phrases import with_facts
@@ -62,7 +63,10 @@ def even_from_a_failed_disk(spare: Path) -> Iterator[None]:
             connection.close()
             original = Path(connection.settings_dict["NAME"])
             try:
-                copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=spare)), original.name)
+                copy = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(".partial", "ailab-", spare)),
+                    original.name,
+                )
                 for path in filter(Path.exists, [original, Path(f"{original}-wal")]):
                     shutil.copyfile(path, copy.with_name(path.name))
             except OSError as failure:
@@ -82,28 +86,27 @@ def write_backup(path: Path) -> int:
     if path.exists():
         raise Conflict(f"{path} exists. Choose another name.")
     try:
-        with files.draft_of(path, []) as draft:
-            with draft.open("wb") as file:
-                with (
-                    zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
-                    snapshot(),
-                ):
-                    entries = fill(archive)
-                files.sync(file)
-            draft.replace(path)
-        sync_folder(path.parent)
+        with (
+            files.appearing(path) as file,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+            snapshot(),
+        ):
+            return fill(archive)
     except OSError as error:
         raise Invalid(f"Cannot write {path}: {error.strerror}.") from error
-    return entries
 
 
-def sync_folder(folder: Path) -> None:
-    """Without this a power cut can lose the file's name, after a restore has dropped what it kept."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def is_in_use() -> bool:
+    """A first start that was cut short leaves tables, and no audit entry."""
+    return AuditEntry._meta.db_table in connection.introspection.table_names() and AuditEntry.objects.exists()
+
+
+def stored_models() -> list[type[Model]]:
+    """As the database has them, which before an upgrade is not as the code has them."""
+    loader = MigrationLoader(connection)
+    applied = [each for each in loader.graph.nodes if each in loader.applied_migrations]
+    registry = apps if len(applied) == len(loader.graph.nodes) else loader.project_state(applied).apps
+    return [model for model in registry.get_models(include_auto_created=True) if not model._meta.proxy]
 
 
 def files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -117,8 +120,8 @@ def files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Pa
 
 def fill(archive: zipfile.ZipFile) -> int:
     head, tables = AuditHead.objects.get(), {}
-    for model in apps.get_models(include_auto_created=True):
-        if (table := model._meta.db_table) in TRANSIENT or model._meta.proxy:
+    for model in stored_models():
+        if (table := model._meta.db_table) in TRANSIENT:
             continue
         tables[table] = columns = [field.attname for field in model._meta.fields]
         with archive.open(f"tables/{table}.jsonl", "w", force_zip64=True) as file:

@@ -64,5 +64,9 @@ class Mirror:
         self.path.rename(self.path.with_name(f"{self.name}.{self.state.seq:012d}"))
         self.state.rotated_at = self.state.seq
         self.remember(self.state.seq, files.replace(self.path, []))
-        for older in sorted(self.path.parent.glob(f"{self.name}.{'[0-9]' * 12}"))[: -keep.mirror_files]:
+        for older in self.rotated()[: -keep.mirror_files]:
             older.unlink()
+
+    def rotated(self) -> list[Path]:
+        """The oldest first."""
+        return sorted(self.path.parent.glob(f"{self.name}.{'[0-9]' * 12}"))

@@ -4,6 +4,7 @@ from ailab.core.errors import Invalid
 from ailab.core.management.base import AppCommand
 from ailab.core.process.serving import require_database
 from ailab.operation import retention
+from ailab.operation.background import write_mirrors
 
 
 class Command(AppCommand):
@@ -14,4 +15,5 @@ class Command(AppCommand):
         if not retention.is_on():
             raise Invalid("Everything is kept for ever. To change that, set AILAB_KEEP_DAYS.")
         gone = ", ".join(f"{kind} {count:,}" for kind, count in retention.prune().items())
+        write_mirrors()
         self.say(f"Deleted: {gone}." if gone else "Nothing is old enough.")
