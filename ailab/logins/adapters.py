@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 from allauth.account.adapter import DefaultAccountAdapter
 from allauth.core import context
 from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.mfa.adapter import DefaultMFAAdapter
+from allauth.mfa.models import Authenticator
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
@@ -15,12 +17,14 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
+from requests.adapters import HTTPAdapter
 
 from ailab.core.account_audit import acting_as
 from ailab.core.audit import audited
+from ailab.core.http import tls_context
 from ailab.core.models import User
 from ailab.core.roles import Role
-from ailab.logins.second_factor import note_use
+from ailab.logins.second_factor import AT_THE_PROVIDER, must_have_one
 
 _PROVIDER, _ADMIN = "(OpenID Connect)", "admin"
 
@@ -57,8 +61,22 @@ class Accounts(DefaultAccountAdapter):  # type: ignore[misc]
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
         login = (details["signal_kwargs"] or {}).get("sociallogin")
         if login and "mfa" in _listed(_claims(login).get("amr")):
-            note_use(request, user)
+            request.session[AT_THE_PROVIDER] = user.pk
         return super().post_login(request, user, **details)
+
+
+class Factors(DefaultMFAAdapter):  # type: ignore[misc]
+    def can_delete_authenticator(self, authenticator: Authenticator) -> bool:
+        """Whoever must have one sets up the next before removing the last."""
+        others = Authenticator.objects.filter(user=authenticator.user).exclude(pk=authenticator.pk)
+        return not must_have_one(authenticator.user) or bool(
+            others.exclude(type=Authenticator.Type.RECOVERY_CODES)
+        )
+
+
+class _TrustingTheSystem(HTTPAdapter):
+    def init_poolmanager(self, *arguments: Any, **named: Any) -> None:
+        super().init_poolmanager(*arguments, ssl_context=tls_context(), **named)
 
 
 class Provider(DefaultSocialAccountAdapter):  # type: ignore[misc]
@@ -91,6 +109,7 @@ class Provider(DefaultSocialAccountAdapter):  # type: ignore[misc]
         """With the system's trust store, which is where a homelab keeps its own authority."""
         session = super().get_requests_session()
         session.verify = ssl.get_default_verify_paths().cafile or True
+        session.mount("https://", _TrustingTheSystem())
         return session
 
 

@@ -16,8 +16,8 @@ from ailab.core.audit import Event, audit
 from ailab.core.models import User
 from ailab.core.roles import AGENT_CEILING
 
-# In a session, with the user's id: a second factor has been used or just set up, here or at the provider.
-PROVEN = "second_factor"
+# In a session, with the user's id: a second factor has been used or just set up here, or used at the provider.
+PROVEN, AT_THE_PROVIDER = "second_factor", "second_factor_at_the_provider"
 _PAGES = ("/admin", "/ops", "/account")
 _TO_SET_ONE_UP = ("/account/2fa/", "/account/reauthenticate", "/account/logout", "/admin/logout/")
 
@@ -39,10 +39,13 @@ def require_second_factor(get_response: Callable[[HttpRequest], HttpResponse]) -
         user = request.user
         if settings.AILAB.second_factor == "optional" or not user.is_authenticated:
             return get_response(request)
-        if request.session.get(PROVEN) == user.pk or not must_have_one(user):
+        if request.session.get(AT_THE_PROVIDER) == user.pk or not must_have_one(user):
             return get_response(request)
-        if has_one(user):  # This session is older than the rule, or than the factor.
-            auth.logout(request)
+        if has_one(user):
+            if (
+                request.session.get(PROVEN) != user.pk
+            ):  # This session is older than the rule, or than the factor.
+                auth.logout(request)
         elif not request.path.startswith(_PAGES):
             request.user = AnonymousUser()
         elif not request.path.startswith(_TO_SET_ONE_UP):

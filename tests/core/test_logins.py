@@ -6,13 +6,13 @@ import pytest
 from allauth.mfa.models import Authenticator
 from allauth.mfa.totp.internal.auth import TOTP, format_hotp_value, generate_totp_secret, hotp_value
 from django.core.cache import cache
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.test import Client
 from django.urls import get_resolver
 
 from ailab.core.config.values import Config
 from ailab.core.errors import Misconfigured
-from ailab.core.models import AuditEntry
+from ailab.core.models import AuditEntry, User
 from tests.governance.test_link import every_path
 
 PASSWORD = "a long and good one"
@@ -142,3 +142,24 @@ def test_a_provider_needs_its_roles(roles):
         Config.load(
             {"AILAB_OIDC_URL": "https://auth.example", "AILAB_OIDC_CLIENT_ID": "a", "AILAB_OIDC_ROLES": roles}
         )
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_approver_cannot_go_on_without_their_only_factor(configure, ada):
+    configure(second_factor="approvers")
+    TOTP.activate(with_a_password(ada), secret := generate_totp_secret())
+    (browser := logged_in(ada)).post("/account/2fa/authenticate/", {"code": code_for(secret)})
+    browser.post("/account/2fa/totp/deactivate/")
+    assert Authenticator.objects.filter(type="totp").exists()
+    assert browser.get("/ops").status_code == 200
+    Authenticator.objects.all().delete()
+    assert browser.get("/ops").url == "/account/2fa/"
+
+
+def test_recovering_lets_a_deactivated_user_in_only_when_asked_to(ada):
+    User.objects.filter(pk=ada.pk).update(is_active=False)
+    with pytest.raises(CommandError, match="ada is deactivated"):
+        call_command("recover", "ada")
+    assert not User.objects.get(pk=ada.pk).is_active
+    call_command("recover", "ada", "--reactivate", stdout=io.StringIO())
+    assert User.objects.get(pk=ada.pk).is_active
