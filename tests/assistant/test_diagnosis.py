@@ -240,12 +240,15 @@ def test_the_model_is_not_called_without_need_or_trust(backend, fail, told):
 
 
 def test_a_storm_is_rationed(backend, fail, monkeypatch):
-    monkeypatch.setattr(running, "IN_AN_HOUR", 5)
     monkeypatch.setattr(model, "IN_AN_HOUR", 2)
     for number in range(8):
         fail(ODD, service=f"service-{number}")
     settle()
     assert len(backend.requests) == 2
+    monkeypatch.setattr(running, "IN_AN_HOUR", 2)
+    for number in range(3):
+        fail(ODD, service=f"later-{number}")
+    settle()
     assert Diagnosis.objects.filter(state="idle").count() == 3
 
 
@@ -351,3 +354,16 @@ def test_a_symptom_does_not_displace_the_error_that_the_code_found(answers, fail
     assert incident["diagnosis"]["by"] == "rules"
     assert ODD[1] in incident["diagnosis"]["quotes"]
     assert "passed over the errors" in incident["investigation"]["remark"]
+
+
+def test_a_power_cuts_incidents_that_read_nothing_leave_the_next_outage_its_diagnosis(
+    fail, told, monkeypatch
+):
+    monkeypatch.setattr(running, "IN_AN_HOUR", 5)
+    for number in range(8):
+        fail([], service=f"service-{number}")
+    settle()
+    assert (
+        "no space left"
+        in told(fail(["write /data/db.wal: no space left on device"]))["diagnosis"]["quotes"][0]
+    )

@@ -13,7 +13,7 @@ from ailab.assistant.content.personas import DEFAULT, personas
 from ailab.assistant.llm.backends import targets
 from ailab.assistant.llm.failover import Call
 from ailab.assistant.models import Backend, Turn
-from incidents.models import Incident, RoutingRecord
+from incidents.models import Event, Incident, RoutingRecord
 from testbed.installation import eventually
 from testbed.stubs import DONE, delta, says, serving, streams
 
@@ -118,3 +118,21 @@ def test_while_traces_cannot_be_stored_turns_are_refused_and_none_is_lost(chat, 
 def test_a_whole_reply_may_lack_its_opening_tag(chat, backend):
     backend.respond = says(REJECTS_IT.removeprefix("<think>"))
     assert chat("Tell me something").endswith("Free some space in /var/cache.")
+
+
+@pytest.mark.parametrize("stores_text", [False, True])
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_error_that_quotes_the_prompt_is_stored_only_where_the_prompt_is(
+    chat, backend, trace, configure, stores_text, status
+):
+    configure(trace_text=stores_text)
+    backend.respond = lambda request: request.answer(
+        status, {"error": {"message": f"out of memory at {request.json['messages'][-1]['content'][-40:]!r}"}}
+    )
+    with pytest.raises(openai.APIError):
+        chat("Write to Marisol about her biopsy")
+    trace()
+    assert "out of memory" in RoutingRecord.objects.get().error
+    assert ("Marisol" in str(list(Turn.objects.values()))) == stores_text
+    for model in (RoutingRecord, Incident, Event):
+        assert "Marisol" not in str(list(model.objects.values()))

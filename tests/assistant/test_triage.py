@@ -48,7 +48,7 @@ def test_the_most_specific_runbook_is_proposed_once_and_approved_together(browse
     assert pending() == ["ps aux | grep toy", "uptime"]
     assert [each["command"] for each in Triage.objects.get().by_hand] == ["sudo ls"]
     plans = [
-        f"{each.pk} {each.latest.plan_hash}"
+        f"{each.pk} {each.latest.number}"
         for each in Proposal.objects.filter(status="pending", incident=incident)
     ]
     browse(ada).post(f"/ops/incidents/{incident.pk}/approve", {"plan": plans, "switch": ""})

@@ -39,7 +39,11 @@ def _note(request: ChatRequest, attempt: Attempt) -> None:
     if not attempt.unsuited:
         record = begin_call(request, target)
         record.timestamp, record.latency_ms = attempt.started_at, attempt.latency_ms
-        record.success, record.status, record.error = not str(attempt), attempt.status, str(attempt)
+        record.success, record.status, record.error = (
+            not str(attempt),
+            attempt.status,
+            attempt.told(with_prompt=False),
+        )
 
 
 def begin_call(request: ChatRequest, target: Target) -> RoutingRecord:

@@ -106,6 +106,11 @@ def masked(turn: Turn, targets: Sequence[Target]) -> Turn:
     """Without secrets, or if the owner keeps no text, without that."""
     if not settings.AILAB.trace_text:
         vars(turn).update(TEXT, text_omitted=True)
+        # The error that the client got has the backends' own words.
+        if turn.error and (
+            causes := [f"{each['backend']}: {each['error']}" for each in turn.attempts if each["error"]]
+        ):
+            turn.error = "; ".join(causes)
     keys = [target.key for target in targets if target.key.lower() not in PLACEHOLDER_KEYS]
     for name in (*TEXT, "activity"):
         safe = mask(getattr(turn, name), keys)

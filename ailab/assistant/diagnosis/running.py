@@ -89,13 +89,31 @@ def _begin(queued: QuerySet[Diagnosis]) -> None:
     urgency = Case(
         When(~Q(asked_by=""), then=0), When(incident__severity=Severity.CRITICAL, then=1), default=2
     )
-    for diagnosis in queued.order_by(urgency, "pk")[: max(room, 0)]:
-        recent = Diagnosis.objects.filter(asked_by="", begun_at__gt=timezone.now() - timedelta(hours=1))
+    for diagnosis in queued.select_related("incident").order_by(urgency, "pk")[: max(room, 0)]:
         with giving_way():
-            if not diagnosis.asked_by and recent.exclude(pk=diagnosis.pk).count() >= IN_AN_HOUR:
-                queued.filter(asked_by="").update(state=State.IDLE, **with_facts({"remark": _TOO_MANY}))
-                return
-            diagnosis.move(State.READING, begun_at=timezone.now(), remark="")
+            if _may_begin(diagnosis):
+                diagnosis.move(State.READING, begun_at=timezone.now(), remark="")
+            else:
+                # With it go all that are as sure to be turned away, so that a storm of alerts ends in one step.
+                alike = queued.filter(asked_by="").exclude(incident__firing__icontains='"check:')
+                (alike | queued.filter(pk=diagnosis.pk)).update(
+                    state=State.IDLE, **with_facts({"remark": _TOO_MANY})
+                )
+
+
+def _may_begin(diagnosis: Diagnosis) -> bool:
+    """Only those count that have read or asked a model. What AI-LAB's own checks find is limited by service."""
+    now, incident = timezone.now(), diagnosis.incident
+    has_read = Exists(Step.objects.filter(diagnosis=OuterRef("pk"), proposal__isnull=False))
+    recent = Diagnosis.objects.filter(asked_by="", begun_at__range=(now - timedelta(hours=1), now))
+    counted = recent.filter(has_read | Q(thinking_since__isnull=False)).exclude(pk=diagnosis.pk)
+    if diagnosis.asked_by or counted.count() < IN_AN_HOUR:
+        return True
+    own = counted.filter(incident__node=incident.node, incident__service=incident.service)
+    return (
+        any(signal.startswith("check:") for signal in incident.firing)
+        and own.count() < UNASKED_FOR_AN_INCIDENT
+    )
 
 
 def _read_on(diagnosis: Diagnosis) -> None:

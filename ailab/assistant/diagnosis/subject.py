@@ -69,10 +69,10 @@ class Subject:
 
     @cached_property
     def changes(self) -> dict[str, dict[str, Any]]:
-        """Its tracked paths that have changed, the latest first. A restore does not count."""
+        """Its tracked paths that have changed since it last ran well, the latest first."""
         entries = catalogue.catalogue(self.node).repairs if self.node else []
         own = [entry for entry in entries if tidy(entry.repair.service) == self.service]
-        changed = [change for entry in own for change in entry.changes if not change["is_restored"]]
+        changed = [change for entry in own for change in entry.suspects]
         changed.sort(key=lambda change: -change["changed_at"])
         return {change["file"]: change for change in changed[:_MOST_CHANGES]}
 

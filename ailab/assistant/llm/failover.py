@@ -2,14 +2,16 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 import httpx
+from django.conf import settings
 from django.utils import timezone
 
 from ailab.assistant.llm.backends import Target
+from ailab.assistant.llm.echoes import quotes, without_quotations
 from ailab.assistant.llm.wire import PING, Chunk, Failure, post, wait_for
 from ailab.core.errors import AppError, Unavailable
 from ailab.core.http import cause_of
@@ -49,9 +51,17 @@ class Attempt:
     error: str = ""
     # The model cannot read what was sent. Its server is well, and another model may.
     unsuited: bool = False
+    # The error is in the backend's own words, and these are known to hold some of the prompt.
+    is_said: bool = False
+    quotes_prompt: bool = False
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.error}" if self.status else self.error
+
+    def told(self, *, with_prompt: bool) -> str:
+        """For a record, which may or may not hold the prompt."""
+        is_unsafe = (self.quotes_prompt and not with_prompt) if settings.AILAB.trace_text else self.is_said
+        return str(replace(self, error=without_quotations(self.error)) if is_unsafe else self)
 
     @property
     def trace(self) -> dict[str, Any]:
@@ -60,7 +70,7 @@ class Attempt:
             "model": self.target.model,
             "latency_ms": round(self.latency_ms, 1),
         }
-        return about | {"status": self.status, "error": str(self)}
+        return about | {"status": self.status, "error": self.told(with_prompt=True)}
 
 
 @dataclass
@@ -111,6 +121,8 @@ class Call:
     def _note(self, attempt: Attempt, error: Exception) -> None:
         cause, key = str(error) if isinstance(error, Failure) else cause_of(error), attempt.target.key
         attempt.error = shorten(redact(storable((cause.replace(key, MASK) if key else cause)[:5000])), 490)
+        attempt.is_said = isinstance(error, Failure)
+        attempt.quotes_prompt = attempt.is_said and quotes(attempt.error, self.body["messages"])
         attempt.sent = not isinstance(error, NOT_SENT)
         if isinstance(error, Failure) and error.answered:
             attempt.status = error.status
