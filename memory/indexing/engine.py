@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db.models import Sum
 
 from ailab.core.errors import Unavailable
+from ailab.core.http import tls_context
 from ailab.core.models import AuditEntry
 from memory.actions import request_rebuild
 from memory.index import Index
@@ -44,7 +45,12 @@ def open_index() -> Index:
     # Told no port, it keeps to the URL's own. A plain-HTTP one without a port has always meant Qdrant's.
     port = None if config.qdrant_url.startswith("https:") else 6333
     client = QdrantClient(
-        config.qdrant_url, port=port, api_key=config.qdrant_key or None, timeout=10, check_compatibility=False
+        config.qdrant_url,
+        port=port,
+        api_key=config.qdrant_key or None,
+        timeout=10,
+        check_compatibility=False,
+        verify=tls_context(),
     )
     # The first audit entry is unique to an installation, and the same for all its processes.
     first = AuditEntry.objects.values_list("hash", flat=True).first() or ""

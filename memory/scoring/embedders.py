@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from ailab.core.config.values import EmbedderConfig
 from ailab.core.errors import Unavailable
-from ailab.core.http import error_text
+from ailab.core.http import error_text, tls_context
 from ailab.core.text.cleaning import one_line, shorten
 from ailab.core.text.redaction import MASK, redact
 
@@ -27,6 +28,14 @@ BATCH = 4000
 _HARMLESS, _SHORTEST_PART = "ok", 64
 _ABOUT_THE_INPUT = (400, 413, 422, 500)
 _CHECK = "Check AILAB_EMBEDDER_URL and AILAB_EMBEDDER."
+# The files without which a model loads all the same, as another.
+_LOADED = (
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+)
 INSTRUCTION = "Represent this sentence for searching relevant passages: "
 # What a model needs before a query and before a document, by a part of its name.
 PREFIXES = {
@@ -89,10 +98,7 @@ class LocalEmbedder(Embedder):
         # On the CPU, because the GPU belongs to the models that people chat with.
         options: dict[str, Any] = {"device": "cpu"}
         try:
-            try:
-                self.model = SentenceTransformer(name, local_files_only=True, **options)
-            except (OSError, ValueError):
-                self.model = SentenceTransformer(name, **options)
+            self.model = _load(SentenceTransformer, name, options)
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
@@ -111,6 +117,17 @@ class LocalEmbedder(Embedder):
     def encode(self, texts: list[str]) -> Any:
         options: dict[str, Any] = {"prompt": "", "batch_size": len(texts), "show_progress_bar": False}
         return self.thread.submit(lambda: self.model.encode(texts, **options)).result()
+
+
+def _load(model: Any, name: str, options: dict[str, Any]) -> Any:
+    """Without the network if it can. A download that was cut short may load, and give the wrong vectors."""
+    from huggingface_hub import try_to_load_from_cache
+
+    # The cache also notes the files that a model does not have.
+    if "/" not in name or Path(name).exists() or all(try_to_load_from_cache(name, each) for each in _LOADED):
+        with suppress(Exception):  # Each missing file fails in its own way.
+            return model(name, local_files_only=True, **options)
+    return model(name, **options)
 
 
 def leave_a_core_free() -> None:
@@ -144,7 +161,9 @@ class RemoteEmbedder(Embedder):
         self.model, self._key = config.model, config.key
         self.url = config.url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
         headers = {"Authorization": f"Bearer {config.key}"} if config.key else {}
-        self.client = httpx.Client(headers=headers, timeout=httpx.Timeout(30, connect=3), trust_env=False)
+        self.client = httpx.Client(
+            headers=headers, timeout=httpx.Timeout(30, connect=3), verify=tls_context(), trust_env=False
+        )
 
     def encode(self, texts: list[str]) -> Any:
         try:

@@ -1,16 +1,20 @@
 import json
 import shutil
+from pathlib import Path
 
+import huggingface_hub
 import pytest
 from django.conf import settings
 
 from ailab.core.audit import SYSTEM
 from ailab.core.config.values import EmbedderConfig
+from ailab.core.errors import Unavailable
 from memory.actions import remember
 from memory.indexing.engine import open_index
 from memory.indexing.runtime import RECHECK_MODEL_AFTER, runtime
 from memory.models import Gist
 from memory.queries import recall, search, status
+from memory.scoring.embedders import load_embedder
 from memory.values import Item
 from testbed.stubs import serving
 
@@ -178,3 +182,21 @@ def test_a_text_that_the_endpoint_refuses_blocks_no_other(engine, embedder, conf
 def test_a_qdrant_url_keeps_its_port(db, configure, url, used):
     configure(qdrant_url=url)
     assert open_index().client._client.rest_uri == used
+
+
+def test_a_download_that_was_cut_short_is_completed(embedder, folder, monkeypatch, pytestconfig):
+    name = f"models--{EmbedderConfig.model.replace('/', '--')}"
+    whole = Path(huggingface_hub.constants.HF_HUB_CACHE, name)
+    shutil.copytree(whole / "refs", folder / name / "refs")
+    for each in whole.glob("snapshots/*/*"):
+        if each.name in ("config.json", "modules.json", "model.safetensors"):
+            (kept := folder / name / each.relative_to(whole)).parent.mkdir(parents=True, exist_ok=True)
+            kept.symlink_to(each.resolve())
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(folder))
+    try:
+        completed = load_embedder(EmbedderConfig())
+    except Unavailable as error:
+        (pytest.fail if pytestconfig.getoption("needs_embedder") else pytest.skip)(str(error))
+    assert completed.embed(["El disco está lleno"]) == pytest.approx(
+        embedder.embed(["El disco está lleno"]), abs=1e-4
+    )
