@@ -23,6 +23,13 @@ IMAGE = Path(os.environ.get("AILAB_TEST_HOST_IMAGE", "/var/tmp/ailab-test-host")
 CLONE = "/home/owner/ailab"
 BUILT = tempfile.TemporaryDirectory(prefix="ailab-release-")
 CLONE_NEWNET = 0x40000000
+LOG_IN = """
+get() { curl -fsS -b /run/cookies -c /run/cookies "$@"; }
+post() { get -d "$1&csrfmiddlewaretoken=$(awk '/csrf/ {print $7}' /run/cookies)" "$2"; }
+if [ ! -e /run/cookies ]; then
+    get -o /dev/null localhost:8084/admin/login/
+    post "username=admin&password=$(cat)" localhost:8084/admin/login/
+fi"""
 
 
 def skip_without_a_test_host():
@@ -99,6 +106,17 @@ class Host:
     def shown(self, label):
         return re.search(rf"^  {label} +(.+)$", self.printed, re.MULTILINE)[1]
 
+    def take_credentials(self):
+        """After the first install."""
+        self.agent, self.password = self.shown("Token"), self.shown("Password")
+        self.approver = self.run("ailab token create ada --role approver").strip()
+
+    def browse(self, path, form=""):
+        """As the admin, who logs in unless there is a cookie."""
+        return self.run(
+            f"{LOG_IN}\n{f'post {form!r}' if form else 'get'} localhost:8084{path}", self.password
+        )
+
     def request(self, token, path, body=None):
         headers = [
             f"Authorization: Bearer {token}",
@@ -118,3 +136,17 @@ class Host:
         result = self.request(token, "/mcp", call)["result"]
         assert not result.get("isError"), result
         return result["structuredContent"]
+
+    def repair(self, name, /, wait=50, **arguments):
+        """One approval. Returns the proposal once it has ended."""
+        asked = self.tool(self.agent, "propose_repair", name=name, arguments=arguments, reason="The cause")
+        assert asked["status"] == "pending", asked
+        return self.request(self.approver, "/api/commands/approve", {"id": asked["id"], "wait": wait})
+
+    def checks(self):
+        """The last of each service."""
+        return {each["service"]: each for each in self.request(self.approver, "/api/watchdog")["details"]}
+
+    def diagnosis_with_a_repair(self, incident):
+        found = self.request(self.approver, f"/api/incidents/{incident['id']}")["diagnosis"]
+        return found if found and found["proposal"] else None

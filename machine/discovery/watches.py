@@ -97,7 +97,7 @@ def _ports() -> Iterator[Watch]:
         if not (found := re.search(r'(\S+):(\d+)\s+\S+\s+users:\(\("([^"]+)",pid=(\d+)', line)):
             continue
         address, port, program, pid = found.groups()
-        service = _unit_of(pid) or program
+        service = unit_of(pid) or program
         # sshd logs every connection that only knocks.
         if (
             int(port) <= _LAST_FIXED_PORT
@@ -110,7 +110,7 @@ def _ports() -> Iterator[Watch]:
             yield Watch("tcp", f"{host}:{port}", service)
 
 
-def _unit_of(pid: str) -> str | None:
+def unit_of(pid: str) -> str | None:
     with suppress(OSError):
         if found := re.search(
             r"/system\.slice/(?:.*/)?([^/\n]+)\.service", Path(f"/proc/{pid}/cgroup").read_text()

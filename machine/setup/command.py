@@ -12,16 +12,21 @@ from functools import partial
 from typing import Any
 
 from ailab.core.errors import AppError, Misconfigured
+from ailab.core.process.asking import is_agreed
 from ailab.core.text.cleaning import visible
-from machine.helper.loading import load_reads
+from machine.helper.command import SYSTEM_STATE
+from machine.helper.loading import load_definitions
 from machine.helper.protocol import Refused
-from machine.helper.server import SYSTEM_STATE
 from machine.node.join_code import Code
 from machine.programs import do
 from machine.setup import installing
+from machine.setup.as_its_user import command_for
 from machine.setup.installing import Change
-from machine.setup.offers import DIAGNOSIS, PACK, Offer, Record, file_of, offers
-from machine.setup.places import CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER
+from machine.setup.kit import text_of
+from machine.setup.offers import BACKUP, DIAGNOSIS, PACK, Offer, offers
+from machine.setup.places import BACKUPS, CODE, DEFINITIONS, HOME, RELEASES, SOCKET, THIS_RELEASE, USER
+from machine.setup.record import Record
+from machine.setup.renewing import outdated
 
 _SECONDS_TO_START = 120
 _WELCOME = """
@@ -30,6 +35,9 @@ _WELCOME = """
   Token      {agent_token}
 
 The password and the agent's token are shown this once. To connect an agent: ailab connect --help"""
+_LEFT_OUT = """
+Some repairs of these can take down other services, or the way in, and are left out: {names}
+To be offered them, ask by name: sudo ailab setup --allow {first}"""
 _JOINED = """
 This machine is the node {name}, of {address}.
 To let it be diagnosed without a tap, press “Let diagnosis read” on the server's Nodes page.
@@ -45,6 +53,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("-y", "--yes", action="store_true", help="accept everything without asking")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     parser.add_argument("--again", action="store_true", help="also offer what was left out or removed before")
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="also offer that service's repairs which can take down others, or the way in",
+    )
     parser.add_argument(
         "--remove", action="store_true", help="remove the units and the code, and keep the data"
     )
@@ -67,9 +82,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _remove(options: argparse.Namespace) -> None:
-    changes = list(installing.to_remove())
+    changes = list(installing.to_remove(Record.load()))
     _show(changes, [])
     if changes and not options.dry_run and _agrees(options):
+        installing.wait_for_repairs()
         for change in changes:
             change.make()
         print(
@@ -83,12 +99,15 @@ def _install(options: argparse.Namespace) -> None:
         raise Misconfigured(
             f"This is not the installation in {CODE}. In a clone, run: sudo ./scripts/install"
         )
-    load_reads(DEFINITIONS)  # With a bad one, the helper would not start.
-    servers = installing.servers(joining=bool(options.join))
-    units, record, changes = [installing.HELPER, *servers], Record.load(), list(installing.to_install())
-    offered = [
-        offer for offer in offers() if options.again or options.join or offer.key not in record.offered
-    ]
+    servers, record = installing.servers(joining=bool(options.join)), Record.load()
+    stale = list(outdated(record))
+    renewing = [each for each in stale if not each.is_edited]
+    units = [installing.HELPER, *servers]
+    changes = [*installing.to_install(record), *installing.to_renew(renewing, record)]
+    every = list(offers({each.path: each.renewed for each in renewing}))
+    offered = _chosen_from(every, options, record)
+    if "ailab.service" not in servers:  # Its chores make the backups.
+        offered = [offer for offer in offered if offer.key != BACKUP]
     if installing.NODE in servers:  # Only a person on the server can approve reads.
         offered = [offer for offer in offered if offer.key != DIAGNOSIS]
     if options.join:
@@ -99,6 +118,11 @@ def _install(options: argparse.Namespace) -> None:
     else:
         starting = []
     _show(changes + starting, offered)
+    if left_out := [offer.asked_by for offer in every if offer.asked_by and offer not in offered]:
+        print(visible(_LEFT_OUT.format(names=", ".join(left_out), first=left_out[0])))
+    flaws = [f"The helper leaves out {flaw}" for flaw in load_definitions(DEFINITIONS).flaws]
+    for warning in [*flaws, *(each.advice for each in stale if each.is_edited)]:
+        print(visible(f"\nWarning: {warning}"))
     if options.again and offered:
         print("\nWhat is watched or allowed already stays as it is.")
     if options.dry_run or not starting:
@@ -106,14 +130,16 @@ def _install(options: argparse.Namespace) -> None:
     accepted = offered if options.yes else _choose(offered)
     if not _agrees(options):
         return
+    installing.wait_for_repairs()
     for change in changes:
         change.make()
-    answer = _accept(accepted, servers)
+    answer = _accept(accepted, servers, record)
     # Before anything else can fail, since they are not kept.
     if answer["credentials"]:
         print(visible(_WELCOME.format(**answer["credentials"])))
     starting[0].make()
-    Record(sorted({*record.offered, *(offer.key for offer in offered)}), _release()).save()
+    record.offered, record.release = sorted({*record.offered, *(offer.key for offer in offered)}), _release()
+    record.save()
     if installing.NODE in servers:
         print(visible(_JOINED.format(home=HOME, **answer)))
         return
@@ -121,6 +147,26 @@ def _install(options: argparse.Namespace) -> None:
         _wait_for(answer["host"], answer["port"], units)
         print(visible(f"\nAI-LAB is at {answer['address']}/ops"))
     print(f"Its settings are in {HOME}/ailab.env. Check it with: sudo ailab doctor")
+
+
+def _chosen_from(every: list[Offer], options: argparse.Namespace, record: Record) -> list[Offer]:
+    asked = {name.removesuffix(".service") for name in options.allow}
+    known = {offer.asked_by for offer in every if offer.asked_by}
+    if unknown := [
+        name for name in asked - known if not (DEFINITIONS / f"repair-asked-{name}.toml").exists()
+    ]:
+        raise Misconfigured(
+            f"No repair of {min(unknown)} is left out. These have some: {', '.join(sorted(known)) or 'none'}."
+        )
+    return [
+        offer
+        for offer in every
+        if (
+            offer.asked_by in asked
+            if offer.asked_by
+            else options.again or options.join or offer.key not in record.offered
+        )
+    ]
 
 
 def _release() -> str:
@@ -132,7 +178,7 @@ def _release() -> str:
 def _show(changes: list[Change], offered: list[Offer]) -> None:
     print("\nChange" if changes else "Nothing to change.")
     for change in changes:
-        print(f"     {change.description}")
+        print(f"     {visible(change.description)}")
     for number, offer in enumerate(offered, start=1):
         if number == 1 or offer.heading != offered[number - 2].heading:
             print(f"\n{offer.heading}")
@@ -150,26 +196,29 @@ def _choose(offered: list[Offer]) -> list[Offer]:
 
 
 def _agrees(options: argparse.Namespace) -> bool:
-    if options.yes or input("Go ahead? [y/N] ").strip().lower() in ("y", "yes", "s", "si", "sí"):
+    if options.yes or is_agreed():
         return True
     print("Setup has changed nothing.")
     return False
 
 
-def _accept(accepted: list[Offer], servers: list[str]) -> dict[str, Any]:
+def _accept(accepted: list[Offer], servers: list[str], record: Record) -> dict[str, Any]:
     DEFINITIONS.mkdir(parents=True, exist_ok=True)
     for path in filter(None, (offer.definitions for offer in accepted)):
-        installing.write(DEFINITIONS / path.name, path.read_text())
+        record.write(DEFINITIONS / path.name, path.read_text())
     watches = [offer.watch for offer in accepted if offer.watch]
     for kit in filter(None, (offer.kit for offer in accepted)):
-        installing.write(file_of(kit), kit.text)
+        record.write(kit.path, text_of(kit.tables))
         watches += kit.checks
+    if backs_up := any(offer.key == BACKUP for offer in accepted):
+        installing.make_backup_folder()
     workers = [name for unit in servers for name in re.findall(r"@(.+)\.service", unit)]
     wishes = {
         "node": workers[0] if workers and "ailab.service" not in servers else "local",
         "socket": str(SOCKET),
         "pack": any(offer.key == PACK for offer in accepted),
         "diagnosis": any(offer.key == DIAGNOSIS for offer in accepted),
+        "backups": str(BACKUPS) if backs_up else "",
         "checks": [{"name": watch.name, **asdict(watch)} for watch in dict.fromkeys(watches)],
         "urls": [offer.url for offer in accepted if offer.url],
     }
@@ -178,9 +227,8 @@ def _accept(accepted: list[Offer], servers: list[str]) -> dict[str, Any]:
 
 
 def _as_its_user(*arguments: str, given: str = "") -> str:
-    command = ["runuser", "-u", USER, "--", "env", f"AILAB_HOME={HOME}", f"{CODE}/bin/ailab", *arguments]
     try:
-        return do(*command, given=given)
+        return do(*command_for(list(arguments)), given=given)
     except Misconfigured as error:  # Its own message names the cause, and the command may hold a join code.
         raise Misconfigured(str(error).partition("` failed: ")[2].removeprefix("ailab: ") or error) from error
 

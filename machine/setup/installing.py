@@ -8,17 +8,19 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
 
-import ailab
 from ailab.core.commands import CLIENT_COMMANDS
 from ailab.core.errors import Misconfigured
-from ailab.core.storage.files import draft_of
+from ailab.core.storage.files import is_locked
+from machine.helper.command import SYSTEM_STATE
 from machine.programs import ask, do
-from machine.setup.places import CODE, HOME, RELEASES, THIS_RELEASE, USER
+from machine.setup.places import BACKUPS, CODE, DEFINITIONS, HOME, RELEASES, ROOTS, THIS_RELEASE, UNITS, USER
+from machine.setup.record import Record, write
+from machine.setup.renewing import Outdated, is_as_written, shipped_units
 
 HELPER, NODE = "ailab-helper.service", "ailab-node.service"
-_UNITS = Path("/etc/systemd/system")
 _COMMAND = Path("/usr/local/bin/ailab")
 # To read the logs and the journal.
 _GROUPS = ("adm", "systemd-journal")
@@ -29,10 +31,11 @@ _WRAPPER = f"""\
 #!/bin/sh
 {_MARK} The server's commands run as its user, on its state folder.
 case ${{1:-help}} in
-{" | ".join([*CLIENT_COMMANDS, "setup", "helper", "help", "-h", "--help", "--version"])}) ;;
+setup | helper) exec {CODE}/{ROOTS}/bin/python -I -m ailab "$@" ;;
+{" | ".join([*CLIENT_COMMANDS, "help", "-h", "--help", "--version"])}) ;;
 *)
     if [ "$(id -u)" = 0 ]; then
-        exec runuser -u {USER} -- "$0" "$@"
+        exec {CODE}/{ROOTS}/bin/python -I -m machine.setup.as_its_user "$@"
     elif [ "$(id -un)" = {USER} ]; then
         export AILAB_HOME="${{AILAB_HOME:-{HOME}}}"
     elif [ -z "${{AILAB_HOME:-}}" ]; then
@@ -51,24 +54,9 @@ class Change:
     make: Callable[[], object]
 
 
-def write(path: Path, content: str, mode: int = 0o644) -> None:
-    path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-    with draft_of(path, [content.encode()]) as draft:
-        draft.chmod(mode)
-        draft.replace(path)
-
-
-def _shipped_units() -> list[Path]:
-    """Beside the package in a clone, and inside it once installed."""
-    package = Path(ailab.__file__).parent
-    return sorted((package / "deploy").glob("*.service")) or sorted(
-        (package.parent / "deploy").glob("*.service")
-    )
-
-
 def servers(*, joining: bool) -> list[str]:
     """The units that this machine runs AI-LAB with. One set up by hand may have only a worker."""
-    enabled = sorted({path.name for path in _UNITS.glob("*.wants/ailab*.service")} - {HELPER})
+    enabled = sorted({path.name for path in UNITS.glob("*.wants/ailab*.service")} - {HELPER})
     if joining and enabled not in ([], [NODE]):
         raise Misconfigured(
             f"This machine runs {enabled[0]}, so it cannot join too. First run: sudo ailab setup --remove"
@@ -77,18 +65,43 @@ def servers(*, joining: bool) -> list[str]:
     return enabled or [NODE if joining or has_joined else "ailab.service"]
 
 
-def to_install() -> Iterator[Change]:
+def to_install(record: Record) -> Iterator[Change]:
     if THIS_RELEASE.parent == RELEASES and CODE.resolve() != THIS_RELEASE:
         yield Change(f"Make {THIS_RELEASE} the release in {CODE}", _switch)
     yield from _account()
     if not HOME.is_dir():
         yield Change(f"Make the state folder {HOME}", _make_home)
-    # A unit that is there already may hold its owner's changes.
-    for unit in _shipped_units():
-        if not os.path.lexists(_UNITS / unit.name):
-            yield Change(f"Add the unit {unit.name}", partial(write, _UNITS / unit.name, unit.read_text()))
+    for unit in shipped_units():
+        if not os.path.lexists(UNITS / unit.name):
+            yield Change(
+                f"Add the unit {unit.name}", partial(record.write, UNITS / unit.name, unit.read_text())
+            )
     if not os.path.lexists(_COMMAND) or (_is_ours(_COMMAND) and _COMMAND.read_text() != _WRAPPER):
         yield Change(f"Add the command {_COMMAND}", partial(write, _COMMAND, _WRAPPER, 0o755))
+
+
+def to_renew(files: list[Outdated], record: Record) -> Iterator[Change]:
+    for each in files:
+        if each.renewed:
+            yield Change(f"Update {each.path}: {each.why}", partial(record.write, each.path, each.renewed))
+        else:
+            yield Change(f"Remove {each.path}: {each.why}", each.path.unlink)
+
+
+def make_backup_folder() -> None:
+    BACKUPS.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+    BACKUPS.mkdir(mode=0o700, exist_ok=True)
+    os.lchown(BACKUPS, pwd.getpwnam(USER).pw_uid, pwd.getpwnam(USER).pw_gid)
+
+
+def wait_for_repairs() -> None:
+    """The helper holds a lock for each repair. A unit of an earlier release would kill that when it stops."""
+    for waited in count():
+        if not any(map(is_locked, SYSTEM_STATE.glob("*.lock"))):
+            return
+        if waited == 2:
+            print("A repair is running. Waiting for it to end ...", flush=True)
+        time.sleep(0.5)
 
 
 def _switch() -> None:
@@ -151,15 +164,21 @@ def is_running(units: list[str]) -> bool:
 def restart(units: list[str]) -> None:
     do("systemctl", "daemon-reload")
     do("systemctl", "enable", *units)
+    wait_for_repairs()
     do("systemctl", "restart", *units)
 
 
-def to_remove() -> Iterator[Change]:
-    if enabled := sorted({path.name for path in _UNITS.glob("*.wants/ailab*.service")}):
+def to_remove(record: Record) -> Iterator[Change]:
+    if enabled := sorted({path.name for path in UNITS.glob("*.wants/ailab*.service")}):
         yield Change(
             f"Stop and disable {', '.join(enabled)}", partial(do, "systemctl", "disable", "--now", *enabled)
         )
-    units = [_UNITS / unit.name for unit in _shipped_units() if os.path.lexists(_UNITS / unit.name)]
+    units = [UNITS / unit.name for unit in shipped_units() if os.path.lexists(UNITS / unit.name)]
+    for unit in units:
+        shipped = next(each for each in shipped_units() if each.name == unit.name)
+        if unit.is_file() and unit.read_bytes() != shipped.read_bytes() and not is_as_written(unit, record):
+            kept = DEFINITIONS.parent / f"{unit.name}.{time.strftime('%Y%m%d-%H%M%S')}"
+            yield Change(f"Keep your edited {unit.name} as {kept}", partial(_copy, unit, kept))
     if units:
         yield Change("Remove the units", partial(_remove_units, units))
     if _is_ours(_COMMAND):
@@ -168,6 +187,11 @@ def to_remove() -> Iterator[Change]:
         yield Change(f"Remove {CODE}", CODE.unlink)
     if RELEASES.is_dir():
         yield Change(f"Remove {RELEASES}", partial(shutil.rmtree, RELEASES))
+
+
+def _copy(path: Path, copy: Path) -> None:
+    copy.parent.mkdir(exist_ok=True)
+    shutil.copy2(path, copy)
 
 
 def _remove_units(units: list[Path]) -> None:

@@ -1,22 +1,18 @@
 """What setup proposes to watch and to allow. Each is offered once, so what the owner removes stays removed."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from ailab.core.errors import Misconfigured
 from machine.discovery.watches import Watch, discover
 from machine.helper.definitions import SHIPPED
-from machine.helper.loading import load_definitions, load_reads
-from machine.setup.installing import write
-from machine.setup.places import DEFINITIONS, HOME
-from machine.setup.repairs import Kit, kits
+from machine.helper.loading import Definitions, files_in, load_reads
+from machine.setup.kit import Kit, text_of
+from machine.setup.places import BACKUPS, DEFINITIONS
+from machine.setup.repairs import kits
 
-RECORD = Path("/etc/ailab/setup.json")
-PACK, DIAGNOSIS = "pack", "diagnosis"
+PACK, DIAGNOSIS, BACKUP = "pack", "diagnosis", "backups"
 _REPAIR = "Repair as root, each time that a person approves. Each also gets the check that verifies it"
 
 
@@ -30,28 +26,13 @@ class Offer:
     definitions: Path | None = None
     kit: Kit | None = None
 
-
-@dataclass
-class Record:
-    """What was offered, and which release was last started."""
-
-    offered: list[str] = field(default_factory=list)
-    release: str = ""
-
-    @classmethod
-    def load(cls) -> Self:
-        try:
-            return cls(**json.loads(RECORD.read_text())) if RECORD.exists() and HOME.is_dir() else cls()
-        except (ValueError, TypeError) as error:
-            raise Misconfigured(
-                f"{RECORD} is damaged ({error}). Delete it, and all is offered again."
-            ) from error
-
-    def save(self) -> None:
-        write(RECORD, json.dumps(asdict(self), indent=2) + "\n")
+    @property
+    def asked_by(self) -> str:
+        return self.kit.asked_by if self.kit else ""
 
 
-def offers() -> Iterator[Offer]:
+def offers(renewed: Mapping[Path, str]) -> Iterator[Offer]:
+    """`renewed` has the files that are about to change."""
     found, allow = discover(), "Allow, each time that a person approves"
     for watch in found:
         yield Offer(f"{watch.kind} {watch.target}", "Watch", watch.name, watch=watch)
@@ -63,22 +44,20 @@ def offers() -> Iterator[Offer]:
             )
     for url in filter(None, (watch.url for watch in found)):
         yield Offer(f"url {url}", allow, f"curl may GET {url}", url=url)
-    # A name that is defined twice would stop the helper.
-    defined = load_definitions(DEFINITIONS)
-    for kit in kits(found):
-        if not file_of(kit).exists():
-            with suppress(ValueError):
-                defined.add(kit.text)
-                yield Offer(f"repairs {kit.name}", _REPAIR, kit.description, kit=kit)
+    defined = Definitions()
+    for path in files_in(DEFINITIONS):
+        with suppress(OSError, ValueError, RecursionError):  # The helper leaves that file out.
+            defined.add(renewed[path] if path in renewed else path.read_text(encoding="utf-8-sig"))
+    for kit in (each for each in kits(found) if not each.path.exists()):
+        with suppress(ValueError):  # The owner has defined one of its names.
+            defined.add(text_of(kit.tables))
+            yield Offer(f"repairs {kit.name}", _REPAIR, kit.description, kit=kit)
+    yield Offer(BACKUP, "Back up", f"each night, into {BACKUPS}, and keep the last seven")
     yield Offer(
         DIAGNOSIS,
         "Diagnose by itself",
         "switch to execute, and for a year let AI-LAB read a failed service's state and logs, in the admin's name",
     )
-
-
-def file_of(kit: Kit) -> Path:
-    return DEFINITIONS / f"repair-{kit.name}.toml"
 
 
 def _programs_of(path: Path) -> str:

@@ -1,10 +1,9 @@
 """The shipped repairs, written out for what discovery has found. docs/repairs.md lists them."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,11 @@ from machine.discovery.watches import WEB_SERVERS, Watch
 from machine.helper.definitions import find_program
 from machine.integrations.validators import VALIDATORS
 from machine.programs import ask
+from machine.setup import housekeeping, reach
+from machine.setup.kit import PLAIN_NAME, Kit, Tables
 
-# A failed restart of one of these could lock the owner out, or end the repair's own verification.
-_HANDS_OFF = re.compile(
-    r"(?i).*(?:ailab|ai-lab|ssh|dropbear|network|netplan|ifup|dhc(?:p|lient)|connman|wireguard|tailscale|headscale"
-    r"|zerotier|netbird|nebula|vpn|strongswan|ipsec|cloudflared|firewall|nftables|iptables|hostapd).*"
-    r"|(?:wg|ufw|iwd|frr|bird|ppp|pve-cluster|corosync)(?:[\W_].*)?"
-)
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,69}", re.ASCII)
+# A repair of these would end its own verification.
+_OF_AILAB = re.compile(r"(?i)ai-?lab")
 # For any unit, and then for those that keep their files elsewhere too.
 _CONFIGURATION = [
     *(f"/etc/{{name}}/*.{ending}" for ending in ("conf", "cfg", "ini", "json", "toml", "yaml", "yml")),
@@ -34,54 +30,54 @@ _MORE_CONFIGURATION = {
     "smbd": ["/etc/samba/smb.conf"],
     "redis-server": ["/etc/redis/redis.conf"],
 }
-_IMAGES = {"docker": "/var/lib/docker", "podman": "/var/lib/containers"}
-# Databases call their own data 000003.log, and nobody should be offered to empty who logged in.
-_NOT_TO_EMPTY = re.compile(r".*/(?:\d+|auth|audit|secure)\.log|.*\s.*")
-_MOST_LOGS = 50
-
-
-@dataclass(frozen=True)
-class Kit:
-    """One file of definitions, with the checks that verify its repairs."""
-
-    name: str
-    description: str
-    tables: dict[str, dict[str, Any]]
-    checks: Sequence[Watch]
-
-    @property
-    def text(self) -> str:
-        lines = ["# Written by `ailab setup`, and yours to change or delete. See docs/repairs.md."]
-        for heading, table in self.tables.items():
-            section, _, name = heading.partition(".")
-            lines += ["", f"[{section}.{json.dumps(name)}]"]
-            lines += [
-                f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in table.items() if each != []
-            ]
-        return "\n".join(lines) + "\n"
 
 
 def kits(found: Sequence[Watch]) -> Iterator[Kit]:
-    services = [
-        each
-        for each in found
-        if _PLAIN_NAME.fullmatch(each.service) and not _HANDS_OFF.fullmatch(each.service)
-    ]
     engines = {
         name: engine
-        for engine in reversed(_IMAGES)
+        for engine in reversed(housekeeping.IMAGES)
         for name in ask(engine, "ps", "--format", "{{.Names}}").split()
     }
-    disks = [each for each in found if each.kind == "disk"]
-    for watch in services:
+    for watch in (
+        each for each in found if PLAIN_NAME.fullmatch(each.service) and not _OF_AILAB.search(each.service)
+    ):
         if watch.kind == "unit":
-            yield from _of_unit(watch, found)
+            yield from _by_reach(watch.service, list(_of_unit(watch, found)))
         elif watch.kind == "container" and watch.target in engines:
-            yield _of_container(watch, engines[watch.target])
-    yield from filter(None, map(_of_logs, disks))
-    yield from _of_housekeeping(disks)
+            yield from _by_reach(watch.service, [_of_container(watch, engines[watch.target])])
+    yield from housekeeping.kits([each for each in found if each.kind == "disk"])
     if os.path.isfile(find_program("ollama")):
         yield _of_ollama([each for each in found if each.service == "ollama"][:1])
+
+
+def _by_reach(service: str, whole: list[Kit]) -> Iterator[Kit]:
+    """The repairs that can take down more than their service go into a kit that must be asked for."""
+    asked: Tables = {}
+    for kit in whole:
+        reaching = {heading: reach.of_steps(table.get("steps", [])) for heading, table in kit.tables.items()}
+        marked = {
+            name: table | {"also_stops": reaching[name]}
+            for name, table in kit.tables.items()
+            if reaching[name]
+        }
+        harmless = {heading: table for heading, table in kit.tables.items() if heading not in marked}
+        if not marked:
+            yield kit
+        elif any("steps" in table for table in harmless.values()):
+            yield replace(kit, description=_names_in(harmless), tables=harmless)
+        else:
+            marked = harmless | marked
+        asked |= marked
+    if asked:
+        others = dict.fromkeys(each for table in asked.values() for each in table.get("also_stops", ()))
+        description = f"{_names_in(asked)}, which can also stop {', '.join(others)}"
+        yield Kit(f"asked-{service}", description, asked, whole[0].checks, asked_by=service)
+
+
+def _names_in(tables: Tables) -> str:
+    return ", ".join(
+        heading.removeprefix("repairs.") for heading, table in tables.items() if "steps" in table
+    )
 
 
 def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
@@ -119,7 +115,7 @@ def _of_unit(watch: Watch, found: Sequence[Watch]) -> Iterator[Kit]:
         restore = {
             "title": f"Take back the last change to the configuration of {name}",
             "steps": [["@restore", name], *validate, *doing("restart")],
-            "undo": [["@put-back"], ["systemctl", "try-reload-or-restart", unit]],
+            "undo": [["@put-back"], ["@as-before", unit]],
             "cooldown": 20,  # The latest change may not be the one at fault.
             "service": name,
         }
@@ -157,91 +153,13 @@ def _of_container(watch: Watch, engine: str) -> Kit:
             "title": f"{verb.capitalize()} the container {name}",
             "steps": [[engine, verb, name]],
             "service": watch.service,
-            "instead_of": [f"{each} {noun}{verb} {name}" for each in _IMAGES for noun in ("", "container ")],
+            "instead_of": [
+                f"{each} {noun}{verb} {name}" for each in housekeeping.IMAGES for noun in ("", "container ")
+            ],
         }
         for verb in ("start", "restart")
     }
     return Kit(f"container-{name}", f"start or restart the container {name}", tables, [watch])
-
-
-def _holds(disk: Watch, path: str) -> bool:
-    try:
-        return Path(path).stat().st_dev == Path(disk.target).stat().st_dev
-    except OSError:
-        return False
-
-
-def _of_logs(disk: Watch) -> Kit | None:
-    """Those in /var/log, and on another disk those at its top or in a folder called log or logs."""
-    find = ["-xdev", "-maxdepth", "3", "-type", "f", "-name", "*.log", "-printf", r"%s %p\0"]
-    roots = ["/var/log"] if _holds(disk, "/var/log") else []
-    if disk.target != "/":
-        roots.append(disk.target)
-    sizes = {path: int(size) for root in roots for size, _, path in _found(ask("find", root, *find))}
-    logs = [
-        path
-        for path in sorted(sizes, key=lambda path: -sizes[path])
-        if path.isprintable() and not _NOT_TO_EMPTY.fullmatch(path)
-        if re.search(r"/logs?/", path) or str(Path(path).parent) == disk.target
-    ][:_MOST_LOGS]
-    if not logs:
-        return None
-    ending = re.sub(r"[^A-Za-z0-9]+", "-", disk.target).rstrip("-")[:70]
-    empty = {
-        "title": "Empty {log}",
-        "arguments.log": logs,
-        "steps": [["@empty", "{log}"]],
-        "service": disk.service,
-        "instead_of": ["truncate -s 0 {log}", "rm {log}", "rm -f {log}"],
-    }
-    listed = ", ".join(logs[:3]) + (f" and {len(logs) - 3} more" if logs[3:] else "")
-    return Kit(
-        f"logs{ending}", f"empty a log for good: {listed}", {f"repairs.empty-log{ending}": empty}, [disk]
-    )
-
-
-def _found(printed: str) -> list[tuple[str, str, str]]:
-    return [line.partition(" ") for line in printed.split("\0") if line]
-
-
-def _stands_alone(rule: Path) -> bool:
-    """Run by itself, a rule inherits nothing from logrotate.conf. One without its own `rotate` deletes its logs."""
-    if not (_PLAIN_NAME.fullmatch(rule.name) and rule.is_file()):
-        return False
-    stanzas = re.findall(r"(?ms)^[^#\n]*\{\s*$(.*?)^\s*\}", rule.read_text(errors="replace"))
-    needed = (r"rotate\s+[1-9]", r"(?:create|copytruncate)\b")
-    return bool(stanzas) and all(re.search(rf"(?m)^\s*{each}", text) for text in stanzas for each in needed)
-
-
-def _of_housekeeping(disks: Sequence[Watch]) -> Iterator[Kit]:
-    def kit(name: str, folder: str, description: str, repair: dict[str, Any]) -> Iterator[Kit]:
-        if os.path.isfile(find_program(repair["steps"][0][0])):
-            for disk in [each for each in disks if _holds(each, folder)][:1]:
-                yield Kit(name, description, {f"repairs.{name}": repair | {"service": disk.service}}, [disk])
-
-    vacuum = {
-        "title": "Delete the oldest of the journal, down to {size}",
-        "arguments.size": ["500M", "100M"],
-        "steps": [["journalctl", "--rotate", "--vacuum-size={size}"]],
-        "instead_of": ["journalctl --vacuum-size={size}", "journalctl --vacuum-size {size}"],
-    }
-    yield from kit("vacuum-journal", "/var/log/journal", "delete the oldest of the journal", vacuum)
-    rules = sorted(each.name for each in Path("/etc/logrotate.d").glob("*") if _stands_alone(each))
-    rotate = {
-        "title": "Rotate the logs of {name} now",
-        "arguments.name": rules,
-        "steps": [["logrotate", "--force", "/etc/logrotate.d/{name}"]],
-        "instead_of": ["logrotate -f /etc/logrotate.d/{name}", "logrotate --force /etc/logrotate.d/{name}"],
-    }
-    if rules:
-        yield from kit("rotate-logs", "/var/log", "rotate logs now, by a rule in /etc/logrotate.d", rotate)
-    for engine, folder in _IMAGES.items():
-        prune = {
-            "title": f"Remove the dangling images of {engine}",
-            "steps": [[engine, "image", "prune", "--force"]],
-            "instead_of": [f"{engine} image prune{option}" for option in ("", " -f", " --force")],
-        }
-        yield from kit(f"prune-{engine}-images", folder, f"remove the dangling images of {engine}", prune)
 
 
 def _of_ollama(checks: Sequence[Watch]) -> Kit:

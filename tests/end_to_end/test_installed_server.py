@@ -100,8 +100,7 @@ def server(host):
     host.foretold = host.install("--dry-run")
     host.after_dry_run = host.run(SNAPSHOT)
     host.install("--yes")
-    host.agent = host.shown("Token")
-    host.approver = host.run("ailab token create ada --role approver").strip()
+    host.take_credentials()
     host.request(host.approver, "/api/mode/switch", {"mode": "execute", "reason": "testing"})
     return host
 
@@ -218,18 +217,11 @@ def test_the_watchdog_follows_a_unit_and_a_container(server):
     server.run("systemctl start nginx; podman start photos")
 
 
-def repair(server, name, /, **arguments):
-    """One approval. Returns the proposal once it has ended."""
-    asked = server.tool(server.agent, "propose_repair", name=name, arguments=arguments, reason="The cause")
-    assert asked["status"] == "pending", asked
-    return server.request(server.approver, "/api/commands/approve", {"id": asked["id"], "wait": 50})
-
-
 @pytest.mark.parametrize("fault", REPAIRS)
 def test_a_shipped_repair_fixes_it_with_one_approval(server, fault):
     breaking, name, arguments = REPAIRS[fault]
     server.run(breaking)
-    done = repair(server, name, **arguments)
+    done = server.repair(name, **arguments)
     assert done["outcome"] == "fixed", done["result"]
 
 
@@ -253,8 +245,8 @@ def test_a_restart_that_cannot_help_is_still_failing_and_a_restore_is_undone(ser
     )
     server.run(f"echo '# harmless' >/etc/nginx/conf.d/note.conf; {FAULTS['a taken port'][0]}")
     try:
-        assert repair(server, "restart-nginx")["outcome"] == "still_failing"
-        assert repair(server, "restore-nginx")["outcome"] == "undone"
+        assert server.repair("restart-nginx")["outcome"] == "still_failing"
+        assert server.repair("restore-nginx")["outcome"] == "undone"
         assert server.run("cat /etc/nginx/conf.d/note.conf") == "# harmless\n"
     finally:
         server.run("systemctl stop squatter; systemctl reset-failed; systemctl restart nginx")
@@ -268,7 +260,7 @@ def test_setup_offers_the_housekeeping_and_nothing_that_locks_its_owner_out(serv
     assert refusal["suggestion"] == "ailab repair reload-nginx"
     chores = {"reload-nginx": {}, "vacuum-journal": {"size": "100M"}, "rotate-logs": {"name": "nginx"}}
     for name, arguments in (chores | {"prune-podman-images": {}}).items():
-        done = repair(server, name, **arguments)
+        done = server.repair(name, **arguments)
         assert done["status"] == "executed", done["result"]
     assert "error.log.1" in server.run("ls /var/log/nginx")
     server.run(

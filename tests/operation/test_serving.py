@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def test_metrics_are_in_prometheus_format(api, vera, propose):
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_the_units_verify(tmp_path):
     for unit in DEPLOY.glob("*.service"):
-        text = unit.read_text().replace("/opt/ailab/bin", str(Path(sys.executable).parent))
+        text = re.sub("/opt/ailab(/root)?/bin", str(Path(sys.executable).parent), unit.read_text())
         (tmp_path / unit.name.replace("@", "@nas")).write_text(text)
     done = subprocess.run(["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True)
     assert len(list(tmp_path.iterdir())) == 6, done.stderr

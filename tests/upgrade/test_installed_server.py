@@ -12,11 +12,11 @@ from tests.released import released_code
 
 pytestmark = pytest.mark.host
 
-BROWSER = "curl -sS -b /tmp/cookies -c /tmp/cookies"
-LOG_IN = f"""
-{BROWSER} -o /dev/null localhost:8084/admin/login/
-{BROWSER} -d "username=admin&password=$(cat)&csrfmiddlewaretoken=$(awk '/csrf/ {{print $7}}' /tmp/cookies)" \\
-    localhost:8084/admin/login/
+DNSMASQ = """
+printf '[Service]\\nExecStart=dnsmasq -k --no-resolv\\n[Install]\\nWantedBy=multi-user.target\\n' \\
+    >/etc/systemd/system/dnsmasq.service
+touch /var/log/tc.log
+systemctl enable --now dnsmasq
 """
 
 
@@ -24,9 +24,11 @@ def test_a_login_and_a_proposal_outlast_it_and_a_fault_is_then_fixed(folder):
     skip_without_a_test_host()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, Host(Path(scratch, "host")) as host:
         shutil.copytree(released_code(folder, "0.2.0"), host.path("/root/released"))
-        host.printed = host.run("/root/released/scripts/install --yes")
-        agent, approver = host.shown("Token"), host.run("ailab token create ada --role approver").strip()
-        host.run(LOG_IN, host.shown("Password"))
+        host.printed = host.run(f"{DNSMASQ}/root/released/scripts/install --yes")
+        host.take_credentials()
+        agent, approver = host.agent, host.approver
+        host.browse("/ops")
+        host.run("echo 'daily_cap = 3' >>/etc/ailab/host.d/repair-rotate-logs.toml")
         waiting = host.request(agent, "/api/commands/propose", {"command": "ss -ltnp | grep ':80 '"})[
             "proposal"
         ]
@@ -36,19 +38,27 @@ def test_a_login_and_a_proposal_outlast_it_and_a_fault_is_then_fixed(folder):
 
         host.install("--yes")
         assert host.run("readlink /opt/ailab") != before
-        assert "ss -ltnp" in host.run(f"{BROWSER} localhost:8084/ops")
+        assert "ss -ltnp" in host.browse("/ops")
         done = host.request(approver, "/api/commands/approve", {"id": waiting["id"], "wait": 50})
         assert '"nginx"' in done["result"]["output"]
+
+        definitions = host.run("cat /etc/ailab/host.d/*.toml")
+        assert [each for each in ("dnsmasq", "tc.log", "try-reload-or-restart") if each in definitions] == []
+        assert "daily_cap = 3" in definitions
+        assert "KillMode=process" in host.run("systemctl cat ailab-helper")
+        [edited] = [
+            line for line in host.attempt("ailab doctor").stdout.splitlines() if "your changes" in line
+        ]
+        assert "repair-rotate-logs.toml" in edited
+        assert list(host.path("/var/lib/ailab").glob("before-upgrade-*.zip"))
 
         host.run("echo 'body_sise 1m;' >> /etc/nginx/nginx.conf; ! systemctl restart nginx")
         [incident] = eventually(
             lambda: host.request(approver, "/api/incidents?status=open&service=nginx")["incidents"]
         )
-
-        def with_a_repair():
-            found = host.request(approver, f"/api/incidents/{incident['id']}")["diagnosis"]
-            return found and found["proposal"]
-
-        repair = {"id": eventually(with_a_repair, 100), "wait": 50}
+        repair = {
+            "id": eventually(lambda: host.diagnosis_with_a_repair(incident), 100)["proposal"],
+            "wait": 50,
+        }
         assert host.request(approver, "/api/commands/approve", repair)["outcome"] == "fixed"
         assert "body_sise" not in host.run("curl -fs localhost >/dev/null; cat /etc/nginx/nginx.conf")

@@ -1,0 +1,120 @@
+"""What else a repair of a unit or a container can take down."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from machine.discovery.watches import unit_of
+from machine.helper.lives import properties_in
+from machine.programs import ask
+
+THE_WAY_IN, NAMES = "the network, or the way in to this machine", "names or addresses for the whole network"
+GUESTS, DISKS = "the containers or virtual machines that run on it", "the disks that it serves or mounts"
+THE_MACHINE = "the whole machine, which a watchdog may reset"
+# By a part of the name, and then by a whole word of it.
+_BY_NAME = {
+    THE_WAY_IN: (
+        "ssh|dropbear|network|netplan|ifup|connman|wireguard|tailscale|headscale|zerotier|netbird|nebula|vpn|swan"
+        "|ipsec|cloudflared|firewall|shorewall|nftables|iptables|netfilter|hostapd|gluetun|keepalived|fail2ban"
+        "|crowdsec|twingate|pangolin|teleport|softether|openvswitch|corosync|winbind|xrdp|rustdesk",
+        "wg|ufw|iwd|frr|bird6?|pppd?|tincd?|frp[cs]|newt|ferm|ovs|sssd|nslcd|slapd",
+    ),
+    NAMES: (
+        "dhcp|dhclient|dnsmasq|pi-?hole|adguard|unbound|coredns|technitium|dnscrypt|dnsdist|powerdns|nextdns|radvd",
+        "named|bind9?|blocky|pdns|kresd|knot|nsd|stubby|kea",
+    ),
+    GUESTS: (
+        "containerd|libvirt|virtqemud|lxcfs|kubelet|qmeventd|microk8s",
+        "dockerd?|podman|crio|lxc|lxd|incus|k[03]s|rke2|nomad|pve\\w*|xen\\w*|supervisord?",
+    ),
+    DISKS: ("iscsi|multipath|gluster|drbd|mergerfs|rpcbind|autofs", "nfsd?|rpc|zfs|ceph|tgtd?|nvmf|rclone"),
+    THE_MACHINE: ("watchdog", "pacemaker|sbd"),
+}
+_BY_ORDER = {"network-pre.target": THE_WAY_IN, "nss-lookup.target": NAMES, "remote-fs-pre.target": DISKS}
+_DNS_AND_DHCP = ("53", "67")
+_CONTAINER = (
+    '{"id": {{json .Id}}, "name": {{json .Name}}, "image": {{json .Config.Image}}, '
+    '"network": {{json .HostConfig.NetworkMode}}, "added": {{json .HostConfig.CapAdd}}, '
+    '"ports": {{json .HostConfig.PortBindings}} }'
+)
+
+
+@dataclass(frozen=True)
+class Reach:
+    # Even starting it can do that.
+    vital: tuple[str, ...] = ()
+    # Other services, which stop when it does.
+    dependents: tuple[str, ...] = ()
+
+    def of(self, verb: str) -> list[str]:
+        return [*self.vital, *(self.dependents if verb == "restart" else ())]
+
+
+def _by_name(name: str) -> list[str]:
+    return [
+        what
+        for what, (parts, words) in _BY_NAME.items()
+        if re.search(rf"(?i){parts}|(?<![a-z0-9])(?:{words})(?![a-z0-9])", name)
+    ]
+
+
+@cache
+def _serving_names() -> set[str | None]:
+    held = re.findall(rf":(?:{'|'.join(_DNS_AND_DHCP)})\s.*pid=(\d+)", ask("ss", "-Hltunp"))
+    return set(map(unit_of, held))
+
+
+@cache
+def of_unit(unit: str) -> Reach:
+    name = unit.removesuffix(".service")
+    shown = properties_in(
+        ask("systemctl", "show", "--property=Before,RequiredBy,BoundBy,ConsistsOf", "--", unit)
+    )
+    vital = [
+        *_by_name(name),
+        *(_BY_ORDER[each] for each in shown.pop("Before", "").split() if each in _BY_ORDER),
+    ]
+    if name in _serving_names():
+        vital.append(NAMES)
+    dependents = {each for each in " ".join(shown.values()).split() if each.endswith((".service", ".mount"))}
+    return Reach(tuple(dict.fromkeys(vital)), tuple(sorted(dependents)))
+
+
+@cache
+def _containers(engine: str) -> list[dict[str, Any]]:
+    ids, found = ask(engine, "ps", "--all", "--quiet").split(), []
+    for line in (
+        ask(engine, "inspect", "--type=container", f"--format={_CONTAINER}", *ids).splitlines() if ids else ()
+    ):
+        with suppress(ValueError):
+            found.append(json.loads(line))
+    return [each | {"name": each["name"].lstrip("/")} for each in found]
+
+
+def of_container(engine: str, name: str) -> Reach:
+    """Only the last part of an image's name says what it is. The rest may well be docker.io."""
+    own: dict[str, Any] = next((each for each in _containers(engine) if each["name"] == name), {})
+    image = own.get("image", "").rpartition("/")[2].partition(":")[0]
+    vital = [each for each in (*_by_name(name), *_by_name(image)) if each in (THE_WAY_IN, NAMES)]
+    if any("NET_ADMIN" in each for each in own.get("added") or ()):
+        vital.append(THE_WAY_IN)
+    if any(port.partition("/")[0] in _DNS_AND_DHCP for port in own.get("ports") or ()):
+        vital.append(NAMES)
+    its_network = (f"container:{name}", f"container:{own.get('id')}")
+    sharing = sorted(each["name"] for each in _containers(engine) if each["network"] in its_network)
+    return Reach(tuple(dict.fromkeys(vital)), tuple(sharing))
+
+
+def of_steps(steps: list[list[str]]) -> list[str]:
+    """For the steps that setup writes."""
+    found = []
+    for step in steps:
+        match step:
+            case ["systemctl", "start" | "restart" | "reload" as verb, unit]:
+                found += of_unit(unit).of(verb)
+            case ["docker" | "podman" as engine, "start" | "restart" as verb, name]:
+                found += of_container(engine, name).of(verb)
+    return list(dict.fromkeys(found))
