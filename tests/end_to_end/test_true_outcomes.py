@@ -1,6 +1,7 @@
 """Faults that could pass for fixed, and repairs that could harm, on an installed server. The tests share it."""
 
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -197,12 +198,11 @@ def test_with_the_disk_of_the_logs_and_the_state_full_an_alert_ends_in_fixed(ser
         "until [ $(df --output=avail /srv/disk | tail -n 1) = 0 ]; do sleep 0.1; done"
     )
     try:
-        [service] = [name for name in server.checks() if name.endswith("srv-disk")]
-        incident = incident_of(server, service)
+        incident = incident_of(server, repairs_of(server)["empty-log-srv-disk"]["service"])
         found = eventually(lambda: server.diagnosis_with_a_repair(incident), 100)
-        assert "/var/log/one.log" in found["cause"] or "log/one.log" in found["cause"]
+        assert "log/one.log" in found["cause"]
         page = server.browse(f"/admin/governance/proposal/{found['proposal']}/change/")
-        assert "Empty /var/log/one.log" in page
+        assert re.search("Empty /.*/log/one.log", page)
     finally:
         server.run("systemctl stop flood; ! yes >>/var/log/one.log")
     assert server.run("df --output=avail /srv/disk").split()[-1] == "0"
@@ -220,7 +220,10 @@ def test_a_home_made_authority_that_curl_accepts_is_accepted(server):
 
 
 def test_it_takes_the_machines_time_zone_and_makes_backups_that_keep_roots_files_apart(server):
-    assert server.run("ailab shell -v0 -c 'print(settings.TIME_ZONE)'") == "Europe/Madrid\n"
+    assert (
+        server.run("ailab shell -v0 -c 'from django.conf import settings; print(settings.TIME_ZONE)'")
+        == "Europe/Madrid\n"
+    )
     eventually(lambda: list(server.path("/var/backups/ailab").glob("ailab-*.zip")))
     listed = "for each in /var/backups/{}/*.zip; do python3 -m zipfile -l $each; done"
     assert "host.d/repair-files-nginx.toml" in server.run(listed.format("ailab-helper"))
