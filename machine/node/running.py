@@ -15,7 +15,7 @@ from machine.policy.plan import Plan
 from machine.policy.risk import outside_the_logs, overwritten
 from machine.policy.verdict import Refusal
 from machine.sandbox.capture import Capture
-from machine.sandbox.execution import KILLED, Execution
+from machine.sandbox.execution import COULD_NOT_RUN, KILLED, Execution
 
 logger = logging.getLogger(__name__)
 
@@ -142,6 +142,7 @@ def see_through(monitor: Monitor) -> None:
             exit_code = execution.run()
         except (AppError, OSError) as error:
             execution.say(f"the sandbox failed: {error}")
+            exit_code = COULD_NOT_RUN if isinstance(execution, Execution) else None
     if execution.timed_out:
         execution.say(f"stopped at its timeout of {execution.plan.timeout} s")
     elif execution.stopping.is_set() and exit_code == KILLED:

@@ -21,6 +21,7 @@ from machine.sandbox.stage import start
 from machine.sandbox.workspace import prepare_workspace, scratch_folder
 
 TIMED_OUT = 124
+COULD_NOT_RUN = 125
 KILLED = 137
 GLANCE = 0.05
 # A stage stuck on a dead network mount cannot be reaped, and must not hold the worker.

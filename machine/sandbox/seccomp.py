@@ -10,7 +10,6 @@ import os
 import secrets
 import socket
 import sys
-import tempfile
 import termios
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -149,7 +148,7 @@ def compile_filter(
         if number_of(name) >= 0:
             arguments = [seccomp.Arg(index, seccomp.MASKED_EQ, mask, value) for index, mask, value in tests]
             rules.add_rule(seccomp.ALLOW, name, *arguments)
-    with tempfile.TemporaryFile() as file:
+    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

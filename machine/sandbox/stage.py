@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -16,6 +15,7 @@ from machine.policy.judge import Access
 from machine.policy.plan import NULL_DEVICE, Flow, Redirect, Stage
 from machine.sandbox import seccomp
 from machine.sandbox.confinement import Confinement, limits
+from machine.sandbox.workspace import file_in_memory
 
 if TYPE_CHECKING:
     from machine.kernel.launcher import Orders
@@ -104,7 +104,7 @@ def write_orders(
     """`place` passes a descriptor to the launcher, and returns its number there. The orders' own is returned."""
 
     def hand_over(content: bytes) -> int:
-        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file = stack.enter_context(file_in_memory())
         file.write(content)
         file.seek(0)
         return place(file.fileno())

@@ -5,12 +5,13 @@ import os
 import pwd
 import stat
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from ailab.core.errors import Misconfigured
 from machine.kernel.launcher import open_exactly
@@ -134,3 +135,8 @@ def is_alive(pid: int) -> bool:
     except ProcessLookupError:
         return False
     return True
+
+
+def file_in_memory() -> BinaryIO:
+    """Commands must run while /tmp is full, to find what has filled it."""
+    return os.fdopen(os.memfd_create("ailab"), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile()

@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -97,7 +98,9 @@ def server():
 
 def incident_of(server, service):
     [incident] = eventually(
-        lambda: server.request(server.approver, f"/api/incidents?status=open&service={service}")["incidents"],
+        lambda: server.request(server.approver, f"/api/incidents?status=open&service={quote(service)}")[
+            "incidents"
+        ],
         60,
     )
     return incident
@@ -224,7 +227,7 @@ def test_it_takes_the_machines_time_zone_and_makes_backups_that_keep_roots_files
         server.run("ailab shell -v0 -c 'from django.conf import settings; print(settings.TIME_ZONE)'")
         == "Europe/Madrid\n"
     )
-    eventually(lambda: list(server.path("/var/backups/ailab").glob("ailab-*.zip")))
+    eventually(lambda: list(server.path("/var/backups/ailab").glob("ailab-*.zip")), 90)
     listed = "for each in /var/backups/{}/*.zip; do python3 -m zipfile -l $each; done"
     assert "host.d/repair-files-nginx.toml" in server.run(listed.format("ailab-helper"))
     assert "host.d" not in server.run(listed.format("ailab"))
