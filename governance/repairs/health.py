@@ -31,7 +31,7 @@ def tell(node: str) -> None:
     passed = defaultdict[str, list[datetime | None]](list)
     for check in Check.objects.filter(enabled=True).exclude(kind=Check.Kind.PUSH):
         if node_of(check) == node:
-            passed[tidy(check.service)].append(check.checked_at if check.result == Result.UP else None)
+            passed[tidy(check.service)].append(check.checked_at if _works(check) else None)
     with suppress(Refused, Unavailable):  # It is told again in a moment.
         ask_helper(
             node, Action.HEALTH, arguments={service: _age_of(times) for service, times in passed.items()}
@@ -42,3 +42,9 @@ def _age_of(times: list[datetime | None]) -> str:
     if None in times:
         return ""
     return str(math.ceil((timezone.now() - min(filter(None, times))).total_seconds()))
+
+
+def _works(check: Check) -> bool:
+    """A slow answer, or a warning about a certificate, says nothing against a configuration."""
+    only_warns = check.result == Result.DEGRADED and check.kind not in (Check.Kind.UNIT, Check.Kind.CONTAINER)
+    return check.result == Result.UP or only_warns

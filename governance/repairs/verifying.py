@@ -1,7 +1,7 @@
 """Asks a service's checks, before a repair and after it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from django.utils import timezone
@@ -18,7 +18,7 @@ from incidents.watchdog.at_once import probe_at_once
 from incidents.watchdog.crashes import seconds_to_watch, with_crashes
 from machine.helper.definitions import LONGEST_TIMEOUT
 from machine.probes.results import Outcome as Probed
-from machine.probes.results import Result
+from machine.probes.results import Result, unknown
 
 # Seconds. A service that crashes as it starts can pass one probe.
 STEADY_FOR = 2
@@ -69,9 +69,12 @@ class Verification:
         found = {check: with_crashes(check, probed, timezone.now()) for check, probed in found.items()}
         roles = dict.fromkeys(own, Role.OWN)
         if any(found[check].result in (Result.DOWN, Result.DEGRADED) for check in own):
-            roles |= roles_of(
-                check for check in found if check not in own and found[check].result is Result.DOWN
-            )
+            down = {
+                check: each
+                for check, each in found.items()
+                if check not in own and each.result is Result.DOWN
+            }
+            roles |= roles_of(down, own)
         self._save(
             [
                 Watched.before(check, found[check], role, seconds_to_watch(check, found[check].life))
@@ -86,10 +89,8 @@ class Verification:
         while self._look():
             now, needed = time.monotonic(), [each for each in self.checks if each.is_needed]
             if all(each.passes for each in needed):
-                steady_since = steady_since if self.passes else now
-                self.passes.append(
-                    {check: each for check, each in self._latest.items() if each.result is Result.UP}
-                )
+                steady_since, ids = steady_since if self.passes else now, {each.id for each in needed}
+                self.passes.append({check: each for check, each in self._latest.items() if check.pk in ids})
                 if now - steady_since >= steady_for:
                     return True
             else:
@@ -164,4 +165,12 @@ def _probe(checks: list[Check], repaired: str) -> dict[Check, Probed]:
         except Unavailable as error:
             if node == repaired and isinstance(error, questions.Unanswered):
                 raise
-    return {check: found.get(check, UNASKED) for check in checks}
+    return {check: _as_proof(check, found.get(check, UNASKED), joined) for check in checks}
+
+
+def _as_proof(check: Check, probed: Probed, joined: Collection[str]) -> Probed:
+    """An earlier release's node calls a service up while it starts, and between two crashes."""
+    needs_a_life = check.runs_on in joined and check.kind in (Check.Kind.UNIT, Check.Kind.CONTAINER)
+    if needs_a_life and probed.life is None and probed.result in (Result.UP, Result.DEGRADED):
+        return unknown(Phrase("its node's release cannot tell whether it lasts. Upgrade that node"))
+    return probed

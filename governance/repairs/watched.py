@@ -28,9 +28,9 @@ _NO_REPAIR_OF_ANOTHER_MENDS = (Check.Kind.UNIT, Check.Kind.CONTAINER, Check.Kind
 
 class Role(StrEnum):
     OWN = "own"
-    # Of another service that failed with it. That one still runs, so it must come back too.
+    # Of another service that failed with it. That one answers with an error, or declares that it depends on it.
     DEPENDENT = "dependent"
-    # The same, but that one has stopped or its disk is full, and so it needs a repair of its own.
+    # The same, but that one may well need a repair of its own.
     BYSTANDER = "bystander"
 
 
@@ -118,7 +118,11 @@ def left_down_by(proposal: Proposal) -> list[Watched]:
     return [each for each in watched_in(proposal) if each.is_left_down] if proposal.outcome else []
 
 
-def roles_of(down: Iterable[Check]) -> dict[Check, Role]:
-    down = list(down)
+def roles_of(down: Mapping[Check, Outcome], own: list[Check]) -> dict[Check, Role]:
     stopped = {tidy(check.service) for check in down if check.kind in _NO_REPAIR_OF_ANOTHER_MENDS}
-    return {check: Role.BYSTANDER if tidy(check.service) in stopped else Role.DEPENDENT for check in down}
+
+    def depends(check: Check) -> bool:
+        is_tied = down[check].detail.startswith("Answered") or check.depends_on in own
+        return is_tied and tidy(check.service) not in stopped
+
+    return {check: Role.DEPENDENT if depends(check) else Role.BYSTANDER for check in down}

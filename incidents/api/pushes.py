@@ -25,9 +25,11 @@ from incidents.watchdog import pushes
 # Uptime Kuma's push address is the same, and takes any status but the first for a failure.
 _SUCCESSES = ("up", "ok", "success")
 # curl calls any body a form, so it is taken for one only if it looks like one.
-_FORM = re.compile(r"(?i)(?:\w+=[^&\n]*&)*status=[^&\s]*(?:&\w+=[^&\n]*)*\s*")
-# Bytes. Django keeps a body of the second size in memory.
-_LONGEST_FORM, _WHOLE, _WHOLE_JSON = 4096, 1024 * 1024, 16 * 1024 * 1024
+_FORM = re.compile(r"(?i)(?:[\w.-]+=[^&\n]*+&)*status=[^&\s]*(?:&|\s*\Z)")
+# JSON that has been abridged no longer parses.
+_AT_AN_END = re.compile(r'(?i)\A\s*\{\s*"status"\s*:\s*"(\w*)"|"status"\s*:\s*"(\w*)"\s*\}\s*\Z')
+# Bytes. Django keeps a body of the first size in memory.
+_WHOLE, _WHOLE_JSON = 1024 * 1024, 16 * 1024 * 1024
 
 
 @admits_uploads(lambda request, key, **_: pushes.check_for(key))
@@ -63,12 +65,13 @@ def _body_of(request: HttpRequest) -> tuple[list[tuple[str, Any]], str]:
             return _pairs(request.POST), "\n".join(logs)
         return [], ""
     text = request.read().decode(errors="replace")
-    if len(text) < _LONGEST_FORM and _FORM.fullmatch(text):
+    if _FORM.match(text):
         return list(parse_qsl(text.strip())), ""
     with suppress(ValueError, RecursionError):
         if isinstance(sent := json.loads(text), dict):
             return list(sent.items()), "" if {"evidence", "msg"} & sent.keys() else text
-    return [], text
+    found = _AT_AN_END.search(text) if len(text) > _WHOLE // 2 and text.lstrip().startswith("{") else None
+    return [("status", found[1] or found[2] or "")] if found else [], text
 
 
 def abridging_logs(application: Application) -> Application:

@@ -65,7 +65,7 @@ def seconds_to_watch(check: Check, life: Life | None) -> float:
     if life is None or life.seconds > WITHIN / OUTLIVES:
         return 0
     if life.has_crashed:
-        return OUTLIVES * life.seconds if life.seconds < SHORT_LIFE else 0
+        return OUTLIVES * life.seconds
     if check.crashes and (period := Crashes(**check.crashes).period) and life.seconds < OUTLIVES * period:
         return min(OUTLIVES * period, WITHIN)
     is_just_back = life.is_running and life.restarts and life.seconds < SHORT_LIFE

@@ -12,6 +12,7 @@ from machine.helper.protocol import Refused
 KEPT_LINES, KEPT_BYTES = 200, 64 * 1024
 # What text does not hold. Colours, tabs and a progress bar's backspaces are text.
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_HOLE = re.compile(rb"\A\0+|(?<=\n)\0+")
 _MOST_BINARY = 0.01
 
 
@@ -19,13 +20,14 @@ def is_text(file: BinaryIO) -> bool:
     """By its start, its middle and its end."""
     size = file.seek(0, os.SEEK_END)
     try:
-        start = file.seek(0, os.SEEK_DATA)
+        start, hole = file.seek(0, os.SEEK_DATA), file.seek(0, os.SEEK_HOLE)
     except OSError:  # It has no data: it is empty, or only room that a database has set aside.
         return size == 0
     for offset in (start, (start + size) // 2, max(size - KEPT_BYTES, start)):
         file.seek(offset)
-        # A writer that does not append leaves a hole at the start, once its log has been emptied.
-        sample = file.read(KEPT_BYTES).lstrip(b"\0" if start else b"")
+        sample = file.read(KEPT_BYTES)
+        if hole < size:  # A writer that does not append leaves one, once its log has been emptied.
+            sample = _HOLE.sub(b"", sample)
         if len(_BINARY.findall(sample)) > _MOST_BINARY * len(sample):
             return False
     return True
@@ -41,9 +43,9 @@ def empty(path: str) -> str:
                     Phrase("The file {} is not text, so it may be a database's. It is left as it is.", path)
                 )
             cut = file.seek(max(file.seek(0, os.SEEK_END) - KEPT_BYTES, 0))
-            lines = (
-                file.read(KEPT_BYTES).lstrip(b"\0").splitlines(keepends=True)[1 if cut else 0 :][-KEPT_LINES:]
-            )
+            lines = _HOLE.sub(b"", file.read(KEPT_BYTES)).splitlines(keepends=True)[1 if cut else 0 :][
+                -KEPT_LINES:
+            ]
             # Cut first: on a full disk, even overwriting can need room.
             file.truncate(len(tail := b"".join(lines)))
             file.seek(0)

@@ -22,6 +22,7 @@ _PROPERTIES = (
 _STATE = '{"RestartCount": {{json .RestartCount}}, "State": {{json .State}} }'
 # Seconds. One child by itself may be a passing job, and not a worker.
 _LONE_WORKER = 60
+_RENEW_WORKERS = ("nginx", "apache2", "httpd")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def _of_unit(argv: list[str]) -> Reader:
 
 
 def _workers_born_at(main: str) -> float:
-    """nginx, Apache and PHP-FPM replace all their workers once they have accepted a configuration.
+    """nginx and Apache replace all their workers once they have accepted a configuration. Others do so at any time.
 
     That also shows a reload of which systemd knows nothing, such as `nginx -s reload`.
     """
@@ -82,7 +83,12 @@ def _workers_born_at(main: str) -> float:
             each for each in children.read_text().split() if Path(f"/proc/{each}/comm").read_text() == name
         ]
         ages = sorted(map(_age_of, workers))
-        if ages and ages[-1] - ages[0] < 1 and (ages[1:] or ages[0] > _LONE_WORKER):
+        if (
+            name.strip() in _RENEW_WORKERS
+            and ages
+            and ages[-1] - ages[0] < 1
+            and (ages[1:] or ages[0] > _LONE_WORKER)
+        ):
             return time.time() - ages[-1]
     return 0
 

@@ -170,6 +170,10 @@ class History:
     def _is_suspect(self, state: Version | Unreadable) -> bool:
         return not self._proofs.is_proven(state) and self._proofs.is_suspect(state, self._reader)
 
+    def _has_done_no_harm(self, state: Version | Unreadable) -> bool:
+        """The service may have read it unseen, as `caddy reload` and Samba do."""
+        return bool(self._reader and self._reader.loaded_at < state.changed_at < time.time() - UNSEEN)
+
     def _is_restored(self, state: Version | Unreadable) -> bool:
         return bool(
             self._sql("SELECT 1 FROM versions WHERE tracked = ? AND digest = ? AND is_restored", state.digest)
@@ -236,8 +240,15 @@ class History:
         # All of them, since taking back one change while another cannot be would blame the wrong one.
         restores = {now.path: self._back(now) for now in states if self._is_suspect(now)}
         for now in states:
-            if now.path in restores and (file or not self._is_restored(now)):
+            if now.path in restores and (file or not (self._is_restored(now) or self._has_done_no_harm(now))):
                 return restores[now.path]
+        if old := [now.path for now in states if now.path in restores and not self._is_restored(now)]:
+            raise Refused(
+                Phrase(
+                    "{} changed long ago, and no start has failed on it. To restore it, name it with `file`.",
+                    old[0],
+                )
+            )
         raise self._nothing_to_restore(states, is_tried=bool(restores))
 
     def _back(self, now: Version | Unreadable) -> Restore:

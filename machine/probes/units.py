@@ -1,14 +1,24 @@
 """What systemd says of a unit."""
 
 import subprocess
+import time
 
 from ailab.core.text.phrases import Phrase
-from machine.helper.lives import UNIT_PROPERTIES, Life, properties_in
+from machine.helper.lives import UNIT_PROPERTIES, Life, monotonic, properties_in
 from machine.probes.results import Outcome, Result, unknown
+
+# Seconds.
+LONGEST_START = 540
 
 
 def unit_state(name: str, timeout: float) -> Outcome:
-    command = ["systemctl", "show", f"--property=LoadState,SubState,{UNIT_PROPERTIES}", "--", name]
+    command = [
+        "systemctl",
+        "show",
+        f"--property=LoadState,SubState,InactiveExitTimestampMonotonic,{UNIT_PROPERTIES}",
+        "--",
+        name,
+    ]
     try:
         shown = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout)
     except subprocess.TimeoutExpired:
@@ -24,4 +34,7 @@ def unit_state(name: str, timeout: float) -> Outcome:
     cause = unit["SubState"] if unit.get("Result", "success") == "success" else unit["Result"]
     is_starting = unit["ActiveState"] == "activating" and not unit["SubState"].startswith("auto-restart")
     detail = Phrase("The unit {} is {} ({})", name, unit["ActiveState"], cause)
-    return Outcome(Result.UNKNOWN if is_starting else Result.DOWN, detail, life=life)
+    if not is_starting:
+        return Outcome(Result.DOWN, detail, life=life)
+    hangs = time.monotonic() - monotonic(unit, "InactiveExit") > LONGEST_START
+    return Outcome(Result.DEGRADED if hangs else Result.STARTING, detail, life=life)

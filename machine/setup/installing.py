@@ -81,6 +81,12 @@ def to_install(record: Record) -> Iterator[Change]:
 
 
 def to_renew(files: list[Outdated], record: Record) -> Iterator[Change]:
+    if files:
+        kept = DEFINITIONS.parent / f"before-upgrade-{time.strftime('%Y%m%d-%H%M%S')}"
+        yield Change(
+            f"Keep a copy of these in {kept}",
+            lambda: [_copy(each.path, kept / each.path.name) for each in files],
+        )
     for each in files:
         if each.renewed:
             yield Change(f"Update {each.path}: {each.why}", partial(record.write, each.path, each.renewed))

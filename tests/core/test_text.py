@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ailab.core.text.cleaning import visible
 from ailab.core.text.redaction import redact
@@ -148,13 +150,30 @@ Query CREATE USER 'wiki'@'%' IDENTIFIED BY 'hunter2'
 Query ALTER USER wiki IDENTIFIED WITH mysql_native_password BY "hunter2"
 Query SET PASSWORD FOR 'wiki'@'%' = PASSWORD('hunter2')
 1700000000.1 [0 127.0.0.1:5000] "AUTH" "hunter2"
+mysqladmin -u root password hunter2
+ssh-keygen -t ed25519 -N hunter2
+ntfy pub -u ada:hunter2 alerts
+aws configure set aws_secret_access_key hunter2
+curl -u hunter2: https://nas/api
+curl -H "Authorization: hunter2" https://nas/api
+curl -d 'pass=hunter2' https://nas/login
+mount -o pass=hunter2,ro //nas/a /mnt
+echo hunter2 | docker login -u ada --password-stdin
+smtp://ada@example.org:hunter2@mail:587
+redis://hunter2@cache:6379
+SSHPASS=hunter2 REDISCLI_AUTH=hunter2 B2_ACCOUNT_KEY=hunter2
+db.createUser({user:"ada",pwd:"hunter2"})
+{"log": "running\\nmysqldump -phunter2"}
 db:5432:wiki:wiki:hunter2
 machine nas login ada password hunter2
 "Cmd": ["redis-cli", "-a", "hunter2", "ping"]
 mysql\x00-uroot\x00-phunter2\x00wiki"""
 
 
-@pytest.mark.parametrize("line", SECRETS_IN_USE.splitlines())
+@pytest.mark.parametrize(
+    "line",
+    [*SECRETS_IN_USE.splitlines(), "mysqldump -u root \\\n  -phunter2", "ALTER USER a PASSWORD\n\t'hunter2'"],
+)
 def test_a_secret_is_masked_as_programs_take_and_log_it(line):
     masked = redact(f"before\n{line}\nafter\n")
     assert "hunter2" not in masked
@@ -167,6 +186,15 @@ def test_a_secret_is_masked_as_programs_take_and_log_it(line):
     "line",
     [
         "mysql -u root -p wiki",
+        "ps aux | grep http | wc -l",
+        "docker logs pihole | tail",
+        "find /var/lib/mysql -print -perm 600",
+        "journalctl -u mongod -p err",
+        "docker run --name db mongo -p 27017:27017",
+        "chown mongodb /x; mkdir -p /data/db",
+        "docker://registry:5000/app@sha256:0123",
+        "login admin password incorrect",
+        "user root ran cat a >out.txt",
         "mysqld --port=3306 --pid-file=/run/mysqld/mysqld.pid",
         "docker run -p 8080:80 -u 1000:1000 nginx",
         "redis-cli -p 6380 info",
@@ -180,3 +208,11 @@ def test_a_secret_is_masked_as_programs_take_and_log_it(line):
 )
 def test_an_option_that_only_looks_like_a_secret_is_kept(line):
     assert redact(line) == line
+
+
+WORDS = "http pihole docker login vault net ads curl mysql sshpass -p -u a:b | && ; \\ ' \" , : / @ = password".split()
+
+
+@given(st.lists(st.tuples(st.sampled_from(WORDS), st.sampled_from([" ", " ", "", "\n", "\0"]))))
+def test_no_command_line_is_an_error(words):
+    assert redact("before\n" + "".join(map("".join, words))).startswith("before\n")

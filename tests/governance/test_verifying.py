@@ -13,6 +13,7 @@ from incidents.models import Check
 from modes.actions import write_mode
 from testbed.installation import eventually
 from testbed.services import free_port
+from testbed.stubs import serving
 from tests.governance.test_link import joined
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("executing")]
@@ -45,14 +46,15 @@ def test_what_was_not_known_before_was_not_failing(toy, helper, repair):
     assert "No check was known to be failing" in done.result.output
 
 
-@pytest.mark.parametrize(("kind", "outcome"), [("http", "still_failing"), ("disk", "fixed")])
+@pytest.mark.parametrize(("answers", "outcome"), [(True, "still_failing"), (False, "fixed")])
 def test_what_failed_with_it_and_is_not_back_is_named(
-    toy, outage, repair, api, bot, browse, ada, kind, outcome
+    toy, outage, repair, api, bot, browse, ada, answers, outcome
 ):
-    target = f"http://127.0.0.1:{free_port()}" if kind == "http" else "/no/such/disk"
-    Check.objects.create(name="the shop", kind=kind, target=target, node="local", service="shop")
-    outage()
-    done = repair("restart-toy")
+    with serving(lambda request: request.answer(502)) as shop:
+        target = shop.url if answers else f"http://127.0.0.1:{free_port()}"
+        Check.objects.create(name="the shop", kind="http", target=target, node="local", service="shop")
+        outage()
+        done = repair("restart-toy")
     assert done.outcome == outcome
     assert api(bot).get(f"/api/commands/{done.pk}").json()["repair"]["still_down"] == ["the shop"]
     assert "still down: the shop" in about_outcome(done, "outcome").body

@@ -39,3 +39,4 @@ def test_a_repair_is_watched_for_longer_than_the_crashes_took():
     latest = [probed(check, second, lives=20) for second in range(1, 200, 7)][-1]
     assert seconds_to_watch(check, latest.life) == pytest.approx(40, abs=2)
     assert seconds_to_watch(Check(), Life(False, 20, has_crashed=True)) == 40
+    assert seconds_to_watch(Check(), Life(False, 280, has_crashed=True)) == 560

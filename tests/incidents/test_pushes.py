@@ -93,6 +93,8 @@ def test_a_schedule_follows_daylight_saving(db, clock, day, ran, late, does_run)
             for word in ("down", "DOWN", "fail", "error", "1")
         ),
         ("", b"status=down&msg=ERROR:+no+space+left"),
+        ("", b"exit-code=1&status=down&msg=ERROR: no space left\n"),
+        pytest.param("", b"msg=ERROR:+no+space+left" + b"+" * 5000 + b"&status=down", id="long form"),
         ("?status=up", json.dumps({"Status": "Failed", "msg": "ERROR: no space left"})),
     ],
 )
@@ -198,3 +200,9 @@ def test_a_push_that_was_due_while_ailab_was_stopped_is_not_missed_and_the_next_
     assert incidents_after_a_tick() == []
     clock(2026, 5, 1, 16, 36)
     assert incidents_after_a_tick() == [("", 1)]
+
+
+def test_json_that_is_too_long_to_read_whole_keeps_its_status(served):
+    job()
+    body = json.dumps({"msg": "a line\n" * 400_000, "status": "down"})
+    assert httpx.post(f"{served}/api/push/{KEY}", content=body, trust_env=False).json()["state"] == "down"

@@ -45,6 +45,7 @@ def test_a_login_and_a_proposal_outlast_it_and_a_fault_is_then_fixed(folder):
         definitions = host.run("cat /etc/ailab/host.d/*.toml")
         assert [each for each in ("dnsmasq", "tc.log", "try-reload-or-restart") if each in definitions] == []
         assert "daily_cap = 3" in definitions
+        assert "dnsmasq" in host.run("cat /etc/ailab/before-upgrade-*/*.toml")
         assert "KillMode=process" in host.run("systemctl cat ailab-helper")
         [edited] = [
             line for line in host.attempt("ailab doctor").stdout.splitlines() if "your changes" in line

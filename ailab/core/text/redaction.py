@@ -41,10 +41,11 @@ _IN_A_QUERY = (
     r"pass|pwd?|pswd|passkey|key|auth|sig|signature|x-amz-signature|jwt|sid|session(?:_?id)?|loginpas"
 )
 _SQL_TEXT = (
-    r"(?: ?password)?(?: ?\( ?| )[EN]?"
+    r"(?: ?password)?(?: ?\( ?|\s{1,8})[EN]?"
     r"(?:'((?:[^'\n\\]|''|\\.){1,500}+)(?=')|\$\$([^\n]{1,500}?)(?=\$\$)|\"([^\"\n]{1,500})(?=\"))"
 )
 _SETTING = r"(?:yes|no|on|off|true|false|none|null)\b|\[REDACTED|[\"']?(?:/|\w+://)"
+_VERDICT = r"(?:required|expired|changed|failed|incorrect|invalid|missing|mismatch|reset)\b"
 _VALUE = r"(\"[^\"\n]{1,500}\"|'[^'\n]{1,500}'|[^\s\"';]+)"
 # Each pattern's last matched group is the secret, and what precedes it is kept.
 PATTERNS = [
@@ -62,12 +63,14 @@ PATTERNS = [
         (False, r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})"),
         (False, r"/api/push/([\w-]{8,})"),
         (False, r"(?:hc-ping\.com|/api/webhook|/ping)/([\w-]{20,})"),
-        (False, r"://[^\s:/@]{0,200}:([^\s/]{1,200})(?=@)"),
+        (False, r"://[^\s:/@]{0,200}(?:@[\w.-]{1,100})?:([^\s/]{1,200})(?=@)"),
+        (False, r"\brediss?://([^\s:/@]{1,200})(?=@)"),
+        (False, r"\brtmps?://[^\s/]{1,200}/(?:live2|app)/([\w-]{6,200})"),
         # With a slash in the password. On the web, digits there are a port, and the rest is a path.
         (
             False,
             r"(?!(?<=https?)://[^\s:/@]{0,200}:\d{1,5}/)"
-            r"://[^\s:/@\[]{0,200}:([^\s\"'@]{1,200}+)(?=@[\w\[])",
+            r"://[^\s:/@\[]{0,200}:([^\s\"'@]{1,200}+)(?=@(?!sha256:)[\w\[])",
         ),
         (False, r"://([\w-]{24,200})(?=@)"),
         (False, r":([^\s:]{1,200})(?=@(?:tcp|unix)\()"),
@@ -89,8 +92,18 @@ PATTERNS = [
             r"(?<=\buser \S{1,100} identified by )([^\s;]+)",
         ),
         (True, r"\"auth\" (?:\"[^\"\n]{1,200}\" )?\"([^\"\n]{1,500})(?=\")"),
-        (True, r"\b(?:acl setuser|(?m:^)user) \S{1,100} (?:[^\s>]{1,100} ){0,8}>(\S+)"),
-        (False, r"\blogin \S{1,100} password (\S+)"),
+        (
+            True,
+            r"\b(?:acl setuser|(?m:^)user(?= \S{1,100} (?:on|off) )) \S{1,100} (?:[^\s>]{1,100} ){0,8}>(\S+)",
+        ),
+        (False, rf"\blogin \S{{1,100}} password (?!{_VERDICT})(\S+)"),
+        (
+            False,
+            r"(?<![\w-])[A-Z][A-Z0-9_]{0,60}(?:(?<!BY|COM)PASS|CLI_AUTH|(?<!PUBLIC|PUB|GPG)_KEY)=[\"']?(?!/)([^\s\"']+)",
+        ),
+        (False, r"(?:-o |-d [\"']?)pass=([^\s,&\"']+)|\bpwd ?: ?[\"']([^\"'\n]{1,500})"),
+        (False, r"\becho [\"']?([^\s\"'$]{1,200})(?=[\"']? ?\| ?(?:sudo -S|[^|\n]{0,200}--password-stdin))"),
+        (False, r"\bAuthorization: ([\w+/=.-]{1,500})(?=[\"']|\r?(?m:$))"),
         (False, r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]{1,100}:[\w.*-]{1,100}:(\S{1,500})$"),
         (False, r"\becho [\"']?[\w.-]{1,50}:([^\s\"']{1,200})(?=[\"']? ?\| ?(?:sudo )?chpasswd)"),
         (
@@ -127,7 +140,7 @@ PATTERNS = [
         (
             True,
             r"(?m)(?:^|(?<=[:+-]))[ \t#]{0,40}+[\w.-]{0,40}?(?:password|passwd|secret|token|api_?key)[ \t]{1,40}+"
-            rf"(?!{_SETTING}|(?:required|expired|changed|failed|incorrect|invalid|missing|mismatch|reset)\b)"
+            rf"(?!{_SETTING}|{_VERDICT})"
             r"(\"[^\"\n]{1,500}\"|[^\s;=]\S{0,500}?)(?=;?[ \t\r]{0,8}$)",
         ),
         (True, rf"<[\w:-]{{0,30}}{SECRET_NAME}>([^<]{{1,500}})(?=</)"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import regex
 
 # Between two words: in a line, in /proc, and in a list as `docker inspect` gives it.
-_GAP = r"""(?:[ \t\x00␀]{1,8}+|["'],\s{0,40}+["'])"""
+_GAP = r"""(?:(?:[ \t\x00␀]|\\\n){1,40}+|["'],\s{0,40}+["'])"""
 _WORD = (
     r"""(?:"[^"\n]{1,500}"(?![,\]])|'[^'\n]{1,500}'(?![,\]])|(?:(?!["'](?:[,\]]|\s*\]))[^\s\x00␀]){1,500}+)"""
 )
@@ -14,7 +14,7 @@ _BEFORE = r"""(?<=[\s\x00␀"'])"""
 
 def _after(options: str) -> str:
     """As the next word, joined to a one-letter option, or after an equals sign."""
-    return rf"{_BEFORE}(?:(?:{options})(?:{_GAP}(?!-)|=)|(?=-[^-])(?:{options})(?<=\W-\w))({_WORD})"
+    return rf"{_BEFORE}(?:(?:{options})(?:{_GAP}(?!-|\d+:\d+\b)|=)|(?=-[^-])(?:{options})(?<=\W-\w))({_WORD})"
 
 
 def _joined_to(options: str) -> str:
@@ -32,7 +32,10 @@ def _operand(after: str, *, skipping: int = 0) -> str:
 
 # By program. The last group that a pattern matches is the secret.
 _TAKES = {
-    r"mysql\w*|mariadb[\w-]*|mariabackup|xtrabackup|mytop|7z[arz]?|rar|unrar|arj": [_joined_to("-p")],
+    r"mysql\w*|mariadb[\w-]*|mariabackup|xtrabackup|mytop|7z[arz]?|rar|unrar|arj": [
+        _joined_to("-p"),
+        _operand(r"(?<=^\S+admin .*)(?<![\w-])password"),
+    ],
     r"mongo\w*|mydumper|myloader|cqlsh|cypher-shell|rabbitmqadmin|upscmd|upsrw|rdesktop|useradd|usermod|megadl|ncftp\w*"
     r"|pt-[a-z-]+|sendemail": [_after("-p|-xp")],
     "sshpass": [rf"^\S*?sshpass(?:{_GAP}-[ev])*{_GAP}-p{_GAP}?({_WORD})"],
@@ -46,8 +49,12 @@ _TAKES = {
     "curl": [
         _after_a_user("-[a-zA-Z]{0,6}[uUE]|--(?:proxy-)?user|--cert"),
         _after("-b|--cookie|--oauth2-bearer"),
+        rf"""{_BEFORE}(?:-u|--user){_GAP}["']?([\w-]{{1,500}})(?=:["']?(?:\s|$))""",
     ],
     r"https?(?= )|xh|ab|transmission-\w+|etcdctl|qbt": [_after_a_user("-a|-A|-n|--auth|--user")],
+    "ntfy": [_after_a_user("-u|--user")],
+    "ssh-keygen": [_after("-N|-P")],
+    "aws": [_operand("aws_secret_access_key|aws_session_token")],
     "lftp": [_after_a_user("-u", ",")],
     r"mosquitto_(?:pub|sub|rr|ctrl)|ipmitool|sqlcmd|bcp|osql|tsql|zip|unzip|zipcloak|wal-g": [_after("-P")],
     r"ipmi(?:power|console|-\w+)|racadm|check_(?:mysql\w*|pgsql|radius)|apcupsd": [_after("-p")],
@@ -67,26 +74,33 @@ _TAKES = {
     r"k3s|rke2|zerotier-cli|netbird|newt": [_after("-t|--setup-key|-k(?<=netbird[^\n]{0,300})")],
     r"cloudflared": [_operand(rf"service{_GAP}install")],
 }
-# Up to the next command, or the line's end. In a list, a line may end after each word.
-_REST = r"""(?:(?<=",)\s++|(?! (?:\|\|?|&&|;) )[^\n]){0,4000}+"""
-_PROGRAMS = [
-    (regex.compile(rf"(?:{names})(?![\w/=-]|\.(?!exe))"), [regex.compile(each) for each in patterns])
-    for names, patterns in _TAKES.items()
-]
-_ANY = regex.compile(rf"(?<![\w.-])(?=[a-z7])(?:{'|'.join(_TAKES)})(?![\w/=-]|\.(?!exe))(?={_GAP})")
-_LINE = regex.compile(rf"\S+?(?={_GAP}){_REST}")
+# Characters. Up to the next command, or the line's end. A line goes on after a backslash, and in a list.
+_REACH = 4000
+_REST = rf"""(?:(?<=",)\s++|\\\n|(?! (?:\|\|?|&&) |; )[^\n]){{0,{_REACH}}}+"""
+_PATTERNS = [[regex.compile(each) for each in patterns] for patterns in _TAKES.values()]
+# There the name is a unit's, a container's or a folder's.
+_NOT_RUN = r"(?<! (?:-u|--unit|--name) |/(?:lib|log|etc|run|srv|data)/)"
+_ANY = regex.compile(
+    rf"(?:(?<![\w.-])|(?<=\\n))(?=[a-z7]){_NOT_RUN}(?:{'|'.join(f'({names})' for names in _TAKES)})"
+    rf"(?![\w/=-]|\.(?!exe))(?={_GAP})"
+)
+_LINE = regex.compile(_REST)
 
 
 def mask_options(text: str, hide: Callable[[regex.Match[str]], str]) -> str:
     """One program may start another, as `docker exec db mysql` and `sshpass ssh` do."""
-    position = 0
+    position, read_until = 0, dict[int, int]()
     while found := _ANY.search(text, position):
-        line = _LINE.match(text, found.start())
+        assert found.lastindex
+        (start, position), program = found.span(), found.lastindex - 1
+        if start < read_until.get(program, 0):
+            continue
+        line = _LINE.match(text, start)
         assert line
         masked = line[0]
-        for pattern in next(patterns for names, patterns in _PROGRAMS if names.match(masked)):
+        for pattern in _PATTERNS[program]:
             masked = pattern.sub(hide, masked)
         if masked != line[0]:
-            text = text[: line.start()] + masked + text[line.end() :]
-        position = found.end()
+            text = text[:start] + masked + text[line.end() :]
+        read_until[program] = start + min(len(masked), _REACH // 2)
     return text

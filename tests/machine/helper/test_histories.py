@@ -127,6 +127,9 @@ class Service:
     def judge(self, refusal, changed):
         if "link" in str(changed):
             assert "cannot be restored" in refusal
+        elif "long ago" in refusal:
+            [name] = [each for each in changed if f"/{each} " in refusal]
+            assert self.started_at < self.changed_at[name] < self.now - 3600
         elif changed:
             assert "restored already" in refusal
             assert set(changed.items()) <= self.tried

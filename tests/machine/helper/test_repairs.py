@@ -279,6 +279,10 @@ def test_emptying_keeps_a_logs_last_lines_and_leaves_a_databases_file_alone(help
     (log := toy.folder / "app.log").write_text("".join(f"\x1b[31mline {n}\n" for n in range(50_000)))
     repair(helper, "empty")
     assert log.read_text() == "".join(f"\x1b[31mline {n}\n" for n in range(49_800, 50_000))
+    with log.open("wb", buffering=0) as writer:
+        for _ in range(2):
+            writer.write(b"a line\n" * 50_000)
+            assert "last 200 lines" in repair(helper, "empty")[0]["output"]
     for data in (b"\xfe\x23\x05\x74" + bytes(24_000), bytes(100_000), bytes(range(256)) * 99):
         log.write_bytes(data)
         assert "is not text" in repair(helper, "empty")[0]["output"]
