@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 
 from ailab.core.commands import CLIENT_COMMANDS, COMMANDS
@@ -44,6 +45,8 @@ def manage() -> None:
         execute_from_command_line(sys.argv)
     except Misconfigured as error:
         sys.exit(f"ailab: {error}")
+    except BrokenPipeError:  # As in `ailab doctor | head`.
+        os._exit(128 + signal.SIGPIPE)
     except OperationalError as error:  # From one of Django's own commands.
         sys.exit(f"ailab: {disk_fault(error) or f'The database failed: {error}. Run `ailab doctor`.'}")
 

@@ -42,10 +42,8 @@ def require_second_factor(get_response: Callable[[HttpRequest], HttpResponse]) -
         if request.session.get(AT_THE_PROVIDER) == user.pk or not must_have_one(user):
             return get_response(request)
         if has_one(user):
-            if (
-                request.session.get(PROVEN) != user.pk
-            ):  # This session is older than the rule, or than the factor.
-                auth.logout(request)
+            if request.session.get(PROVEN) != user.pk:
+                auth.logout(request)  # This session is older than the rule, or than the factor.
         elif not request.path.startswith(_PAGES):
             request.user = AnonymousUser()
         elif not request.path.startswith(_TO_SET_ONE_UP):

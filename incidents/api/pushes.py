@@ -36,11 +36,13 @@ _WHOLE, _WHOLE_JSON = 1024 * 1024, 16 * 1024 * 1024
 @csrf_exempt
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
-def push(request: HttpRequest, key: str, exit_code: int = 0) -> HttpResponse:
+def push(request: HttpRequest, key: str, exit_code: int | None = None) -> HttpResponse:
     fields, log = _body_of(request)
     said = [*_pairs(request.GET), *fields]
-    statuses = [str(value).strip().lower() for name, value in said if name.lower() == "status"]
-    has_failed = exit_code != 0 or any(status and status not in _SUCCESSES for status in statuses)
+    # After an exit code the body is the job's own output, which may have a status in any words.
+    telling = said if exit_code is None else _pairs(request.GET)
+    statuses = [str(value).strip().lower() for name, value in telling if name.lower() == "status"]
+    has_failed = bool(exit_code) or any(status and status not in _SUCCESSES for status in statuses)
     logs = [value for wanted in ("evidence", "msg") for name, value in said if name == wanted]
     try:
         check = pushes.push(key, has_failed=has_failed, log=log or next(map(_as_text, logs), ""))

@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from itertools import pairwise
+from statistics import median
 from typing import Self
 
 from ailab.core.text.phrases import Phrase
@@ -43,7 +45,7 @@ class Crashes:
 
     @property
     def period(self) -> float:
-        return (self.times[-1] - self.times[0]) / (len(self.times) - 1) if self.times[1:] else 0
+        return median(later - earlier for earlier, later in pairwise(self.times)) if self.times[1:] else 0
 
     def go_on(self, life: Life) -> bool:
         return len(self.times) >= LOOP and life.seconds < OUTLIVES * self.period

@@ -44,6 +44,11 @@ class Version:
         return hashlib.sha256(f"{about}{more}\0".encode() + (self.content or b"")).hexdigest()
 
     @property
+    def is_link(self) -> bool:
+        """Its content is then where it points."""
+        return stat.S_ISLNK(self.mode)
+
+    @property
     def owner(self) -> str:
         """As `ls` does, it marks an access list with a plus."""
         user, group = str(self.uid), str(self.gid)
@@ -150,6 +155,9 @@ def read_in(folder: int, name: str, path: str, *, content: bool) -> Version:
             found = stack.enter_context(opened(name, os.O_PATH, folder))
         except FileNotFoundError:
             return Version(path, changed_at=os.fstat(folder).st_mtime)
+        if content and stat.S_ISLNK((status := os.fstat(found)).st_mode):
+            target = os.readlink(b"", dir_fd=found)
+            return Version(path, target, status.st_uid, status.st_gid, status.st_mode, status.st_ctime)
         status, held = status_of(path, found, or_folder=not content), None
         if content:
             with as_owner(status, lambda: again(found).open("rb")) as file:

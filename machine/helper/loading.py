@@ -21,8 +21,10 @@ class Definitions:
     tracked: dict[str, Tracked] = field(default_factory=dict)
     # Why some files are left out.
     flaws: list[str] = field(default_factory=list)
+    # By section and name, the file that defines it.
+    sources: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, source: str = "another file") -> None:
         """Take in all of one file, or nothing. Raises ValueError, with the key at fault first."""
         found = {}
         for section, tables in tomllib.loads(text).items():
@@ -31,12 +33,15 @@ class Definitions:
                     f"{section}: is not known. Write [reads.NAME], [repairs.NAME] or [tracked.NAME] tables"
                 )
             if twice := tables.keys() & getattr(self, section).keys():
-                raise ValueError(f"{section}.{min(twice)}: is defined in another file too")
+                raise ValueError(
+                    f"{section}.{min(twice)}: is defined in {self.sources[section, min(twice)]} too"
+                )
             found[section] = {
                 name: _SECTIONS[section].from_table(name, table) for name, table in tables.items()
             }
         for section, definitions in found.items():
             getattr(self, section).update(definitions)
+            self.sources.update({(section, name): source for name in definitions})
 
 
 def files_in(folder: Path, pattern: str = "*") -> list[Path]:
@@ -46,16 +51,15 @@ def files_in(folder: Path, pattern: str = "*") -> list[Path]:
 
 
 def load_definitions(folder: Path, pattern: str = "*") -> Definitions:
-    definitions, sources = Definitions(), dict[str, Path]()
+    definitions = Definitions()
     for path in files_in(folder, pattern):
         if flaw := _take_in(path, definitions):
             definitions.flaws.append(f"{path}: {flaw}.")
-        sources = dict.fromkeys(definitions.repairs, path) | sources
     for repair in list(definitions.repairs.values()):
         if repair.restores and repair.restores not in definitions.tracked:
             del definitions.repairs[repair.name]
             flaw = f"repairs.{repair.name}.steps: there is no [tracked.{repair.restores}]"
-            definitions.flaws.append(f"{sources[repair.name]}: {flaw}.")
+            definitions.flaws.append(f"{definitions.sources['repairs', repair.name]}: {flaw}.")
     misnamed = (path for path in sorted(folder.glob(pattern)) if _MISNAMED.fullmatch(path.name))
     definitions.flaws.extend(f"{path}: its name must end in .toml." for path in misnamed)
     return definitions
@@ -65,7 +69,7 @@ def _take_in(path: Path, definitions: Definitions) -> str:
     try:
         if not path.is_file():
             return "is not a file"
-        definitions.add(path.read_text(encoding="utf-8-sig"))
+        definitions.add(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError:
         return "is not UTF-8 text. Save it again, with the encoding UTF-8"
     except RecursionError:

@@ -139,7 +139,7 @@ class Repairer:
             )
             cause = Phrase("This machine has no repair called `{}`. {}", request.repair[:100], valid)
             raise Refused(
-                joined(cause, *(Phrase("Left out: {}", each) for each in self._definitions.flaws[:3]))
+                joined(cause, *(Phrase("Left out: {}", each) for each in self._definitions.flaws[:10]))
             )
         repair.judge(given)
         if paused := self._pause():

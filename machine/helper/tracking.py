@@ -32,7 +32,7 @@ SETTLED_AFTER = 0.5
 
 @dataclass(frozen=True)
 class Unreadable:
-    """A link, or a file that is too large. It can be to blame like any other, and cannot be restored."""
+    """Such as a file that is too large. It can be to blame like any other, and cannot be restored."""
 
     path: str
     changed_at: float
@@ -207,11 +207,11 @@ class History:
                 yield str(flaw)
                 continue
             paths = self._matches(pattern) if glob.has_magic(pattern) else [pattern]
-            for now in map(
-                self._state_of, (each for each in paths if each == pattern or not Path(each).is_symlink())
-            ):
+            for now in map(self._state_of, paths):
                 if isinstance(now, Unreadable):
                     yield now.why
+                elif now.path == pattern and now.is_link:
+                    yield Phrase("The path {} leads through a link, which the helper never follows.", pattern)
                 elif now.path == pattern and not (now.mode or self._kept(pattern)):
                     yield Phrase("There is no file {} to track.", pattern)
 
@@ -254,9 +254,12 @@ class History:
     def _back(self, now: Version | Unreadable) -> Restore:
         good = self._proofs.last_good(now)
         wanted = next((each for each in self._kept(now.path) if each.digest == good), None)
-        if isinstance(now, Version) and wanted:
-            return _restore(now, wanted)
-        why = now.why if isinstance(now, Unreadable) else Phrase("What it was then could not be kept.")
+        why: str = Phrase("What it was then could not be kept.")
+        try:
+            if wanted:
+                return _restore(now, wanted)
+        except Refused as refusal:
+            why = str(refusal)
         cause = Phrase("{} has changed since its service ran well, and cannot be restored.", now.path)
         raise Refused(joined(cause, why, Phrase("Mend it by hand, or choose another with `file`.")))
 
@@ -305,6 +308,7 @@ def _fits(path: str, pattern: str) -> bool:
 def _restore(now: Version | Unreadable, wanted: Version) -> Restore:
     if isinstance(now, Unreadable):
         raise Refused(now.why)
+    writing.require_one_kind(wanted, now)
     if not now.mode and wanted.content is None:
         raise Refused(Phrase("The path {} is gone, and only its owner and mode were kept.", now.path))
     old, new = ((each.content or b"").decode(errors="backslashreplace").split("\n") for each in (now, wanted))

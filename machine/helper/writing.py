@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ailab.core.text.phrases import Phrase
 from machine.helper import files
 from machine.helper.files import LABEL, Version, again
 from machine.helper.protocol import Refused
@@ -21,7 +22,13 @@ def changed(path: str) -> Refused:
     return Refused(f"The file {path} has changed since, so it is left as it is.")
 
 
+def require_one_kind(new: Version, old: Version) -> None:
+    if new.mode and old.mode and new.is_link != old.is_link:
+        raise Refused(Phrase("The path {} leads through a link, which the helper never follows.", new.path))
+
+
 def write(version: Version, *, replacing: Version) -> None:
+    require_one_kind(version, replacing)
     if version.attributes is None:
         version = replace(version, attributes=replacing.attributes)
     with files.folder_of(version.path) as folder:
@@ -30,6 +37,8 @@ def write(version: Version, *, replacing: Version) -> None:
             swap.remove()
         elif version.content is None:
             swap.give_back()
+        elif version.is_link:
+            swap.link()
         else:
             swap.put()
         os.fsync(folder)
@@ -66,6 +75,20 @@ class _Swap:
             # Anyone may have written what is in it now, so it must not become a program that runs as its owner.
             unsafe = stat.S_ISUID | stat.S_ISGID if stat.S_ISREG(status.st_mode) else 0
             _dress(found, replace(self.new, mode=self.new.mode & ~unsafe))
+
+    def link(self) -> None:
+        self._discard_draft()
+        try:
+            with self._as_writer():
+                os.symlink(
+                    self.new.content or b"", self.draft if self.old.mode else self.name, dir_fd=self.folder
+                )
+            if self.old.mode:
+                self._exchange_for(self.old)
+        except FileExistsError:
+            raise changed(self.new.path) from None
+        finally:
+            self._discard_draft()
 
     def put(self) -> None:
         self._discard_draft()

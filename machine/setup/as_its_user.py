@@ -17,7 +17,7 @@ def command_for(arguments: list[str], home: object = HOME) -> list[str]:
 
 def main(arguments: list[str]) -> int:
     command = command_for(arguments, os.environ.get("AILAB_HOME") or HOME)
-    if os.isatty(0) and os.isatty(1):
+    if all(map(os.isatty, range(3))):
         os.execvp("runuser", ["runuser", "--pty", *command[1:]])
     stdin, stdout, stderr = (subprocess.PIPE if os.isatty(each) else None for each in range(3))
     with subprocess.Popen(
@@ -25,9 +25,8 @@ def main(arguments: list[str]) -> int:
     ) as process:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda received, _: os.killpg(process.pid, received))
-        if (
-            process.stdin
-        ):  # Nobody would see its question, and what is typed next may be meant for root's shell.
+        # Nobody would see its question, and what is typed next may be meant for root's shell.
+        if process.stdin:
             process.stdin.close()
         pipes = [(pipe, own) for pipe, own in ((process.stdout, 1), (process.stderr, 2)) if pipe]
         for relay in [subprocess.Popen(["cat"], stdin=pipe, stdout=own) for pipe, own in pipes]:

@@ -135,7 +135,9 @@ def test_a_service_that_keeps_crashing_is_down_and_is_fixed_only_once_it_lasts(s
     try:
         for name in ("shop", "music"):
             eventually(lambda name=name: "keeps crashing" in json.dumps(server.checks()[name]), 60)
+        incident = incident_of(server, "shop")
         assert server.repair("restart-shop")["outcome"] == "still_failing"
+        assert incident_of(server, "shop")["id"] == incident["id"]
         assert server.repair("restart-container-music")["outcome"] == "still_failing"
     finally:
         server.run("rm /srv/data/crash")

@@ -153,7 +153,13 @@ def test_a_job_that_stays_silent_after_its_incident_was_closed_opens_another(db,
 
 
 @pytest.mark.parametrize(
-    ("ending", "body"), [("?status=UP", b""), ("?status=", b""), ("", b"done\nstatus=0 files=12")]
+    ("ending", "body"),
+    [
+        ("?status=UP", b""),
+        ("?status=", b""),
+        ("/0", b'{"status": "completed"}'),
+        ("", b"done\nstatus=0 files=12"),
+    ],
 )
 def test_a_success_in_other_words_is_one(db, ending, body):
     job()

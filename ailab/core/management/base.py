@@ -1,3 +1,4 @@
+import getpass
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -28,7 +29,9 @@ class AppCommand(BaseCommand):
         try:
             return super().execute(*args, **options)
         except AppError as error:
-            raise CommandError(visible(str(error))) from error
+            is_denied = isinstance(error.__cause__, PermissionError)
+            hint = f" This runs as the user {getpass.getuser()}. Use a file that it can reach, as in /tmp."
+            raise CommandError(visible(str(error)) + (hint if is_denied else "")) from error
         except (OperationalError, OSError) as error:
             if fault := disk_fault(error):
                 raise CommandError(str(fault)) from error

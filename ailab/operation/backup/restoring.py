@@ -55,6 +55,7 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
         yield f"The old mirrors are kept in {settings.AILAB.mirrors.rename(home / f'state.{stamp}')}"
     shutil.rmtree(home / "broker", ignore_errors=True)
     cancelled = begin_again(actor, manifest)
+    yield "No standing approval holds. For diagnosis to read by itself: ailab allow-reads ailab-triage --minutes 525600"
     yield from _shut_out(kept, manifest["audit_head"], actor)
     with connection.cursor() as cursor:
         cursor.execute(f"DROP TABLE {RESTORING}")

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tempfile
 import zipfile
@@ -83,7 +84,7 @@ def encode(value: Any) -> str:
 
 def write_backup(path: Path) -> int:
     """Returns the number of audit entries. The file is private, and appears only when it is whole."""
-    if path.exists():
+    if os.path.lexists(path):
         raise Conflict(f"{path} exists. Choose another name.")
     try:
         with (

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from machine.helper import proofs, tracking
+from machine.helper import files, proofs, tracking
 from machine.helper.ledger import Ledger
 from machine.helper.lives import Life
 from machine.helper.protocol import Refused
@@ -22,7 +22,7 @@ DAY = 24 * 3600
 A_FILE = st.sampled_from(NAMES)
 EVENTS = st.one_of(
     st.tuples(st.just("edit"), A_FILE, st.sampled_from(["good", "good", "bad", "bad", "crashing"])),
-    st.tuples(st.sampled_from(["delete", "revert", "save_often", "link"]), A_FILE),
+    st.tuples(st.sampled_from(["delete", "revert", "save_often", "bloat"]), A_FILE),
     st.tuples(st.sampled_from(["restart", "restart", "reload", "kill", "restore"])),
     st.tuples(st.just("pass_checks"), st.sampled_from([20, 600, 90 * DAY])),
 )
@@ -43,14 +43,7 @@ class Service:
 
     def contents(self):
         paths = [self.folder / name for name in NAMES]
-        return {
-            each.name: f"bad link {each.readlink()}"
-            if each.is_symlink()
-            else each.read_text()
-            if each.exists()
-            else ""
-            for each in paths
-        }
+        return {each.name: each.read_text()[:50] if each.exists() else "" for each in paths}
 
     def history(self):
         life = Life(self.is_running, self.now - self.started_at, has_crashed=self.has_crashed)
@@ -74,9 +67,8 @@ class Service:
     def delete(self, name):
         self.put(name, "")
 
-    def link(self, name):
-        self.delete(name)
-        (self.folder / name).symlink_to(f"gone-{next(self.serial)}")
+    def bloat(self, name):
+        self.put(name, f"bad and too large {next(self.serial)}".ljust(files.MOST_BYTES + 1))
 
     def revert(self, name):
         self.put(name, self.well[name])
@@ -125,7 +117,7 @@ class Service:
         self.tried.add((name, self.well[name]))
 
     def judge(self, refusal, changed):
-        if "link" in str(changed):
+        if "too large" in str(changed):
             assert "cannot be restored" in refusal
         elif "long ago" in refusal:
             [name] = [each for each in changed if f"/{each} " in refusal]
@@ -139,7 +131,7 @@ class Service:
 
 @settings(max_examples=200)
 @given(st.lists(EVENTS, min_size=4, max_size=25))
-@example([("edit", "site.conf", "good"), ("link", "main.conf"), ("restart",)])
+@example([("edit", "site.conf", "good"), ("bloat", "main.conf"), ("restart",)])
 @example([("edit", "new.conf", "good"), ("restart",), ("pass_checks", 90 * DAY), ("kill",)])
 @example([("edit", "main.conf", "bad"), ("restart",), ("revert", "main.conf")])
 @example([("save_often", "main.conf"), ("restart",)])

@@ -41,6 +41,20 @@ def test_a_restore_removes_a_new_file_and_brings_back_a_deleted_one(helper, toy)
     assert toy.configuration.read_text() == "size = 1\n"
 
 
+def test_a_link_that_was_added_moved_or_removed_is_taken_back(helper, toy):
+    (enabled := toy.folder / "enabled").mkdir()
+    (enabled / "blog").symlink_to("../etc/toy.conf")
+    helper.define(toy.definitions().replace("etc/*.conf", "enabled/*"))
+    helper.client().ask(Action.MENU)
+    for name, target in [("shop", "/etc/shadow"), ("blog", "/etc/shadow"), ("blog", "")]:
+        (enabled / name).unlink(missing_ok=True)
+        if target:
+            (enabled / name).symlink_to(target)
+        assert "root:" not in plan(helper, "restore-toy")["restore"]["diff"]
+        assert repair(helper, "restore-toy")[0]["exit_code"] == 0
+        assert {each.name: str(each.readlink()) for each in enabled.iterdir()} == {"blog": "../etc/toy.conf"}
+
+
 def test_only_the_latest_repair_is_undone_and_a_later_edit_is_left_alone(helper, toy):
     toy.configuration.write_text("size = 2\n")
     ended(helper, first := start(helper, plan(helper, "restore-toy")))
@@ -130,7 +144,7 @@ def test_a_link_that_appears_while_the_repair_runs_is_refused(helper, toy, folde
     toy.configuration.rename(other := folder / "lab/toy.conf")
     toy.configuration.symlink_to(other)
     toy.let_through("it")
-    assert "through a link" in ended(helper, run)["steps"][-1]["output"]
+    assert "has changed since" in ended(helper, run)["steps"][-1]["output"]
     assert other.read_text() == "size = 2\n"
 
 
