@@ -85,7 +85,7 @@ def to_renew(files: list[Outdated], record: Record) -> Iterator[Change]:
         kept = DEFINITIONS.parent / f"before-upgrade-{time.strftime('%Y%m%d-%H%M%S')}"
         yield Change(
             f"Keep a copy of these in {kept}",
-            lambda: [_copy(each.path, kept / each.path.name) for each in files],
+            partial(_copy, {each.path: kept / each.path.name for each in files}),
         )
     for each in files:
         if each.renewed:
@@ -184,7 +184,7 @@ def to_remove(record: Record) -> Iterator[Change]:
         shipped = next(each for each in shipped_units() if each.name == unit.name)
         if unit.is_file() and unit.read_bytes() != shipped.read_bytes() and not is_as_written(unit, record):
             kept = DEFINITIONS.parent / f"{unit.name}.{time.strftime('%Y%m%d-%H%M%S')}"
-            yield Change(f"Keep your edited {unit.name} as {kept}", partial(_copy, unit, kept))
+            yield Change(f"Keep your edited {unit.name} as {kept}", partial(_copy, {unit: kept}))
     if units:
         yield Change("Remove the units", partial(_remove_units, units))
     if _is_ours(_COMMAND):
@@ -195,9 +195,10 @@ def to_remove(record: Record) -> Iterator[Change]:
         yield Change(f"Remove {RELEASES}", partial(shutil.rmtree, RELEASES))
 
 
-def _copy(path: Path, copy: Path) -> None:
-    copy.parent.mkdir(exist_ok=True)
-    shutil.copy2(path, copy)
+def _copy(copies: dict[Path, Path]) -> None:
+    for path, copy in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, copy)
 
 
 def _remove_units(units: list[Path]) -> None:

@@ -1,6 +1,7 @@
 """What else a repair of a unit or a container can take down."""
 
 import json
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -85,6 +86,8 @@ def of_unit(unit: str) -> Reach:
 
 @cache
 def _containers(engine: str) -> list[dict[str, Any]]:
+    if os.geteuid() != 0:  # As `ailab doctor` is not. Podman would start an engine of that user's own.
+        return []
     ids, found = ask(engine, "ps", "--all", "--quiet").split(), []
     for line in (
         ask(engine, "inspect", "--type=container", f"--format={_CONTAINER}", *ids).splitlines() if ids else ()

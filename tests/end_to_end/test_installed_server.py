@@ -292,7 +292,7 @@ def test_removing_keeps_the_data_and_a_later_install_takes_over_one_made_by_hand
     server.run("echo '# mine' >>/etc/ailab/host.d/system.toml; rm /etc/ailab/host.d/proxmox.toml")
     server.run("ailab setup --remove --yes")
     assert (
-        server.run("pgrep -u ailab || true; ls /opt /usr/local/bin /etc/systemd/system | grep ailab || true")
+        server.run("pgrep -au ailab || true; ls /opt /usr/local/bin /etc/systemd/system | grep ailab || true")
         == ""
     )
     server.run(
