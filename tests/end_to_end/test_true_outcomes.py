@@ -190,7 +190,7 @@ def test_setup_lets_a_running_repair_end(server):
     server.run("cat >/etc/ailab/host.d/slow.toml", slow)
     proposal = server.repair("slow", wait=0)["id"]
     eventually(lambda: not server.attempt("ls /run/begun").returncode)
-    server.run("ailab setup --yes --allow homenames")
+    server.run("ailab setup --yes --again")
     eventually(
         lambda: "whole\n" in server.request(server.agent, f"/api/commands/{proposal}")["result"]["output"]
     )
@@ -239,7 +239,7 @@ def test_it_takes_the_machines_time_zone_and_makes_backups_that_keep_roots_files
 def test_root_runs_no_other_packages_code_and_shares_no_terminal(server):
     planted = 'import os; os.geteuid() or open("/run/ran-as-root", "w").close()'
     server.run("cat >$(echo /opt/ailab/lib/python*/site-packages)/planted.pth", planted)
-    server.run("systemctl restart ailab-helper; ailab setup --dry-run; ailab helper --shipped system")
+    server.run("systemctl restart ailab-helper; ailab setup --dry-run; ailab helper --help")
     eventually(lambda: repairs_of(server))
     assert server.attempt("ls /run/ran-as-root").returncode
     in_a_terminal = "tty; ailab shell -v0 -c 'import os; print(os.ttyname(0))'"
