@@ -81,8 +81,8 @@ class Aliases:
         self.known = {tidy(alias.name): alias for alias in Alias.objects.all()}
 
     @cached_property
-    def _has_windows(self) -> bool:
-        return Maintenance.objects.exists()
+    def _windows(self) -> list[Maintenance]:
+        return list(Maintenance.objects.all())
 
     def resolve(self, node: str, service: str, *names: str) -> tuple[str, str]:
         found = [self.known[name] for name in map(tidy, (*names, service, node)) if name in self.known]
@@ -94,8 +94,7 @@ class Aliases:
 
     def silenced(self, moment: datetime) -> set[str]:
         """The nodes that are in maintenance at that moment, under their true names."""
-        windows = Maintenance.at(moment) if self._has_windows else []
-        return {self.resolve(window.node, "")[0] for window in windows}
+        return {self.resolve(window.node, "")[0] for window in self._windows if window.covers(moment)}
 
     def apply(self, report: Report) -> Report:
         """The report under its true names, and safe to store."""

@@ -1,5 +1,6 @@
 import math
 import re
+from copy import copy
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -294,6 +295,9 @@ class Maintenance(models.Model):
         """The windows that cover that moment, each with the times of that very occurrence."""
         begun = cls.objects.filter(Q(ends_at__gt=moment) | Q(repeats__gt=0), starts_at__lte=moment)
         return [window for window in begun if window._move_to(moment)]
+
+    def covers(self, moment: datetime) -> bool:
+        return self.starts_at <= moment and copy(self)._move_to(moment)
 
     def _move_to(self, moment: datetime) -> bool:
         """It starts at the same time on the server's clocks, summer or winter, and always lasts as long."""

@@ -1,6 +1,7 @@
 """Finds the secrets in a command line, by how its program takes them. `ps` and many logs show command lines."""
 
 from collections.abc import Callable
+from functools import cache
 
 import regex
 
@@ -77,7 +78,6 @@ _TAKES = {
 # Characters. Up to the next command, or the line's end. A line goes on after a backslash, and in a list.
 _REACH = 4000
 _REST = rf"""(?:(?<=",)\s++|\\\n|(?! (?:\|\|?|&&) |; )[^\n]){{0,{_REACH}}}+"""
-_PATTERNS = [[regex.compile(each) for each in patterns] for patterns in _TAKES.values()]
 # There the name is a unit's, a container's or a folder's.
 _NOT_RUN = r"(?<! (?:-u|--unit|--name) |/(?:lib|log|etc|run|srv|data)/)"
 _ANY = regex.compile(
@@ -85,6 +85,12 @@ _ANY = regex.compile(
     rf"(?![\w/=-]|\.(?!exe))(?={_GAP})"
 )
 _LINE = regex.compile(_REST)
+
+
+@cache
+def _patterns_of(program: int) -> list[regex.Pattern[str]]:
+    """Most processes never meet one of these programs, and every process would pay for compiling them all."""
+    return [regex.compile(each) for each in list(_TAKES.values())[program]]
 
 
 def mask_options(text: str, hide: Callable[[regex.Match[str]], str]) -> str:
@@ -98,7 +104,7 @@ def mask_options(text: str, hide: Callable[[regex.Match[str]], str]) -> str:
         line = _LINE.match(text, start)
         assert line
         masked = line[0]
-        for pattern in _PATTERNS[program]:
+        for pattern in _patterns_of(program):
             masked = pattern.sub(hide, masked)
         if masked != line[0]:
             text = text[:start] + masked + text[line.end() :]
