@@ -29,9 +29,12 @@ class AppCommand(BaseCommand):
         try:
             return super().execute(*args, **options)
         except AppError as error:
-            is_denied = isinstance(error.__cause__, PermissionError)
-            hint = f" This runs as the user {getpass.getuser()}. Use a file that it can reach, as in /tmp."
-            raise CommandError(visible(str(error)) + (hint if is_denied else "")) from error
+            message = visible(str(error))
+            if isinstance(error.__cause__, PermissionError):
+                message += (
+                    f" This runs as the user {getpass.getuser()}. Use a file that it can reach, as in /tmp."
+                )
+            raise CommandError(message) from error
         except (OperationalError, OSError) as error:
             if fault := disk_fault(error):
                 raise CommandError(str(fault)) from error
