@@ -20,7 +20,7 @@ from ailab.core.rest.schema import writes
 from ailab.core.storage.database import giving_way
 from incidents.actions import CHUNK, report
 from incidents.api import serializers as shapes
-from incidents.episodes import grouping, holding
+from incidents.episodes import holding
 from incidents.intake import history, webhooks
 from incidents.models import CognitiveRecord, Incident, RoutingRecord
 from incidents.reports import Report
@@ -124,7 +124,7 @@ class UptimeKuma(Webhook):
             sent = json.loads(request._request.POST.get("data", "")) if multipart else body(request)
             if not isinstance(sent, Mapping):
                 raise Invalid("body: must be a JSON object.")
-            reports = webhooks.read_kuma(sent, grouping.firing_signals() | holding.held_signals())
+            reports = webhooks.read_kuma(sent, holding.failing_signals())
         except (ValueError, RecursionError, MultiPartParserError) as error:
             raise Invalid(f"body: {error}") from error
         return self.answer(report(reports, actor=caller(request)))

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 from pydantic import TypeAdapter
 
-from incidents.episodes.grouping import ROUNDING
+from incidents.episodes.grouping import ROUNDING, firing_signals
 from incidents.models import HeldReport
 from incidents.reports import LASTING, Aliases, Report
 
@@ -45,8 +45,9 @@ def let_go(recovery: Report, moment: datetime) -> None:
     (held.filter(signal=recovery.signal) | same.filter(signal="") if recovery.signal else same).delete()
 
 
-def held_signals() -> set[str]:
-    return set(HeldReport.objects.values_list("signal", flat=True))
+def failing_signals() -> set[str]:
+    """Those that have opened an incident, and those that are held."""
+    return firing_signals() | set(HeldReport.objects.values_list("signal", flat=True))
 
 
 def report_of(held: HeldReport) -> Report:

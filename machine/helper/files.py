@@ -60,6 +60,10 @@ class Version:
         return f"{user}:{group} {stat.S_IMODE(self.mode):04o}{plus}" if self.mode else ""
 
 
+def through_a_link(path: str) -> str:
+    return Phrase("The path {} leads through a link, which the helper never follows.", path)
+
+
 @contextmanager
 def opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
     descriptor = os.open(name, flags | _CAREFULLY, 0o600, dir_fd=folder)
@@ -80,9 +84,7 @@ def folder_of(path: str) -> Iterator[int]:
             yield stack.enter_context(opened(".", os.O_RDONLY, folder))
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
-            raise Refused(
-                Phrase("The path {} leads through a link, which the helper never follows.", path)
-            ) from None
+            raise Refused(through_a_link(path)) from None
         raise Refused(f"The helper cannot use {path}: {error.strerror}.") from error
 
 
@@ -114,7 +116,7 @@ def status_of(path: str, descriptor: int, *, or_folder: bool = False) -> os.stat
     """A file with a second name may be anyone's, linked into a folder that someone else can write."""
     status = os.fstat(descriptor)
     if stat.S_ISLNK(status.st_mode):
-        raise Refused(Phrase("The path {} leads through a link, which the helper never follows.", path))
+        raise Refused(through_a_link(path))
     is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
     if not (is_plain or (or_folder and stat.S_ISDIR(status.st_mode))):
         raise Refused(Phrase("The path {} is not a regular file with a single name.", path))

@@ -211,7 +211,7 @@ class History:
                 if isinstance(now, Unreadable):
                     yield now.why
                 elif now.path == pattern and now.is_link:
-                    yield Phrase("The path {} leads through a link, which the helper never follows.", pattern)
+                    yield files.through_a_link(pattern)
                 elif now.path == pattern and not (now.mode or self._kept(pattern)):
                     yield Phrase("There is no file {} to track.", pattern)
 

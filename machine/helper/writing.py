@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ailab.core.text.phrases import Phrase
 from machine.helper import files
 from machine.helper.files import LABEL, Version, again
 from machine.helper.protocol import Refused
@@ -24,7 +23,7 @@ def changed(path: str) -> Refused:
 
 def require_one_kind(new: Version, old: Version) -> None:
     if new.mode and old.mode and new.is_link != old.is_link:
-        raise Refused(Phrase("The path {} leads through a link, which the helper never follows.", new.path))
+        raise Refused(files.through_a_link(new.path))
 
 
 def write(version: Version, *, replacing: Version) -> None:

@@ -15,6 +15,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
+from machine.sandbox.workspace import file_in_memory
+
 ALWAYS = """
     read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek _llseek close close_range
     dup dup2 dup3 pipe pipe2 sendfile sendfile64 splice copy_file_range fadvise64 fadvise64_64
@@ -148,7 +150,7 @@ def compile_filter(
         if number_of(name) >= 0:
             arguments = [seccomp.Arg(index, seccomp.MASKED_EQ, mask, value) for index, mask, value in tests]
             rules.add_rule(seccomp.ALLOW, name, *arguments)
-    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
+    with file_in_memory() as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

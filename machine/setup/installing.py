@@ -179,14 +179,13 @@ def to_remove(record: Record) -> Iterator[Change]:
         yield Change(
             f"Stop and disable {', '.join(enabled)}", partial(do, "systemctl", "disable", "--now", *enabled)
         )
-    units = [UNITS / unit.name for unit in shipped_units() if os.path.lexists(UNITS / unit.name)]
-    for unit in units:
-        shipped = next(each for each in shipped_units() if each.name == unit.name)
+    units = {UNITS / each.name: each for each in shipped_units() if os.path.lexists(UNITS / each.name)}
+    for unit, shipped in units.items():
         if unit.is_file() and unit.read_bytes() != shipped.read_bytes() and not is_as_written(unit, record):
             kept = DEFINITIONS.parent / f"{unit.name}.{time.strftime('%Y%m%d-%H%M%S')}"
             yield Change(f"Keep your edited {unit.name} as {kept}", partial(_copy, {unit: kept}))
     if units:
-        yield Change("Remove the units", partial(_remove_units, units))
+        yield Change("Remove the units", partial(_remove_units, list(units)))
     if _is_ours(_COMMAND):
         yield Change(f"Remove {_COMMAND}", _COMMAND.unlink)
     if CODE.is_symlink():

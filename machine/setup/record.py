@@ -1,6 +1,5 @@
 """What setup has done before."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import Self
 
 from ailab.core.errors import Misconfigured
 from ailab.core.storage.files import draft_of
+from ailab.core.text import cleaning
 from machine.setup.places import HOME
 
 RECORD = Path("/etc/ailab/setup.json")
 
 
 def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return cleaning.digest(text)[:16]
 
 
 def write(path: Path, content: str, mode: int = 0o644) -> None:

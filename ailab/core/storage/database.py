@@ -34,11 +34,19 @@ def unapplied_migrations() -> int:
     return len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
+def restore_cut_short() -> tuple[str, str] | None:
+    """Its backup, and the one that it made of what was here."""
+    if RESTORING not in connection.introspection.table_names():
+        return None
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT backup, kept FROM {RESTORING}")
+        backup, kept = cursor.fetchone()
+    return backup, kept
+
+
 def require_whole() -> None:
-    if RESTORING in connection.introspection.table_names():
-        with connection.cursor() as cursor:
-            cursor.execute(f"SELECT backup, kept FROM {RESTORING}")
-            backup, kept = cursor.fetchone()
+    if cut_short := restore_cut_short():
+        backup, kept = cut_short
         earlier = f" What was here before is in {kept}." if kept else ""
         raise Unavailable(
             f"A restore was cut short. Run it again: ailab restore {backup} --replace.{earlier}"

@@ -21,7 +21,7 @@ from ailab.core.models import Node
 from ailab.core.nodes import JOINED, this_machine
 from ailab.core.process.background import is_background_running
 from ailab.core.storage import files
-from ailab.core.storage.database import RESTORING, apply_migrations
+from ailab.core.storage.database import RESTORING, apply_migrations, restore_cut_short
 from ailab.operation.backup import FORMAT, MANIFEST, OPERATOR_FILES
 from ailab.operation.backup.revocations import Replaced, keep_revocations, live_credentials
 from ailab.operation.backup.writing import is_in_use, write_backup
@@ -42,7 +42,9 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
         # Even for an empty database: this folder's processes may be serving the one that is moved from.
         if any(map(files.is_locked, home.glob("*.lock"))):
             raise Conflict(RUNNING)
-        if (kept := _kept_by_the_one_cut_short()) is None:
+        if cut_short := restore_cut_short():
+            _, kept = cut_short
+        else:
             kept = _keep_what_is_here(home / f"{stamp}.zip", replace=replace)
         _mark(path, kept)
         if kept:
@@ -62,14 +64,6 @@ def restore(path: Path, *, actor: str, replace: bool = False) -> Iterator[str]:
     # Last, so that a broken chain leaves nothing approved or allowed behind.
     verify_chain(manifest["audit_head"])
     yield f"Restored {manifest['created_at'][:19]}. The audit chain is valid. Proposals cancelled: {cancelled}"
-
-
-def _kept_by_the_one_cut_short() -> str | None:
-    if RESTORING not in connection.introspection.table_names():
-        return None
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT kept FROM {RESTORING}")
-        return str(cursor.fetchone()[0])
 
 
 def _keep_what_is_here(path: Path, *, replace: bool) -> str:

@@ -33,15 +33,12 @@ class Replaced:
     @cached_property
     def is_the_newer(self) -> bool:
         """Then what it lacks was taken away there. Otherwise it may just be older than that."""
-        return self.follows(self.restored_head)
+        return any(entry["hash"] == self.restored_head for entry in self.rows(AuditEntry._meta.db_table))
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
         if table in self._columns:
             with self.archive.open(f"tables/{table}.jsonl") as file:
                 yield from (dict(zip(self._columns[table], json.loads(line), strict=True)) for line in file)
-
-    def follows(self, audit_hash: str) -> bool:
-        return any(entry["hash"] == audit_hash for entry in self.rows(AuditEntry._meta.db_table))
 
     def names(self, table: str, links: str, user: int, column: str) -> set[str]:
         """Of the groups or the permissions that a user had."""

@@ -17,7 +17,7 @@ from ailab.core.process.background import take_lease
 from ailab.core.text.phrases import Phrase
 from ailab.operation.backup.writing import write_backup
 from incidents.actions import report, withdraw_signal
-from incidents.episodes import grouping, holding
+from incidents.episodes import holding
 from incidents.models import Severity
 from incidents.reports import EventType, Report
 
@@ -75,7 +75,7 @@ def _back_up(folder: Path) -> None:
 
 
 def _is_failing() -> bool:
-    return _SIGNAL in grouping.firing_signals() | holding.held_signals()
+    return _SIGNAL in holding.failing_signals()
 
 
 def _report(event: EventType, severity: str, message: str) -> None:
